@@ -1,12 +1,23 @@
-"""Choose where torch runs."""
+"""Choose where models and regressions run."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .checks import Array
 
 if TYPE_CHECKING:
     import torch
 
+Device: TypeAlias = "str | torch.device"
+# Where a regression's arrays live; None is numpy.
+Place: TypeAlias = "torch.device | None"
 
-def torch_device(device: "str | torch.device") -> "torch.device":
+# A batch shares the card with its products, and with what is kept between batches.
+_BATCHES_ON_CARD = 8
+
+
+def torch_device(device: Device) -> "torch.device":
     """Resolve `device`; ``"auto"`` is a CUDA card if there is one, and otherwise the CPU."""
     import torch
 
@@ -20,3 +31,31 @@ def torch_device(device: "str | torch.device") -> "torch.device":
             f"device={device!r} is not available here. Use 'auto', 'cpu', or a card such as 'cuda'."
         ) from error
     return resolved
+
+
+def regression_place(device: Device) -> Place:
+    """Resolve a regression's `device`; "cpu" is numpy, and ``torch.device("cpu")`` is torch."""
+    if isinstance(device, str) and device == "cpu":
+        return None
+    resolved = torch_device(device)
+    if resolved.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or a CUDA card, but got {device!r}.")
+    return None if device == "auto" and resolved.type == "cpu" else resolved
+
+
+def to_place(array: Array, place: Place) -> Any:
+    """Return a numpy array as it is, or as a tensor on a torch device."""
+    if place is None:
+        return array
+    import torch
+
+    return torch.from_numpy(np.require(array, requirements="CW")).to(place)
+
+
+def fitting_bytes(place: Place, wanted: float) -> float:
+    """Return the size for one batch: `wanted`, or less on a card with little room left."""
+    if place is None or place.type != "cuda":
+        return wanted
+    import torch
+
+    return min(wanted, torch.cuda.mem_get_info(place)[0] / _BATCHES_ON_CARD)

@@ -48,25 +48,19 @@ def parallel_map(
     *,
     n_jobs: int,
     at_once: int | None = None,
-    shared_memory: bool = False,
     progress: bool = False,
     label: str = "",
 ) -> Iterator[Output]:
-    """Yield ``function(item)`` for each item, in order, from threads by default.
+    """Yield ``function(item)`` for each item, in order, from threads of this process.
 
     The workers share the cores, so BLAS gets only each worker's part of them meanwhile. `at_once`
-    caps the workers, to bound memory. `shared_memory` insists on threads, for a function that
-    writes into its caller's arrays.
+    caps the workers, to bound memory.
     """
     available = count_workers(n_jobs)
     workers = max(1, min(available, len(items), at_once or available))
     with _blas().limit(limits=available // workers):
         parallel = joblib.Parallel(
-            workers,
-            prefer="threads",
-            require="sharedmem" if shared_memory else None,
-            return_as="generator",
-            batch_size=1,
+            workers, backend="threading", return_as="generator", batch_size=1
         )
         outputs = parallel(joblib.delayed(function)(item) for item in items)
         yield from progress_bar(outputs, show=progress, label=label, total=len(items))

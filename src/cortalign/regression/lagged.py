@@ -149,7 +149,7 @@ def lagged_moments(
             sums.xy[fold, :, start:stop] = products.reshape(size, -1)
         return spectra.sums
 
-    design = list(parallel_map(gather, range(len(blocks)), n_jobs=n_jobs, shared_memory=True))
+    design = list(parallel_map(gather, range(len(blocks)), n_jobs=n_jobs))
     return LaggedMoments(np.array([fold.n_rows for fold in blocks]), design, sums)
 
 

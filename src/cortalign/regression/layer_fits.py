@@ -137,7 +137,7 @@ def _target_sums(
                         response.lags - response.lags[0]
                     ]
 
-    list(parallel_map(gather, range(n_folds), n_jobs=n_jobs, shared_memory=True))
+    list(parallel_map(gather, range(n_folds), n_jobs=n_jobs))
     return TargetSums(
         y.reshape(n_folds, -1),
         yy.reshape(n_folds, -1),

@@ -119,7 +119,7 @@ def _response_sums(
                 sums.yy[fold, local] += np.einsum("wle,wle->le", rows, rows).T
 
     batches = words.epochs.batches(group)
-    list(parallel_map(gather, batches, n_jobs=n_jobs, at_once=_BATCHES_AT_ONCE, shared_memory=True))
+    list(parallel_map(gather, batches, n_jobs=n_jobs, at_once=_BATCHES_AT_ONCE))
     return sums
 
 

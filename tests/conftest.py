@@ -1,8 +1,10 @@
+import logging
 import os
 from pathlib import Path
 
 import matplotlib
 import numpy as np
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -30,3 +32,44 @@ def real_data():
     if not folder:
         pytest.skip("needs real data: set CORTALIGN_TEST_DATA (see CONTRIBUTING.md)")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def dask_cluster(tmp_path_factory):
+    """A client of two worker processes. Use it with ``joblib.parallel_config(backend="dask")``."""
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path_factory.mktemp("dask"),
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+    with cluster, distributed.Client(cluster, timeout=300) as client:
+        yield client
+
+
+@pytest.fixture
+def dying_cluster(dask_cluster, tmp_path):
+    """The same cluster, where the first worker to start its second task is killed, once."""
+    from distributed import WorkerPlugin
+
+    marker = tmp_path / "killed"
+
+    class Killer(WorkerPlugin):
+        started = 0
+
+        def transition(self, key, start, finish, **details):
+            self.started += finish == "executing"
+            if self.started == 2 and not marker.exists():
+                marker.touch(exist_ok=False)
+                psutil.Process().kill()
+
+    dask_cluster.register_plugin(Killer(), name="killer")
+    yield dask_cluster
+    dask_cluster.wait_for_workers(2, timeout=300)
+    dask_cluster.unregister_worker_plugin("killer")
+    assert marker.exists(), "no worker was killed: give the cluster at least three tasks"

@@ -1,6 +1,7 @@
 """Progress bars, and a map over independent pieces of work."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -19,6 +20,9 @@ _SECONDS_BEFORE_BAR = 2.0
 # No counts: the steps of most work are in units that mean nothing to a user.
 _BAR_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
+# The cores that a task may use in a cluster's worker, where it shares the machine with others.
+core_share: ContextVar[int | None] = ContextVar("core_share", default=None)
+
 
 def progress_bar(
     items: Iterable[Any] | None = None, *, show: bool, label: str, total: float | None = None
@@ -29,10 +33,11 @@ def progress_bar(
 
 
 def count_workers(n_jobs: int) -> int:
-    """Return the number of workers that `n_jobs` asks for; -1 is one per core."""
+    """Return the number of local workers that `n_jobs` asks for; -1 is one per core."""
     if whole_number(n_jobs, "n_jobs", minimum=-1) == 0:
         raise ValueError("n_jobs must be a number of workers, or -1 for one per core, but got 0.")
-    return joblib.effective_n_jobs(n_jobs)
+    workers = joblib.cpu_count() if n_jobs == -1 else int(n_jobs)
+    return min(workers, core_share.get() or workers)
 
 
 def even_slices(whole: slice, longest: int) -> list[slice]:
@@ -58,12 +63,17 @@ def parallel_map(
     """
     available = count_workers(n_jobs)
     workers = max(1, min(available, len(items), at_once or available))
-    with _blas().limit(limits=available // workers):
+    with limit_blas(available // workers):
         parallel = joblib.Parallel(
             workers, backend="threading", return_as="generator", batch_size=1
         )
         outputs = parallel(joblib.delayed(function)(item) for item in items)
         yield from progress_bar(outputs, show=progress, label=label, total=len(items))
+
+
+def limit_blas(n_threads: int) -> Any:
+    """Limit the threads of BLAS from now on, or within a ``with`` block."""
+    return _blas().limit(limits=n_threads)
 
 
 @cache

@@ -35,6 +35,8 @@ class WordEncoding(Result):
         The top of each curve. As a maximum over lags, `peak_r` is above zero even for noise.
     best_r : array, shape (electrodes,)
         Held-out correlation at the lag that each fold's training data chose; zero for noise.
+    best_fold_r : array, shape (folds, electrodes)
+        The folds' scores that `best_r` averages.
     alpha : array, shape (lags, electrodes)
         The penalty chosen for a fit to all words.
     fold : array, shape (words,)
@@ -56,6 +58,7 @@ class WordEncoding(Result):
     peak_lag: Array = axes("electrode")
     peak_r: Array = axes("electrode")
     best_r: Array = axes("electrode")
+    best_fold_r: Array = axes("fold", "electrode")
     alpha: Array = axes("lag", "electrode")
     fold: Array
     left_out: dict[str, Array]
@@ -237,6 +240,7 @@ def encode(
         peak_lag=peak_lag,
         peak_r=peak_r,
         best_r=mean_over_folds(best_fold_r, fits.fold_n),
+        best_fold_r=best_fold_r,
         alpha=np.where(np.isnan(r), np.nan, alphas[fits.merit.argmax(axis=0)]),
         fold=words.split.fold,
         left_out=words.split.left_out,

@@ -22,8 +22,8 @@ MAY_IMPORT = {
     "linguistics": {"acoustics", "io"},
     "transcripts": {"acoustics", "embeddings", "io", "linguistics"},
     "rnnt": {"acoustics", "embeddings", "io"},
-    "datasets": {"acoustics"},
-    "plotting": {"regression"},
+    "datasets": {"acoustics", "linguistics"},
+    "plotting": {"anatomy", "regression", "stats", "transcripts"},
 }
 
 

@@ -1,0 +1,266 @@
+"""Electrodes on a template brain."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.colors import Colormap
+from matplotlib.transforms import Affine2D
+from scipy.spatial import KDTree
+
+from .._core.checks import Array, one_of, positive_number
+from .._core.messages import listing, warn
+from ..anatomy.points import hemispheres_of, positions_of
+from .canvas import axes_for
+from .choices import PerElectrode, check_table, electrode_names
+from .colours import Colours
+from .dots import Dots
+from .views import GLASS_VIEWS, VIEWS, mesh, outline, picture
+
+# The template's box with room to spare, in millimetres.
+_BOX = np.array([[-90, -125, -85], [90, 90, 100]])
+# A whole brain in centimetres lies within this reach of the origin, and no implant does.
+_CENTIMETRE_REACH = 11
+# Registration leaves a surface electrode up to about this far under the template's surface.
+_SKIN_MM = 10
+_PANEL_MM, _DOT_MM = np.array([190, 176]), 4.5
+
+
+def glass_brain(
+    electrodes: pd.DataFrame,
+    values: PerElectrode | None = None,
+    *,
+    significant: bool | PerElectrode = True,
+    contrast: Sequence[str] | None = None,
+    views: str | Sequence[str] | None = None,
+    limits: Sequence[float] | None = None,
+    cmap: str | Colormap | None = None,
+    colors: Colours = None,
+    label: str | None = None,
+    size: float | None = None,
+    legend: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw electrodes, at any depth, inside an outline of the MNI brain.
+
+    Parameters
+    ----------
+    electrodes : DataFrame
+        ``x``, ``y`` and ``z`` in MNI or fsaverage millimetres, as from `io.read_electrodes` or
+        `regression.electrode_table`. A warning names those with no position.
+    values : str, Series or dict, optional
+        A column, or values by electrode name or by (patient, name). Numbers get a colour bar, and
+        anything else a legend. An ordered categorical, or ``"best_layer"``, gets graded colours.
+    significant : bool, str, Series or dict
+        Which electrodes to colour; the rest are small and white. True takes the column
+        ``significant``, if there is one, and False colours all.
+    contrast : pair of str, optional
+        What positive and negative values favour, such as ``("speech", "language")``.
+    views : str or list of str, optional
+        Any of "left", "right", "dorsal" and "posterior". A side view shows its own hemisphere.
+        The default is each side that has electrodes.
+    limits : pair of float, optional
+        The ends of the colour bar. Give panels the same ones to compare them.
+    cmap : str or Colormap, optional
+        By default viridis, or red and blue about zero for signed values.
+    colors : list or dict, optional
+        The colours of the classes, or of the two sides of `contrast`.
+    label : str, optional
+        The title of the colour bar or legend.
+    size : float, optional
+        A dot's area in square points. The default is about 4.5 mm across on the brain.
+    legend : bool
+        Draw the colour bar or legend.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import cortalign as ca, pandas as pd
+    >>> table = pd.DataFrame({"name": ["G1", "G2"], "x": -62, "y": [-20, 15], "z": [5, 20]})
+    >>> ax = ca.plotting.glass_brain(table, {"G2": 0.1, "G1": 0.3}, label="Peak r")
+    """
+    positions, sides = _locate(electrodes)
+    look: dict[str, Any] = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
+    dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
+    seen = _choose_views(views, GLASS_VIEWS, lambda v: np.isin(sides, [*VIEWS[v].sides]), sides)
+    outlines = [outline(view) for view in seen]
+    ax, centres, size = _panels(ax, list(seen), size)
+    for (paths, colours, widths), centre in zip(outlines, centres, strict=True):
+        style = {
+            "facecolors": "none",
+            "edgecolors": colours,
+            "linewidths": np.multiply(widths, 0.4),
+        }
+        lines = PathCollection(
+            paths, transform=Affine2D().translate(*centre) + ax.transData, **style
+        )
+        ax.add_collection(lines, autolim=False)
+    dots.draw(ax, *_place(positions, seen, centres), size=size, legend=legend)
+    return ax
+
+
+def surface_brain(
+    electrodes: pd.DataFrame,
+    values: PerElectrode | None = None,
+    *,
+    significant: bool | PerElectrode = True,
+    contrast: Sequence[str] | None = None,
+    views: str | Sequence[str] | None = None,
+    inflated: bool = False,
+    limits: Sequence[float] | None = None,
+    cmap: str | Colormap | None = None,
+    colors: Colours = None,
+    label: str | None = None,
+    size: float | None = None,
+    legend: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw electrodes on the cortex of fsaverage.
+
+    A view shows the electrodes in front of its surface or up to 10 mm under it, and none from the
+    far side. A warning names any in the hemispheres drawn that no view shows.
+
+    Parameters
+    ----------
+    electrodes, values, significant, contrast
+        As in `glass_brain`.
+    views : str or list of str, optional
+        Any of "left", "right", "left medial", "right medial", "ventral", "dorsal" and "posterior".
+        The default is each side that has electrodes, and other views if they show more of them.
+    inflated : bool
+        Move each electrode to the nearest cortex within 10 mm, and inflate the surface. This shows
+        contacts in sulci, Heschl's gyrus and the insula.
+    limits, cmap, colors, label, size, legend
+        As in `glass_brain`.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import cortalign as ca, pandas as pd
+    >>> table = pd.DataFrame({"x": [-64, -55], "y": [-20, 15], "z": [5, 20]})
+    >>> ax = ca.plotting.surface_brain(table.assign(region=["STG", "IFG"]), "region")
+    """
+    positions, sides = _locate(electrodes)
+    look: dict[str, Any] = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
+    dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
+    if inflated:
+        positions = _inflate(positions, sides)
+    seen = _choose_views(views, VIEWS, lambda v: _visible(v, positions, sides, inflated), sides)
+    drawn = np.isin(sides, [side for view in seen for side in VIEWS[view].sides])
+    if (hidden := drawn & ~np.any(list(seen.values()), axis=0)).any():
+        warn(
+            f"{hidden.sum()} of {drawn.sum()} electrodes are too deep to see in these views: "
+            f"{listing(electrode_names(electrodes)[hidden])}. Use other views"
+            f"{'' if inflated else ', inflated=True'} or glass_brain."
+        )
+    ax, centres, size = _panels(ax, list(seen), size)
+    for view, centre in zip(seen, centres, strict=True):
+        image, _, extent = picture(view, inflated)
+        # With no interpolation, a PDF holds the picture's own pixels, whatever the figure's dpi.
+        ax.imshow(image, extent=extent + np.repeat(centre, 2), origin="lower", interpolation="none")
+    dots.draw(ax, *_place(positions, seen, centres), size=size, legend=legend)
+    return ax
+
+
+def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
+    """Return each electrode's position and hemisphere, which is "" if it cannot be drawn."""
+    positions = positions_of(check_table(electrodes, "electrodes"), "electrodes")
+    known = ~np.isnan(positions).any(axis=1)
+    inside = ((positions >= _BOX[0]) & (positions <= _BOX[1])).all(axis=1)
+    reach = np.abs(positions[known]).max(initial=0)
+    if not known.any():
+        raise ValueError("No electrode has a position: x, y or z is NaN in every row.")
+    if reach < _CENTIMETRE_REACH or inside.sum() <= known.sum() / 2:
+        raise ValueError(
+            f"electrodes must be in MNI or fsaverage millimetres, but coordinates that reach "
+            f"{reach:g} do not fit that brain. Multiply centimetres by 10, and register voxel or "
+            "scanner coordinates to the template."
+        )
+    for lost, reason in ((~known, "have no position"), (known & ~inside, "lie outside the head")):
+        if lost.any():
+            names = listing(electrode_names(electrodes)[lost])
+            warn(f"{lost.sum()} of {len(lost)} electrodes {reason}, and are not drawn: {names}.")
+    stated = hemispheres_of(electrodes, "electrodes")
+    sides = np.where(stated == "", np.where(positions[:, 0] > 0, "R", "L"), stated)
+    return positions, np.where(inside, sides, "").astype(str)
+
+
+def _inflate(positions: Array, sides: Array) -> Array:
+    """Return where each electrode's nearest vertex lies on the inflated surface, or NaN."""
+    moved = np.full(positions.shape, np.nan)
+    for side in set(sides) - {""}:
+        distance, vertex = KDTree(mesh(side, False)[0]).query(positions[sides == side])
+        near = (distance <= _SKIN_MM)[:, np.newaxis]
+        moved[sides == side] = np.where(near, mesh(side, True)[0][vertex], np.nan)
+    return moved
+
+
+def _visible(view: str, positions: Array, sides: Array, inflated: bool) -> Array:
+    """Return which electrodes a view of the surface shows."""
+    shown = np.isin(sides, list(VIEWS[view].sides)) & ~np.isnan(positions[:, 0])
+    if shown.any():
+        depth = picture(view, inflated).depth_of(VIEWS[view].project(positions[shown]))
+        shown[shown] = depth <= _SKIN_MM
+    return shown
+
+
+def _choose_views(
+    views: Any, allowed: Collection[str], shows: Callable[[str], Array], sides: Array
+) -> dict[str, Array]:
+    """Return the views to draw, each with the electrodes that it shows."""
+    if views is not None:
+        wanted = np.atleast_1d(views).tolist() or [views]
+        return {view: shows(view) for view in [one_of(view, "views", allowed) for view in wanted]}
+    chosen = {view: shows(view) for view in ("left", "right") if VIEWS[view].sides in sides}
+    for view in allowed:
+        unseen = (sides != "") & ~np.any(list(chosen.values()), axis=0)
+        if unseen.any() and (unseen & shows(view)).any():
+            chosen[view] = shows(view)
+    # In two rows, the left hemisphere goes above the right.
+    pairs = list(chosen.items())
+    return dict(pairs if len(pairs) <= 3 else pairs[::2] + pairs[1::2])
+
+
+def _panels(ax: Axes | None, views: list[str], size: float | None) -> tuple[Axes, Array, float]:
+    """Lay the views out in one axes. Return it, each view's centre, and a dot's area."""
+    size = None if size is None else positive_number(size, "size")
+    n_columns = len(views) if len(views) <= 3 else -(-len(views) // 2)
+    rows, columns = np.divmod(np.arange(len(views)), n_columns)
+    upright = any(VIEWS[view].up[1] for view in views)
+    panel = np.array([_PANEL_MM[0], _PANEL_MM[0] + 10]) if upright else _PANEL_MM
+    centres, span = np.column_stack([columns, -rows]) * panel, panel * [n_columns, rows[-1] + 1]
+    inches = span / 60 / np.sqrt(n_columns)
+    ax = axes_for(ax, (inches[0] + 1.3, inches[1] + 0.4))
+    left, top = -panel[0] / 2, panel[1] / 2
+    ax.set(xlim=(left, left + span[0]), ylim=(top - span[1], top), aspect="equal")
+    ax.set_axis_off()
+    for view, (x, y) in zip(views, centres, strict=True):
+        style: dict[str, Any] = {"size": "small", "color": "0.3", "va": "center", "ha": "center"}
+        if len(VIEWS[view].sides) == 2:
+            for side, sign in (("L", -1), ("R", 1)):
+                ax.text(x + 82 * sign * VIEWS[view].right[0], y + 45, side, **style)
+        else:
+            ax.text(x + 78 * VIEWS[view].right[1], y + 62, VIEWS[view].sides, **style)
+    box = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
+    points_per_mm = min(box.size / span) * 72 / ax.figure.dpi
+    return ax, centres, size or max(_DOT_MM * points_per_mm, 2.5) ** 2
+
+
+def _place(positions: Array, seen: dict[str, Array], centres: Array) -> tuple[Array, Array]:
+    """Return the rows that the views show, one view after another, and where on the axes."""
+    points = [
+        VIEWS[view].project(positions[shown])[:, :2] + centre
+        for (view, shown), centre in zip(seen.items(), centres, strict=True)
+    ]
+    return np.concatenate([np.flatnonzero(shown) for shown in seen.values()]), np.vstack(points)

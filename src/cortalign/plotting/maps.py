@@ -1,0 +1,280 @@
+"""Images: tables, layers by lags, and the weights of temporal response functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+from numpy.typing import ArrayLike
+
+from .. import regression, stats
+from .._core.checks import Array, numeric_array, vector
+from .canvas import (
+    HELD_OUT_R,
+    WORD_LAG,
+    add_colour_bar,
+    axes_for,
+    finish,
+    literal,
+    name_ticks,
+    title_of,
+)
+from .choices import (
+    Electrodes,
+    check_result,
+    check_table,
+    columns_of,
+    encoding_of,
+    mean,
+    named_results,
+    position,
+    selection_title,
+)
+from .colours import PALETTE, colour_scale, colours_of
+from .curves import draw_curves
+
+# A cell must be this many points wide and high to hold a number.
+_CELL_POINTS = np.array([24, 11])
+_LUMINANCE = np.array([0.299, 0.587, 0.114, 0])
+_WEIGHT = "Response per SD of the feature"
+
+
+def heat_map(
+    table: pd.DataFrame | stats.Similarity,
+    *,
+    limits: Sequence[float] | None = None,
+    cmap: str | Colormap | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a table of numbers, such as layers by regions, features by layers, or CKA.
+
+    Cells that are large enough show their value, and NaN is grey.
+
+    Parameters
+    ----------
+    table : DataFrame or Similarity
+        From `regression.layer_fractions`, `regression.relative_scores`, `stats.group_means` or
+        `stats.cka`, whose debiased estimate is drawn. Columns of two levels form blocks.
+    limits : pair of float, optional
+        The ends of the colour bar; by default those of the values, or 0 and 1 for CKA.
+    cmap : str or Colormap, optional
+        By default viridis, or red and blue about zero for signed values.
+    label : str, optional
+        The title of the colour bar.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> shares = ca.stats.group_means([[1, 0, 1], [0, 1, 1]], ["HG", "STG", "STG"], rows=["a", "b"])
+    >>> ax = ca.plotting.heat_map(shares, label="Share of electrodes")
+    """
+    if isinstance(check_result(table, "table", pd.DataFrame, stats.Similarity), stats.Similarity):
+        rows = pd.Index(table.first, name="Layer of the first model")
+        table = pd.DataFrame(
+            table.debiased, rows, pd.Index(table.second, name="Layer of the second")
+        )
+        limits, label = (0, 1) if limits is None else limits, "CKA" if label is None else label
+    values = numeric_array(check_table(table, "table"), "table").astype(float)
+    scale = colour_scale(values, limits, cmap)
+    size = np.clip(np.array(values.shape[::-1]) * [0.45, 0.3] + [2.4, 1.3], [4, 2.6], [10, 8])
+    ax = axes_for(ax, tuple(size))
+    cells = _draw_rows(ax, np.arange(values.shape[1]), _last_level(table.index), values, scale)
+    name_ticks(ax.xaxis, _last_level(table.columns))
+    ax.set(xlabel=title_of(table.columns.names[-1]), ylabel=title_of(table.index.names[-1]))
+    ax.tick_params(length=0)
+    ax.invert_yaxis()
+    add_colour_bar(ax, cells, literal(label or ""))
+    if table.columns.nlevels > 1:
+        _draw_blocks(ax, table.columns.get_level_values(0))
+    if (0.9 * ax.bbox.size * 72 / ax.figure.dpi / values.shape[::-1] >= _CELL_POINTS).all():
+        _write_values(ax, values, cells.to_rgba(values))
+    return ax
+
+
+def layer_lags(
+    results: Mapping[Any, Any] | regression.LayerEncoding | regression.Decoding,
+    electrodes: Electrodes = None,
+    *,
+    feature: str | None = None,
+    limits: Sequence[float] | None = None,
+    cmap: str | Colormap | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the held-out score of every layer at every lag, with a dot on each layer's peak.
+
+    Parameters
+    ----------
+    results : dict of WordEncoding or ShiftTest by layer, LayerEncoding, or Decoding
+    electrodes : str or int, or a list or mask of them, optional
+        For encodings. Several, by default all, are averaged.
+    feature : str, optional
+        For a `Decoding` of several features, the one to draw.
+    limits, cmap
+        As in `heat_map`.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    is_decoding = isinstance(results, regression.Decoding)
+    if (electrodes if is_decoding else feature) is not None:
+        raise ValueError(
+            "Choose from a Decoding with feature=, and from encodings with electrodes."
+        )
+    check_result(results, "results", dict, regression.LayerEncoding, regression.Decoding)
+    if isinstance(results, Mapping):
+        fits = named_results(results, "results", regression.WordEncoding, regression.ShiftTest)
+        layers, encodings = list(fits), [encoding_of(fit) for fit in fits.values()]
+        lags, names = encodings[0].lags, encodings[0].names
+        if not all(np.array_equal(fit.lags, lags) for fit in encodings):
+            raise ValueError("Every layer needs the same lags. Fit them with encode_models.")
+        names = names[columns_of(names, electrodes)]
+        scores = np.array([mean(fit.r[:, columns_of(fit.names, names)]) for fit in encodings])
+        title, x_label, unit = selection_title(names), WORD_LAG, HELD_OUT_R
+    elif isinstance(results, regression.Decoding):
+        only = feature is None and len(results.features) == 1
+        column = 0 if only else position(results.features, feature, "feature")
+        layers, lags, scores = list(results.layers), results.lags, results.lag_score[:, :, column]
+        title, x_label = literal(results.features[column]), "Lag (s)"
+        unit = "Held-out accuracy" if results.chance[column] else HELD_OUT_R
+    else:
+        columns = columns_of(results.names, electrodes)
+        layers, lags, scores = list(results.layers), results.lags, mean(results.lag_r[..., columns])
+        title, x_label, unit = selection_title(results.names[columns]), "Lag (s)", HELD_OUT_R
+
+    scale, ax = colour_scale(scores, limits, cmap), axes_for(ax)
+    add_colour_bar(ax, _draw_rows(ax, lags, layers, scores, scale), unit)
+    scored = np.flatnonzero(~np.isnan(scores).all(axis=1))
+    peaks = lags[np.nanargmax(scores[scored], axis=1)]
+    ax.plot(peaks, scored, "o", color="white", markeredgecolor="black", markersize=4, mew=0.6)
+    ax.set(title=title, xlabel=x_label, ylabel="Layer")
+    return ax
+
+
+def trf_weights(
+    trf: regression.TRF,
+    feature: str | int | None = None,
+    *,
+    electrodes: Electrodes = None,
+    frequencies: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the weights of a temporal response function, per standard deviation of the feature.
+
+    One column of the stimulus gets a line per electrode. A group of columns, such as a
+    spectrogram, gets an image of the electrodes' mean.
+
+    Parameters
+    ----------
+    trf : TRF
+    feature : str or int, optional
+        A name in ``trf.groups`` or ``trf.features``, or a column number. The default is the first
+        group.
+    electrodes : str or int, or a list or mask of them, optional
+        By default all. Lines are grey if they outnumber the colours.
+    frequencies : array, shape (columns,), optional
+        The centre of each band of a spectrogram, in Hz, to label the image with.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import cortalign as ca, numpy as np
+    >>> sound = np.random.default_rng(0).standard_normal((3000, 1))
+    >>> response = np.roll(sound, 10) + np.random.default_rng(1).standard_normal((3000, 2))
+    >>> trf = ca.regression.fit_trf({"envelope": sound}, response, fs=100, tmin=0, tmax=0.2)
+    >>> ca.plotting.trf_weights(trf).get_title()
+    'envelope'
+    """
+    check_result(trf, "trf", regression.TRF)
+    feature = trf.groups[0] if feature is None else feature
+    if isinstance(feature, str) and feature in trf.groups:
+        rows, title = np.flatnonzero(trf.groups == feature), literal(feature)
+    else:
+        rows = np.array([position(trf.features, feature, "feature")])
+        title = literal(trf.features[rows[0]])
+    columns = columns_of(trf.names, electrodes)
+    weights = trf.weights[:, rows][:, :, columns] * trf.feature_sd[rows, np.newaxis]
+    names, y_label = list(trf.features[rows]), ""
+    if frequencies is not None:
+        names, y_label = (
+            [f"{hz:.0f}" for hz in vector(frequencies, "frequencies")],
+            "Frequency (Hz)",
+        )
+        if len(names) != len(rows):
+            raise ValueError(
+                f"frequencies has {len(names)} items, but {feature} {len(rows)} columns."
+            )
+
+    if len(rows) > 1:
+        ax, image = axes_for(ax), mean(weights).T
+        scale, most = colour_scale(image, signed=True), 40 if frequencies is None else 8
+        add_colour_bar(ax, _draw_rows(ax, trf.lags, names, image, scale, most), _WEIGHT)
+        title = f"{title}: {selection_title(trf.names[columns])}".removeprefix(": ")
+        ax.set(title=title, xlabel="Lag (s)", ylabel=y_label)
+        return ax
+    if len(columns) > len(PALETTE):
+        ax = axes_for(ax)
+        ax.plot(trf.lags, weights[:, 0], color="0.3", alpha=0.4, linewidth=0.8)
+    else:
+        lines = zip(trf.names[columns], weights[:, 0].T, strict=True)
+        curves = {name: (trf.lags, line, 0 * line) for name, line in lines}
+        ax = draw_curves(ax, curves, colours_of(list(curves)))
+    ax.set_title(title)
+    return finish(ax, "Lag (s)", _WEIGHT, zero="xy")
+
+
+def _draw_rows(
+    ax: Axes, x: Array, rows: Sequence[Any], values: Array, scale: dict[str, Any], most: int = 40
+) -> Any:
+    """Draw named rows of cells that are centred on `x`, which may be uneven or unsorted."""
+    order = np.argsort(x)
+    middles = (x[order][1:] + x[order][:-1]) / 2 if len(x) > 1 else x[:0]
+    ends = 2 * x[order][[0, -1]] - middles[[0, -1]] if len(x) > 1 else x + np.array([-0.5, 0.5])
+    edges = np.concatenate([ends[:1], middles, ends[1:]])
+    # An edge in each cell's own colour hides the seams that PDF viewers show between cells.
+    cells = ax.pcolormesh(
+        edges, np.arange(len(rows) + 1) - 0.5, values[:, order], ec="face", lw=0.1, **scale
+    )
+    fitting = int(ax.bbox.height * 72 / ax.figure.dpi / _CELL_POINTS[1])
+    name_ticks(ax.yaxis, rows, most=min(most, max(fitting, 2)))
+    return cells
+
+
+def _last_level(index: pd.Index) -> list[Any]:
+    return ["none" if pd.isna(name) else name for name in index.get_level_values(-1)]
+
+
+def _draw_blocks(ax: Axes, groups: pd.Index) -> None:
+    """Part the columns into named blocks."""
+    names, sizes = zip(*((name, len(list(own))) for name, own in groupby(groups)), strict=True)
+    ends = np.cumsum(sizes) - 0.5
+    for end in ends[:-1]:
+        ax.axvline(end, color="white", linewidth=3)
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(ends - np.divide(sizes, 2), [literal(name) for name in names])
+    top.tick_params(length=0)
+
+
+def _write_values(ax: Axes, values: Array, colours: Array) -> None:
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    digits = 0 if largest >= 100 else 1 if largest >= 10 else 2 if largest >= 0.1 else 3
+    for row, column in np.argwhere(np.isfinite(values)):
+        text = f"{values[row, column]:z.{digits}f}".replace("-", "−")
+        ink = "black" if colours[row, column] @ _LUMINANCE > 0.5 else "white"
+        ax.text(column, row, text, color=ink, size="x-small", ha="center", va="center")

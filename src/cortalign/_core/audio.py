@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import soxr
 
-from .checks import Array, numeric_array, positive_number
+from .checks import Array, numeric_array, sampling_rate
 
 _MAX_CHANNELS = 8
 
 
 def mono_audio(audio: Any, *, fs: float, fs_out: float | None = None, name: str = "audio") -> Array:
     """Return (samples,) float32 audio: integers scaled to ±1, channels averaged, resampled."""
-    fs = positive_number(fs, "fs")
+    fs = sampling_rate(fs)
     samples = numeric_array(audio, name)
     if samples.ndim not in (1, 2) or samples.size == 0:
         raise ValueError(

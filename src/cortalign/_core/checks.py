@@ -1,7 +1,7 @@
 """Checks of single arguments. Each returns the value in the form that the code needs."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Seed = int | np.random.Generator | None
+Names = Sequence[str] | Array
 Choice = TypeVar("Choice")
+
+_LOWEST_RATE, _HIGHEST_RATE = 0.01, 1e6
 
 
 def finite_number(value: Any, name: str, *, minimum: float = -math.inf) -> float:
@@ -34,13 +37,35 @@ def positive_number(value: Any, name: str) -> float:
     return number
 
 
-def whole_number(value: Any, name: str, *, minimum: int = 1) -> int:
-    """Return `value` as an int of at least `minimum`."""
+def sampling_rate(value: Any, name: str = "fs") -> float:
+    """Return `value` as a number of samples per second that a recording could have."""
+    rate = positive_number(value, name)
+    if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
+        raise ValueError(
+            f"{name} must be in Hz, from {_LOWEST_RATE:g} to {_HIGHEST_RATE:,.0f}, but got "
+            f"{rate:g}. If yours is the time between samples, pass its inverse."
+        )
+    return rate
+
+
+def whole_number(value: Any, name: str, *, minimum: int = 1, maximum: float = math.inf) -> int:
+    """Return `value` as an int from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, but got {value!r}.")
     if int(value) < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but got {value}.")
+    if int(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:.0f}, but got {value}.")
     return int(value)
+
+
+def item_list(values: Any, name: str) -> list[Any]:
+    """Return the items of a list, array or Series; one string is one item."""
+    if isinstance(values, str):
+        return [values]
+    if not np.iterable(values):
+        raise TypeError(f"{name} must be a list, but got {values!r}.")
+    return list(values)
 
 
 def one_of(value: Choice, name: str, allowed: Collection[Any]) -> Choice:

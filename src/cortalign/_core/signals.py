@@ -1,13 +1,12 @@
 """Signals of shape (times, electrodes), in memory or read on demand, and electrode names."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from .checks import Array, numeric_array
+from .checks import Array, Names, item_list, numeric_array, sampling_rate
 from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_signal
 from .messages import listing, warn
 from .runs import as_runs, run_label
@@ -31,7 +30,7 @@ def signal_runs(
     signal: Any,
     name: str = "signal",
     *,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     fs: float | None = None,
 ) -> tuple[list[Signal], Array]:
     """Return the runs of `signal`, each two-dimensional and still unread, and its column names.
@@ -41,6 +40,7 @@ def signal_runs(
     and their names; several are lined up by name, with NaN where a run lacks an electrode. Their
     own rate must agree with `fs`.
     """
+    fs = None if fs is None else sampling_rate(fs)
     given = [_electrodes_of(run, name) for run in as_runs(signal)]
     if all(isinstance(run, LazySignal) for run in given):
         given = _lined_up(given, name)
@@ -112,7 +112,7 @@ def _check_orientation(runs: list[Signal], name: str) -> None:
         raise ValueError(f"{name} has shape {runs[0].shape}: more columns than times. {advice}")
 
 
-def _column_names(runs: list[Any], name: str, names: Sequence[str] | None, count: int) -> Array:
+def _column_names(runs: list[Any], name: str, names: Names | None, count: int) -> Array:
     labelled = [[str(column) for column in run.columns] for run in runs if hasattr(run, "columns")]
     labelled += [list(run.names) for run in runs if isinstance(run, LazySignal)]
     if any(columns != labelled[0] for columns in labelled):
@@ -122,7 +122,7 @@ def _column_names(runs: list[Any], name: str, names: Sequence[str] | None, count
         )
     if names is None:
         names = labelled[0] if labelled else [str(column) for column in range(count)]
-    labels = [names] if isinstance(names, str) else [str(label) for label in names]
+    labels = [str(label) for label in item_list(names, "names")]
     if len(labels) != count:
         raise ValueError(f"names has {len(labels)} items, but {name} has {count} columns.")
     repeated = [label for label, times in Counter(labels).items() if times > 1]

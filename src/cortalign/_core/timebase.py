@@ -7,11 +7,14 @@ from .checks import Array
 
 # A transcript may outlast its recording; one that lasts many times as long is in another unit.
 _OVERRUN_FACTOR = 2.0
+# Past the end of any recording, yet small enough for sums of samples to fit in 64 bits.
+_FURTHEST_SAMPLE = 2.0**53
 
 
 def to_samples(seconds: ArrayLike, fs: float) -> Array:
     """Return the nearest sample to each finite time."""
-    return np.rint(np.multiply(seconds, fs)).astype(np.int64)
+    samples = np.rint(np.multiply(seconds, fs, dtype=np.float64))
+    return samples.clip(-_FURTHEST_SAMPLE, _FURTHEST_SAMPLE).astype(np.int64)
 
 
 def n_samples(seconds: float, fs: float) -> int:

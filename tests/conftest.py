@@ -73,3 +73,40 @@ def dying_cluster(dask_cluster, tmp_path):
     dask_cluster.wait_for_workers(2, timeout=300)
     dask_cluster.unregister_worker_plugin("killer")
     assert marker.exists(), "no worker was killed: give the cluster at least three tasks"
+
+
+@pytest.fixture
+def strict_torch(monkeypatch):
+    """torch's CPU as a `device`, made to refuse the mix-ups with the host that a card refuses.
+
+    A tensor becomes an array only straight after ``.cpu()``, and one made without ``device=`` lands
+    on another device. The latter holds in this thread alone, so pass ``n_jobs=1``.
+    """
+    torch = pytest.importorskip("torch")
+    as_array = torch.Tensor.numpy
+
+    def cpu(tensor):
+        copy = tensor.clone()
+        copy.is_on_host = True
+        return copy
+
+    def numpy(tensor, **options):
+        if not getattr(tensor, "is_on_host", False):
+            raise RuntimeError("A tensor on the device was used as a numpy array.")
+        return as_array(tensor, **options)
+
+    def refuse_arrays(operator):
+        def checked(tensor, other):
+            if isinstance(other, np.ndarray):
+                raise RuntimeError("A tensor on the device was combined with a numpy array.")
+            return operator(tensor, other)
+
+        return checked
+
+    monkeypatch.setattr(torch.Tensor, "cpu", cpu)
+    monkeypatch.setattr(torch.Tensor, "numpy", numpy)
+    for name in ("add", "sub", "mul", "truediv", "matmul"):
+        for method in {f"__{side}{name}__" for side in ("", "r", "i")} & set(dir(torch.Tensor)):
+            monkeypatch.setattr(torch.Tensor, method, refuse_arrays(getattr(torch.Tensor, method)))
+    with torch.device("meta"):
+        yield torch.device("cpu")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 
 from .._core.checks import Array
 from .linalg import Tensor, quadratic_form
@@ -114,7 +114,9 @@ class StoredMoments:
 
 def add_folds(per_fold: Tensor, folds: Sequence[int]) -> Tensor:
     """Return a new array with the sum of the entries for `folds`."""
-    total = array_namespace(per_fold).asarray(per_fold[folds[0]], copy=True)
+    total = array_namespace(per_fold).asarray(
+        per_fold[folds[0]], copy=True, device=device(per_fold)
+    )
     for fold in folds[1:]:
         total += per_fold[fold]
     return total

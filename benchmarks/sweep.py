@@ -191,7 +191,9 @@ def main():
         f"Large inputs last {LARGE_FACTOR} times 'input s'. Each route's column is its large call."
     )
     print(table.to_string(index=False, na_rep="-", float_format="{:.3f}".format))
-    print(*failures, sep="\n")
+    flagged = set(table["function"][table["gap"] > 1])
+    notes = [f"{e.label}: {e.note}" for e in ENTRIES if e.note and e.label in flagged]
+    print(*notes, *failures, sep="\n")
     sys.exit(bool(failures))
 
 

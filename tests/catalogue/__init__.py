@@ -42,6 +42,8 @@ Where that is wrong for a function, copy the case's label from the failure and g
 
     excuse={"onsets in milliseconds": "There is no recording to compare them with."}
 
+For the usual faults, _core.checks has `sampling_rate`, `item_list` and `whole_number(maximum=)`.
+
 The sweep also sends the call through lists of runs, memory maps and missing stretches, by
 converting the wrapped arguments. It passes over a route that the function refuses.
 """

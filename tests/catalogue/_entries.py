@@ -29,6 +29,7 @@ class Entry:
     excuse: Mapping
     view: Callable | None
     needs: tuple
+    note: str
 
     @property
     def label(self):
@@ -52,7 +53,7 @@ def call(*positional, **keywords):
 
 def entry(
     name, build, *, variant="", tiny=TINY_SECONDS, small=SMALL_SECONDS, excuse=None, view=None,
-    needs=(),
+    needs=(), note="",
 ):  # fmt: skip
     """Enter a public function.
 
@@ -65,10 +66,12 @@ def entry(
     view : (result, arguments) -> what to compare, for results other than arrays, tables,
         dataclasses, axes and containers of these; for instance the file that was written.
     needs : optional packages, without which the entry is skipped.
+    note : why the job itself needs a gap that the sweep flags; printed under its table.
     """
     topic = inspect.currentframe().f_back.f_globals["__name__"].rpartition(".")[2]
     needs = (needs,) if isinstance(needs, str) else tuple(needs)
-    ENTRIES.append(Entry(topic, name, build, variant, tiny, small, excuse or {}, view, needs))
+    excuse = excuse or {}
+    ENTRIES.append(Entry(topic, name, build, variant, tiny, small, excuse, view, needs, note))
 
 
 def exempt(name, reason):

@@ -19,7 +19,7 @@ _OFFSET = 256.0
 
 @dataclass(frozen=True)
 class Case:
-    """A spoilt value, what is expected of it, and the value to compare it with, if not the plain."""
+    """A spoilt value, its check, and the value to compare it with, if not the plain one."""
 
     label: str
     value: Any

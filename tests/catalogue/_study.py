@@ -1,6 +1,7 @@
 """The data that entries build their calls from, and the one statement of their sizes."""
 
 import tempfile
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -132,4 +133,11 @@ class Study:
 
 @cache
 def _story():
-    return ca.datasets.load_sample()
+    """Start at the first word, so that even a second of it holds speech."""
+    story = ca.datasets.load_sample()
+    lead = int(story.words.onset[0] * 10 - 1) / 10
+    words, phones = (
+        table.assign(onset=(table.onset - lead).round(4), offset=(table.offset - lead).round(4))
+        for table in (story.words, story.phones)
+    )
+    return replace(story, audio=story.audio[round(lead * story.fs) :], words=words, phones=phones)

@@ -24,7 +24,7 @@ from ._kinds import Audio, Case, File, option_cases
 _PACKAGE = str(Path(cortalign.__file__).parent)
 _PATIENCE = 3  # seconds of processor time, beyond a few plain calls
 _SPARE_BYTES = 2 * 10**9
-_FEWEST_WORDS = 5
+_FEWEST_WORDS = 4
 
 
 class TooSlow(BaseException):
@@ -88,6 +88,8 @@ def _trials(entry, arguments, seed):
         else:
             target = name
             cases = [*option_cases(name, value, getattr(parameters.get(name), "annotation", None))]
+            if name in parameters and name not in values and name != "model":
+                cases.append(Case("None", None))
             if name == "fs" and any(isinstance(kind, Audio) for kind in everything):
                 cases.append(Case("in kHz", value / 1000, refused))
         for case in cases:

@@ -1,8 +1,12 @@
 from .bootstrap import mean_interval as mean_interval
 from .ceiling import NoiseCeiling as NoiseCeiling
 from .ceiling import noise_ceiling as noise_ceiling
+from .flips import sign_flip_p as sign_flip_p
+from .groups import count_test as count_test
+from .groups import peak_lag_test as peak_lag_test
 from .hierarchy import depth_correlations as depth_correlations
 from .hierarchy import hemisphere_test as hemisphere_test
+from .projection import tsne as tsne
 from .pvalues import fdr as fdr
 from .pvalues import fitted_tail_p as fitted_tail_p
 from .pvalues import max_statistic_p as max_statistic_p

@@ -9,7 +9,7 @@ from scipy import stats
 from .._core.checks import Array, finite_number, numeric_array, one_of, positive_number
 
 # Statistics that differ by rounding alone are ties, and a tie counts against the observation.
-_TIE_TOLERANCE = 1e-9
+TIE_TOLERANCE = 1e-9
 
 
 def permutation_p(observed: ArrayLike, null: ArrayLike) -> Array:
@@ -29,7 +29,7 @@ def permutation_p(observed: ArrayLike, null: ArrayLike) -> Array:
         are not counted, and a NaN observation gets NaN.
     """
     observed, null = _observed_and_null(observed, null)
-    as_large = (null >= observed - _TIE_TOLERANCE * np.abs(observed)).sum(axis=0)
+    as_large = (null >= observed - TIE_TOLERANCE * np.abs(observed)).sum(axis=0)
     p = (1 + as_large) / (1 + (~np.isnan(null)).sum(axis=0))
     return np.where(np.isnan(observed), np.nan, p)
 
@@ -94,7 +94,7 @@ def fitted_tail_p(
         raise ValueError(f"null must hold at least 3 draws to fit a tail, but holds {n_draws}.")
     resolution = finite_number(resolution, "resolution", minimum=0)
     mean, spread = null.mean(axis=0), null.std(axis=0, ddof=1)
-    varies = spread > np.maximum(resolution, _TIE_TOLERANCE * np.abs(mean))
+    varies = spread > np.maximum(resolution, TIE_TOLERANCE * np.abs(mean))
     spread = np.where(varies, spread, resolution or np.nan)
     z = (observed - mean) / spread
     skew = np.nan_to_num((((null - mean) / spread) ** 3).mean(axis=0)).clip(0)
@@ -102,6 +102,11 @@ def fitted_tail_p(
     p = np.maximum(stats.t.sf(t, n_draws - 1), stats.pearson3.sf(t, skew))
     rank = permutation_p(observed - resolution, null)
     return z, np.where(varies | (z > 1), p.clip(np.finfo(float).tiny), rank)
+
+
+def two_sided(greater: Array, less: Array) -> Array:
+    """Return twice the smaller of two one-sided p-values."""
+    return np.minimum(2 * np.minimum(greater, less), 1)
 
 
 def check_level(level: float) -> float:

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-from scipy import stats
 
 from .._core.checks import Array, one_of, positive_number, vector
 from .._core.messages import listing, warn
@@ -14,6 +13,7 @@ from .._core.runs import matching_runs, run_label
 from .._core.signals import Signal, signal_runs
 from .._core.timebase import check_seconds, n_samples, to_samples
 from .pvalues import check_level, fdr
+from .ttests import Alternative, check_alternative, t_p
 
 _BIN_WIDTH = 0.2
 _FEWEST_TRIALS = 2
@@ -57,7 +57,7 @@ def responsive_electrodes(
     baseline: tuple[float, float] = (-1.0, 0.0),
     response: tuple[float, float] = (0.4, 1.2),
     test: Literal["paired", "bins"] = "paired",
-    alternative: Literal["greater", "less", "two-sided"] = "greater",
+    alternative: Alternative = "greater",
     level: float = 0.05,
     names: Sequence[str] | None = None,
 ) -> Responsiveness:
@@ -90,7 +90,7 @@ def responsive_electrodes(
     """
     fs = positive_number(fs, "fs")
     one_of(test, "test", ("paired", "bins"))
-    one_of(alternative, "alternative", ("greater", "less", "two-sided"))
+    check_alternative(alternative)
     level = check_level(level)
     runs, labels = signal_runs(signal, names=names, fs=fs)
     silence = _bins(baseline, "baseline", test, fs)
@@ -110,8 +110,7 @@ def responsive_electrodes(
             f"These electrodes are flat or have under {_FEWEST_TRIALS} usable trials, so their "
             f"p-values are NaN: {listing(labels[np.isnan(t)])}."
         )
-    tail = stats.t.sf({"greater": t, "less": -t, "two-sided": np.abs(t)}[alternative], freedom)
-    p = 2 * tail if alternative == "two-sided" else tail
+    p = t_p(t, freedom, alternative)
     q = fdr(p)
     return Responsiveness(
         names=labels,

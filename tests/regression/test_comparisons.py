@@ -1,0 +1,289 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import cortalign as ca
+from cortalign.regression import (
+    compare_conditions,
+    compare_models,
+    compare_regions,
+    electrode_table,
+    encode_words,
+    region_curves,
+    shift_test,
+)
+from cortalign.regression.fold_tests import FoldMean
+
+N_WORDS, LAGS = 600, [-1, 0, 1]
+
+
+def fit(features, responses, analysis=encode_words, **options):
+    """Fit responses that come at lag 0, with noise at the other lags."""
+    signal = np.random.default_rng(1).standard_normal((len(features), 3, responses.shape[1]))
+    signal[:, 1] = responses
+    onsets = 3 * np.arange(len(features)) + 1.5
+    options = {"fs": 1, "lags": LAGS, "window": 1, "gap": 0, "n_jobs": 1} | options
+    return analysis(features, signal.reshape(-1, responses.shape[1]), onsets, **options)
+
+
+def two_models(rng, first_gain, second_gain, n_features=3, n_shared=0, **options):
+    first, second = rng.standard_normal((2, N_WORDS, n_features))
+    second[:, 1 : 1 + n_shared] = first[:, 1 : 1 + n_shared]
+    noise = rng.standard_normal((N_WORDS, len(first_gain)))
+    responses = first[:, :1] * first_gain + second[:, :1] * second_gain + noise
+    return [fit(features, responses, **options) for features in (first, second)]
+
+
+def two_conditions(rng, first_gain, second_gain, n_first=N_WORDS // 2, n_features=3, **options):
+    features, is_first = rng.standard_normal((N_WORDS, n_features)), np.arange(N_WORDS) < n_first
+    noise = rng.standard_normal((N_WORDS, len(first_gain)))
+    responses = features[:, :1] * np.where(is_first[:, None], first_gain, second_gain) + noise
+    return [fit(features, responses, subset=mask, **options) for mask in (is_first, ~is_first)]
+
+
+def by_patient(pairs):
+    return [{f"p{i}": result for i, result in enumerate(side)} for side in zip(*pairs, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def shifted():
+    gains = [1, 0, 0.6, 0], [0, 1, 0.6, 0]
+    options = {"analysis": shift_test, "n_shifts": 199, "names": list("abcd")}
+    return two_models(np.random.default_rng(0), *gains, **options)
+
+
+@pytest.fixture(scope="module")
+def group():
+    """Four patients whose STG prefers the first model; the last has no IFG."""
+    rng = np.random.default_rng(0)
+    regions = {f"p{i}": ["STG"] * (2 + i) + ["IFG"] * (3 - i) + [None] for i in range(4)}
+    gains = [(np.array(own) == "STG") * (0.7 + 0.05 * i) for i, own in enumerate(regions.values())]
+    options = {"analysis": shift_test, "n_shifts": 49}
+    return *by_patient([two_models(rng, gain, 0, **options) for gain in gains]), regions
+
+
+@pytest.mark.parametrize(
+    ("compare", "simulate"), [(compare_models, two_models), (compare_conditions, two_conditions)]
+)
+def test_planted_differences_are_found_at_their_lag_and_swapping_turns_the_sign(
+    rng, compare, simulate
+):
+    first, second = simulate(rng, [1, 0, 0.6, 0], [0, 1, 0.6, 0])
+    result, swapped = compare(first, second), compare(second, first)
+    assert_array_equal(np.sign(result.difference) * result.significant, [1, -1, 0, 0])
+    assert_array_equal(result.lag_significant, [[0] * 4, [1, 1, 0, 0], [0] * 4])
+    assert_allclose(swapped.difference, -result.difference)
+    assert_allclose([swapped.p, *swapped.lag_p], [result.p, *result.lag_p])
+    assert list(result.to_frame()) == ["electrode", "difference", "p", "q", "significant"]
+    assert_allclose(compare(first, first).p, 1)
+
+
+@pytest.mark.parametrize("n_shared", [0, 19])
+def test_equally_good_models_hold_the_level_where_plain_folds_do_not(rng, n_shared):
+    gains = np.repeat([0, 0.15, 0.5], 20)
+    pairs = [two_models(rng, gains, gains, 20, n_shared) for _ in range(25)]
+    results = [compare_models(*pair) for pair in pairs]
+    for p in ([result.p for result in results], [result.lag_p[1] for result in results]):
+        assert (np.reshape(p, (25, 3, 20)) <= 0.05).mean(axis=(0, 2)).max() < 0.075
+    plain = [stats.ttest_rel(one.best_fold_r, other.best_fold_r).pvalue for one, other in pairs]
+    assert np.mean(np.less(plain, 0.05)) > 0.1
+
+
+def test_more_words_alone_do_not_make_a_condition_better(rng):
+    gains = np.full(40, 0.5)
+    pairs = [two_conditions(rng, gains, gains, n_first=480, n_features=30) for _ in range(10)]
+    results = [compare_conditions(*pair) for pair in pairs]
+    assert np.mean([result.difference for result in results]) > 0.1
+    assert np.mean([result.p <= 0.05 for result in results]) < 0.05
+
+
+def test_a_strong_model_is_tested_with_nearly_the_plain_error(rng):
+    first, second = two_models(rng, [1.0] * 20, [0.8] * 20)
+    plain = stats.ttest_rel(first.fold_r[:, 1], second.fold_r[:, 1]).statistic
+    t = stats.t.isf(compare_models(first, second).lag_p[1] / 2, 9)
+    assert (t / np.abs(plain) < 1).all()
+    assert (t / np.abs(plain) > 0.7).all()
+
+
+def test_fold_means_have_an_unbiased_variance_for_unequal_and_missing_folds(rng):
+    sizes = np.array([10, 20, 40, 80, 30])[:, None].repeat(20_000, axis=1)
+    scores = rng.standard_normal(sizes.shape) / np.sqrt(sizes)
+    scores[-1] = np.nan
+    mean = FoldMean.of(scores, sizes)
+    assert_allclose([mean.variance.mean(), mean.value.var()], 1 / 150, rtol=0.03)
+
+
+def test_the_papers_tests_equal_their_definitions(shifted):
+    first = replace(shifted[0], significant=np.array([True, False, True, False]))
+    second = replace(shifted[1], significant=np.array([False, True, True, False]))
+    result = compare_models(first, second, test="shifts", lag_test="flips")
+    difference, null = first.observed - second.observed, first.null - second.null
+    tails = [(1 + (sign * null >= sign * difference).sum(0))[:3] / 200 for sign in (1, -1)]
+    assert_allclose(result.p, [*(2 * np.minimum(*tails)).clip(max=1), np.nan])
+    per_tail = [stats.false_discovery_control(tail) <= 0.025 for tail in tails]
+    assert_array_equal(result.significant, [*(per_tail[0] | per_tail[1]), False])
+    leads = (first.encoding.fold_r - second.encoding.fold_r)[:, :, 2]
+    exact = stats.permutation_test([leads], np.mean, permutation_type="samples").pvalue
+    assert_allclose(result.lag_p[:, 2], exact)
+    assert_allclose(result.lag_q[:, 2], stats.false_discovery_control(exact))
+
+
+def test_conditions_with_their_own_shifts_can_take_the_papers_test(rng):
+    pair = two_conditions(rng, [1, 0], [0, 0], n_first=400, analysis=shift_test, n_shifts=299)
+    assert_array_equal(compare_conditions(*pair, test="shifts").significant, [True, False])
+
+
+def test_electrodes_without_enough_data_get_nan_and_change_no_other(rng):
+    first, second = rng.standard_normal((2, N_WORDS, 3))
+    responses = first + rng.standard_normal((N_WORDS, 3))
+    whole = compare_models(fit(first, responses), fit(second, responses))
+    responses[120:, 1], responses[:, 2] = np.nan, np.nan
+    with pytest.warns(ca.CortalignWarning, match="r is NaN: 2"):
+        pair = fit(first, responses), fit(second, responses)
+    with pytest.warns(ca.CortalignWarning, match="fewer than 3 folds.*: 1"):
+        result = compare_models(*pair)
+    assert_allclose(result.p, [whole.p[0], np.nan, np.nan], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda e: replace(e, names=e.names[::-1]), {}, "same electrodes.*order"),
+        (lambda e: replace(e, names=np.array(list("abcx"))), {}, "only one has d, x"),
+        (lambda e: replace(e, lags=e.lags + 1), {}, "same lags.*from 0 to 2"),
+        (lambda e: replace(e, fold=e.fold[::-1]), {}, "same folds.*encode_models"),
+        (lambda e: replace(e, best_fold_r=None), {}, "Fit it again"),
+        (lambda e: replace(e, fold_r=e.fold_r[:2]), {}, "at least 3 folds"),
+        (lambda e: replace(e, fold_r=e.fold_r[:5]), {"test": "paper"}, "test must be one of"),
+        (lambda e: e, {"test": "shifts"}, "both come from shift_test"),
+        (lambda e: e, {"level": 5}, "level must lie"),
+        (lambda e: e.r, {}, "second must be one result"),
+    ],
+)
+def test_results_that_do_not_line_up_are_refused(shifted, change, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        compare_models(shifted[0], change(shifted[1].encoding), **options)
+
+
+def test_models_must_share_their_shifts(shifted):
+    first, second = shifted
+    with pytest.raises(ValueError, match="shifted differently"):
+        compare_models(first, replace(second, shifts=second.shifts + 1), test="shifts")
+
+
+def patient_means(results, regions, region):
+    own = {patient: np.array(labels) == region for patient, labels in regions.items()}
+    return [results[k].encoding.r[:, mask].mean(axis=1) for k, mask in own.items() if mask.any()]
+
+
+def test_regions_average_electrodes_and_then_test_patients(group):
+    first, second, regions = group
+    result = compare_regions(first, second, regions)
+    assert list(result.regions) == ["STG", "IFG"]
+    assert_array_equal([result.first.n_electrodes, result.first.n_patients], [[14, 6], [4, 3]])
+    assert result.first == region_curves(first, regions)
+    for column, region in enumerate(result.regions):
+        one, other = (patient_means(side, regions, region) for side in (first, second))
+        assert_allclose(result.first.r[:, column], np.mean(one, axis=0))
+        assert_allclose(result.first.error[:, column], stats.sem(one))
+        assert_allclose(result.p[:, column], stats.ttest_rel(one, other).pvalue)
+    assert_allclose(result.q.ravel(), stats.false_discovery_control(result.p.ravel()))
+    assert_array_equal(result.significant, [[0, 0], [1, 0], [0, 0]])
+    assert_array_equal(result.first.significant, result.significant)
+
+
+def test_the_papers_regions_pool_electrodes_and_folds(group):
+    first, second, regions = group
+    result = compare_regions(first, second, regions, test="flips")
+    leads = np.concatenate(
+        [
+            (first[k].encoding.fold_r - second[k].encoding.fold_r)[..., np.array(own) == "IFG"]
+            for k, own in regions.items()
+        ],
+        axis=2,
+    )
+    z = leads.sum(axis=(0, 2)) / np.sqrt((leads**2).sum(axis=(0, 2)))
+    assert_allclose(result.p[:, 1], 2 * stats.norm.sf(np.abs(z)), atol=0.03)
+    assert_allclose(result.difference[:, 1], leads.mean(axis=(0, 2)))
+    assert result.first == region_curves(first, regions, across="electrodes")
+
+
+def test_selected_electrodes_are_the_same_for_both_sides_and_are_not_tested_again(group):
+    first, second, regions = group
+    result = compare_regions(second, first, regions, electrodes="significant")
+    assert_array_equal(result.first.n_electrodes, result.second.n_electrodes)
+    assert result.first.n_electrodes[0] == 14
+    assert np.isnan(result.second.p).all()
+    assert result.significant[1, 0]
+
+
+def test_only_the_test_across_patients_holds_its_level_when_patients_differ(rng):
+    pool = [two_models(rng, [0.5 + lead] * 4, [0.5 - lead] * 4) for lead in rng.normal(0, 0.1, 30)]
+    regions, found = {f"p{i}": ["STG", "STG", "IFG", "IFG"] for i in range(4)}, []
+    for _ in range(60):
+        pairs = [pool[i][:: rng.choice([1, -1])] for i in rng.choice(30, 4, replace=False)]
+        results = [compare_regions(*by_patient(pairs), regions, test=t) for t in ("t", "flips")]
+        found.append([result.significant.any() for result in results])
+    ours, pooled = np.sum(found, axis=0)
+    assert ours <= stats.binom.ppf(0.99, 60, 0.05)
+    assert pooled > 30
+
+
+def test_regions_by_name_and_regions_of_one_patient(shifted):
+    results, in_order = {"p": shifted[0]}, ["STG", "IFG", "STG", ""]
+    by_name = pd.Series(in_order, index=list("abcd"))[::-1]
+    with pytest.warns(ca.CortalignWarning, match="two patients.*STG, IFG"):
+        curves = [region_curves(results, {"p": x}) for x in (in_order, by_name, by_name.to_dict())]
+    assert curves[0] == curves[1] == curves[2]
+    assert_allclose(curves[0].r[:, 0], shifted[0].encoding.r[:, [0, 2]].mean(axis=1))
+    assert np.isnan(curves[0].error).all()
+
+
+def test_groups_that_do_not_line_up_are_refused(group):
+    first, second, regions = group
+    encoding = second["p1"].encoding
+    cases = {
+        "must be a dict with an item per patient": (first["p0"], second, regions),
+        "same patients": (first, {"p0": second["p0"]}, regions),
+        r"regions\['p1'\] must hold one item for each of the 6": (
+            first,
+            second,
+            regions | {"p1": ["STG"]},
+        ),
+        "no electrode": (first, second, dict.fromkeys(regions, [None] * 6)),
+        "with names=": (first, second, regions | {"p1": {"G1": "STG"}}),
+        r"second\['p1'\] must have the same words": (
+            first,
+            second | {"p1": replace(encoding, fold=encoding.fold[::-1])},
+            regions,
+        ),
+    }
+    for message, arguments in cases.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            compare_regions(*arguments)
+    with pytest.raises(ValueError, match=r"results\['p0'\] and results\['p1'\].*same lags"):
+        region_curves(first | {"p1": replace(encoding, lags=encoding.lags / 2)}, regions)
+    with pytest.raises(ValueError, match="needs results of shift_test"):
+        region_curves(first | {"p1": encoding}, regions, electrodes="significant")
+
+
+def test_the_electrode_table_joins_by_name(shifted):
+    places = pd.DataFrame({"name": list("xcba"), "x": [9.0, 3, 2, 1], "p": list("wxyz")})
+    with pytest.warns(ca.CortalignWarning, match="lacks these electrodes.*: d"):
+        table = electrode_table({"p1": shifted[0], "p2": shifted[1]}, {"p2": places, "p1": places})
+    assert list(table.patient) == ["p1"] * 4 + ["p2"] * 4
+    assert_allclose(table.x, [1, 2, 3, np.nan] * 2)
+    assert_allclose(table.p, np.concatenate([test.p for test in shifted]))
+    assert list(table.p_electrode[:3]) == list("zyx")
+    with pytest.raises(ValueError, match="repeats x, c"):
+        electrode_table({"p1": shifted[0]}, {"p1": pd.concat([places, places])})
+
+
+def test_results_survive_saving(group, shifted, tmp_path):
+    for index, result in enumerate([compare_models(*shifted), compare_regions(*group)]):
+        ca.io.save_result(tmp_path / f"{index}.h5", result)
+        assert ca.io.load_result(tmp_path / f"{index}.h5") == result

@@ -48,9 +48,28 @@ def scikit_learn(features, targets, fold, folds, svd_solver="auto"):
     return np.array(scores)
 
 
+def encoding_operations(n_words, n_features, n_electrodes):
+    """The Gram matrix, the 10 x 50 components, and their products with the responses."""
+    return n_words * (n_features**2 + 2 * 500 * (n_features + len(LAGS) * n_electrodes))
+
+
+def shift_operations(n_words, n_electrodes):
+    """A complex product per frequency and filter, and about 170 operations per shifted value."""
+    return len(LAGS) * n_electrodes * 10 * 100 * (4 * n_words + 170 * 1001)
+
+
 def bench_words():
-    features, signal, onsets = simulate()
-    size = "20,000 words x 3,840; 100 electrodes x 161 lags; 10 folds"
+    compare(20_000, 3840, 100)
+
+
+def bench_words_other():
+    compare(5_137, 1600, 35)
+
+
+def compare(n_words, n_features, n_electrodes):
+    features, signal, onsets = simulate(n_words, n_features, n_electrodes)
+    size = f"{n_words:,} words x {n_features:,}; {n_electrodes} electrodes x 161 lags; 10 folds"
+    operations, driven = encoding_operations(n_words, n_features, n_electrodes), n_electrodes // 5
     options = {"fs": FS, "progress": False}
     encoding = timed(
         lambda: ca.regression.encode_words(features, signal, onsets, **options), repeats=2
@@ -74,6 +93,7 @@ def bench_words():
         peer.seconds,
         target=15,
         agreement=agreement,
+        operations=operations,
     )
 
     moved = np.roll(window_means(signal[:, :2], onsets)[test.words], -test.shifts[500], axis=0)
@@ -81,7 +101,10 @@ def bench_words():
     peaks = np.average(refit, axis=0, weights=np.bincount(fold[test.words])).reshape(161, 2).max(0)
     agreement = (
         f"a refit at one shift differs by {np.abs(peaks - test.null[500, :2]).max():.1e}; found "
-        f"{test.significant[:20].sum()} of 20 driven and {test.significant[20:].sum()} of 80 others"
+        f"{test.significant[:driven].sum()} of {driven} driven and "
+        f"{test.significant[driven:].sum()} of {n_electrodes - driven} others"
     )
     job = f"shift_test, {len(test.null)} shifts, the same size"
-    report(job, shifted, "one scikit-learn fit", peer.seconds, target=1, agreement=agreement)
+    operations += shift_operations(n_words, n_electrodes)
+    verdict = {"target": 1, "agreement": agreement, "operations": operations}
+    report(job, shifted, "one scikit-learn fit", peer.seconds, **verdict)

@@ -152,5 +152,7 @@ def test_circular_products_equal_rolling(n_positions, step):
     products = CircularProducts(n_positions)
     expected = [filters.T @ np.roll(signals, -j * step, axis=0) for j in range(n_positions)]
     assert_allclose(
-        products(products.of_filters(filters), products.of_signals(signals)), expected, atol=1e-4
+        products(products.of_filters(filters), products.of_signals(signals.astype(np.float32))),
+        expected,
+        atol=1e-4,
     )

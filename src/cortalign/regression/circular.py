@@ -1,20 +1,24 @@
 """Products of many filters with many signals under every circular shift of a regular grid.
 
 With N = S·M rows reshaped to (S, M), the products at shifts of j·M rows, for all j < S, are a
-circular correlation along the first axis: one small matrix product per frequency, and an inverse
-Fourier transform. That transform is nearly all of the work. Split as S = S₁·S₂, it is two matrix
-products, which run three times as fast as a library FFT of these short lengths.
+circular correlation along the first axis: a Fourier transform, one small matrix product per
+frequency, and the inverse transform. Split as S = S₁·S₂, each transform is two matrix products,
+which run three times as fast as a library FFT of these short lengths, and on any device.
 """
 
 import math
 
 import numpy as np
-from scipy import fft
+from array_api_compat import array_namespace
 
 from .._core.checks import Array
+from .._core.devices import Place, to_place
+from .linalg import Tensor
 
 # The share of rows that may be left out to get a grid that transforms quickly.
 _SPARE_ROWS = 0.01
+# The operations per output value that are spent outside the transform.
+_OVERHEAD = 100
 
 
 def choose_grid(n_rows: int, n_shifts: int) -> tuple[int, int]:
@@ -24,56 +28,76 @@ def choose_grid(n_rows: int, n_shifts: int) -> tuple[int, int]:
     sizes = np.arange(n_shifts + 1, min(2 * (n_shifts + 1), n_rows) + 1)
     spare = n_rows % sizes
     sizes = sizes[spare <= max(_SPARE_ROWS * n_rows, spare.min())]
-    size = min(sizes.tolist(), key=lambda size: size * (100 + _cost(size, _inner_factor(size))))
+    size = min(sizes.tolist(), key=_work)
     return size, n_rows // size
 
 
 class CircularProducts:
     """Computes ``Σᵢ filter[i] signal[i + j·M]`` for every position j, in float32."""
 
-    def __init__(self, n_positions: int) -> None:
-        self.n_positions = n_positions
-        inner = _inner_factor(n_positions)
-        outer = n_positions // inner
+    def __init__(self, n_positions: int, place: Place = None) -> None:
+        self.n_positions, self._place = n_positions, place
+        # A size with no good factors is done as a plain correlation with the signal repeated.
+        self._length = min([n_positions, *range(2 * n_positions, 2 * n_positions + 32)], key=_work)
+        inner = _inner_factor(self._length)
+        outer = self._length // inner
         # Real data needs half of the frequencies: those in the lower half modulo S₂.
         residues = np.arange(outer // 2 + 1)
-        self._frequencies = residues[:, np.newaxis] + outer * np.arange(inner)
+        frequencies = residues[:, np.newaxis] + outer * np.arange(inner)
 
-        turns = np.arange(inner)[:, np.newaxis] * self._frequencies[:, np.newaxis] / n_positions
+        turns = np.arange(inner)[:, np.newaxis] * frequencies[:, np.newaxis] / self._length
         cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
         parts = [np.stack([cos, -sin], axis=-1), np.stack([sin, cos], axis=-1)]
-        self._first = np.stack(parts, axis=1).reshape(-1, 2 * inner, 2 * inner).astype(np.float32)
-
+        fine = np.stack(parts, axis=1).reshape(-1, 2 * inner, 2 * inner)
         turns = np.arange(outer)[:, np.newaxis] * residues / outer
-        weight = np.where(2 * residues % outer == 0, 1, 2) / n_positions
-        parts = [weight * np.cos(2 * np.pi * turns), -weight * np.sin(2 * np.pi * turns)]
-        self._second = np.stack(parts, axis=-1).reshape(outer, -1).astype(np.float32)
+        coarse = np.stack([np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)], axis=-1)
+        weight = np.where(2 * residues % outer == 0, 1, 2)[:, np.newaxis] / self._length
 
-    def of_filters(self, filters: Array) -> Array:
+        self._inverse_fine = self._tensor(fine)
+        self._inverse_coarse = self._tensor((coarse * weight).reshape(outer, -1))
+        self._inverse_coarse = self._inverse_coarse[: -(-n_positions // inner)]
+        # The forward transform is the transpose. Against a filter's (real, imaginary), a signal's
+        # (real, imaginary) and (imaginary, -real) give the two parts of conj(filter) × signal.
+        self._forward_coarse = self._tensor(coarse.reshape(outer, -1).T)
+        real, imaginary = fine[..., 0::2].swapaxes(1, 2), fine[..., 1::2].swapaxes(1, 2)
+        self._forward_fine = self._tensor(np.stack([real, imaginary, imaginary, -real], axis=2))
+
+    def of_filters(self, filters: Array) -> Tensor:
         """Transform filters of shape (rows, filters)."""
-        spectra = self._spectra(filters).transpose(0, 2, 1)
-        return np.ascontiguousarray(np.dstack([spectra.real, spectra.imag]))[:, np.newaxis]
+        n_rows = len(filters) // self.n_positions * self._length
+        padded = np.pad(filters, ((0, n_rows - len(filters)), (0, 0)))
+        spectra = self._spectra(self._tensor(padded), self._forward_fine[:, :, :2])
+        return spectra.swapaxes(2, 3)
 
-    def of_signals(self, signals: Array) -> Array:
-        """Transform signals of shape (rows, signals)."""
-        spectra = self._spectra(signals)
-        # Against a filter's (real, imaginary), these give the two parts of conj(filter) × signal.
-        parts = np.hstack([spectra.real, spectra.imag, spectra.imag, -spectra.real])
-        return parts.reshape(len(spectra), 2, -1, signals.shape[1])
+    def of_signals(self, signals: Tensor) -> Tensor:
+        """Transform float32 signals of shape (rows, signals), which are on the device."""
+        if self._length > self.n_positions:
+            n_rows = len(signals) // self.n_positions * self._length
+            repeats = -(-self._length // self.n_positions)
+            signals = array_namespace(signals).concat([signals] * repeats)[:n_rows]
+        return self._spectra(signals, self._forward_fine)
 
-    def __call__(self, filters: Array, signals: Array) -> Array:
+    def __call__(self, filters: Tensor, signals: Tensor) -> Tensor:
         """Return (positions, filters, signals) from the two transforms."""
+        xp, coarse = array_namespace(filters), self._inverse_coarse
         products = filters @ signals
-        halfway = self._first @ products.reshape(*self._first.shape[:2], -1)
-        shifted = products.reshape(-1)[: self.n_positions * products[0, 0].size]
-        halfway = halfway.reshape(self._second.shape[1], -1)
-        np.matmul(self._second, halfway, out=shifted.reshape(len(self._second), -1))
-        return shifted.reshape(self.n_positions, *products.shape[2:])
+        halfway = self._inverse_fine @ products.reshape(*self._inverse_fine.shape[:2], -1)
+        halfway = halfway.reshape(coarse.shape[1], -1)
+        shifted = products.reshape(-1)[: len(coarse) * halfway.shape[1]]
+        xp.matmul(coarse, halfway, out=shifted.reshape(len(coarse), -1))
+        return shifted.reshape(-1, *products.shape[2:])[: self.n_positions]
 
-    def _spectra(self, columns: Array) -> Array:
-        shape = (self.n_positions, len(columns) // self.n_positions, columns.shape[1])
-        spectra = fft.fft(columns.astype(np.float32, copy=False).reshape(shape), axis=0)
-        return spectra[self._frequencies.ravel()]
+    def _spectra(self, columns: Tensor, fine: Tensor) -> Tensor:
+        """Return (frequencies, pairs of parts, 2·M, columns)."""
+        n_residues, inner, n_parts, _ = fine.shape
+        halfway = self._forward_coarse @ columns.reshape(self._forward_coarse.shape[1], -1)
+        spectra = fine.reshape(n_residues, -1, 2 * inner) @ halfway.reshape(
+            n_residues, 2 * inner, -1
+        )
+        return spectra.reshape(n_residues * inner, n_parts // 2, -1, columns.shape[1])
+
+    def _tensor(self, values: Array) -> Tensor:
+        return to_place(np.ascontiguousarray(values, np.float32), self._place)
 
 
 def _inner_factor(size: int) -> int:
@@ -84,3 +108,7 @@ def _inner_factor(size: int) -> int:
 def _cost(size: int, inner: int) -> float:
     """Return the transform's operations per output value."""
     return 4 * inner + 2 * size / inner
+
+
+def _work(size: int) -> float:
+    return size * (_OVERHEAD + _cost(size, _inner_factor(size)))

@@ -1,5 +1,6 @@
 """Scaling and principal components, fitted for each fold on the other folds' rows."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,14 +9,15 @@ from itertools import pairwise
 import numpy as np
 
 from .._core.checks import Array
+from .._core.devices import Place, to_place
 from .._core.memory import check_memory
 from .._core.parallel import progress_bar
 from .columns import Columns
 from .eigen import DIRECT_SIZE, leading_eigenvectors
-from .linalg import gram_matrix
+from .linalg import gram_matrix, to_numpy
 from .ridge import BYTES_PER_GRAM_ENTRY
 
-_CHUNK_VALUES = 2**24
+CHUNK_VALUES = 2**24
 _ROWS_FOR_LEVEL = 256
 # Folds' Gram matrices are kept up to this many bytes; the rest are formed a second time.
 _KEPT_GRAM_BYTES = 1e9
@@ -31,6 +33,7 @@ class FeatureRows:
     columns: Columns
     rows: Array  # positions in the runs joined end to end
     fold_edges: Array  # (folds + 1,) where each fold starts in `rows`
+    place: Place = None  # where products are formed
 
     @property
     def n_features(self) -> int:
@@ -53,11 +56,11 @@ class FeatureRows:
     def pieces(self, fold: int) -> Iterator[slice]:
         """Yield slices of `rows` that cover one fold, each small enough to read at once."""
         first, last = self.fold_edges[fold : fold + 2]
-        step = max(1, _CHUNK_VALUES // self.n_features)
+        step = max(1, CHUNK_VALUES // self.n_features)
         for start in range(first, last, step):
             yield slice(start, min(start + step, last))
 
-    def read(self, piece: slice, dtype: str) -> Array:
+    def read(self, piece: slice | Array, dtype: str) -> Array:
         """Return a piece of the rows, shape (rows, features)."""
         rows, level = self.rows[piece], self.level
         if dtype == "float64":
@@ -70,14 +73,13 @@ class FeatureRows:
 
     def sums(self, fold: int) -> tuple[Array, Array]:
         """Return Σx and Σxxᵀ over one fold."""
-        total, gram = np.zeros(self.n_features), None
+        total, gram, dtype = np.zeros(self.n_features), None, working_dtype(self.n_features)
         for piece in self.pieces(fold):
-            values = self.read(piece, working_dtype(self.n_features))
+            values = self.read(piece, dtype)
             total += values.sum(axis=0, dtype=np.float64)
-            product = gram_matrix(values)
-            gram = product if gram is None else np.add(gram, product, out=gram)
-        assert gram is not None  # every fold has rows
-        return total, gram
+            product = gram_matrix(to_place(values, self.place))
+            gram = product if gram is None else operator.iadd(gram, product)
+        return total, np.zeros((len(total), len(total)), dtype) if gram is None else to_numpy(gram)
 
     def _locate(self, rows: Array) -> Iterator[tuple[int, Array | slice, slice]]:
         """Yield each stretch of `rows` in one run: the run, its rows there, and their place."""

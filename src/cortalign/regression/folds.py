@@ -1,7 +1,8 @@
 """Which rows are used, and the fold of each."""
 
 import heapq
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, finite_number, whole_number
+from .._core.messages import listing
 from .._core.runs import as_runs
 from .moments import MIN_TEST_ROWS
 
@@ -37,6 +39,12 @@ class Split:
     def per_run(self, values: Array) -> list[Array]:
         """Cut an array with one entry per row into runs."""
         return np.split(values, self.run_edges[1:-1])
+
+    def restricted(self, kept: Array, reason: str) -> "Split":
+        """Leave out the rows outside the mask `kept`; a fold may become empty."""
+        dropped = np.flatnonzero(~kept & (self.fold >= 0))
+        left_out = self.left_out | ({reason: dropped} if len(dropped) else {})
+        return replace(self, fold=np.where(kept, self.fold, -1), left_out=left_out)
 
 
 def split_rows(
@@ -88,7 +96,7 @@ def split_rows(
         if usable.sum() < n_folds * MIN_TEST_ROWS:
             raise too_few_rows(int(usable.sum()), left_out, unit, f"{n_folds} folds")
         masks = np.split(usable, run_edges[1:-1])
-        fold = _balanced_folds(times, masks, _first_presentations(stimuli), n_folds, gap > 0)
+        fold = _balanced_folds(times, masks, first_presentations(stimuli), n_folds, gap > 0)
     else:
         fold = _given_folds(folds, run_edges, unit)
         leave_out("without a fold label", fold < 0)
@@ -119,7 +127,32 @@ def too_few_rows(n_usable: int, left_out: dict[str, Array], unit: str, need: str
     )
 
 
-def _first_presentations(stimuli: list[Any]) -> list[int]:
+def row_labels(values: Any, name: str, lengths: Sequence[int] | Array, unit: str) -> Array:
+    """Return one label per row, from one per row or per run. `lengths` counts each run's rows."""
+    given = [np.asarray(run) for run in as_runs(values)]
+    shapes, n_rows = [run.shape for run in given], sum(lengths)
+    if shapes == [(n,) for n in lengths] or shapes == [(n_rows,)]:
+        return np.concatenate([run for run in given if run.size] or given)
+    if shapes == [(len(lengths),)]:
+        return np.repeat(given[0], lengths)
+    raise ValueError(
+        f"{name} must have one label per run ({len(lengths)}), or one for each of the {n_rows} "
+        f"{unit}, but has shape {shapes[0] if len(shapes) == 1 else shapes}."
+    )
+
+
+def row_mask(values: Any, name: str, lengths: Sequence[int] | Array, unit: str) -> Array:
+    """Return True or False per row, from one per row or per run."""
+    mask = row_labels(values, name, lengths, unit)
+    if mask.size and pd.api.types.infer_dtype(mask, skipna=False) != "boolean":
+        raise ValueError(
+            f"{name} must hold True or False for each of the {len(mask)} {unit}, but holds "
+            f"{listing(pd.unique(mask), 4)}."
+        )
+    return mask.astype(bool)
+
+
+def first_presentations(stimuli: list[Any]) -> list[int]:
     """Return, for each run, the first run that has the same stimulus."""
     seen: dict[Any, list[int]] = {}
     firsts = []
@@ -176,18 +209,7 @@ def _balanced_blocks(rows: dict[int, Array], n_folds: int) -> list[tuple[int, Ar
 
 def _given_folds(folds: Any, run_edges: Array, unit: str) -> Array:
     """Return the user's labels as numbers, one per row, with -1 for a missing or negative one."""
-    given = [np.asarray(run) for run in as_runs(folds)]
-    lengths = np.diff(run_edges)
-    shapes = [run.shape for run in given]
-    if shapes == [(n,) for n in lengths] or shapes == [(run_edges[-1],)]:
-        labels = np.concatenate(given)
-    elif shapes == [(len(lengths),)]:
-        labels = np.repeat(given[0], lengths)
-    else:
-        raise ValueError(
-            f"folds must be a number, one label per run ({len(lengths)}), or one for each of the "
-            f"{run_edges[-1]} {unit}, but has shape {shapes[0] if len(shapes) == 1 else shapes}."
-        )
+    labels = row_labels(folds, "folds, unless it is a number,", np.diff(run_edges), unit)
     codes = pd.factorize(labels, sort=True)[0]
     return np.where(labels < 0, -1, codes) if labels.dtype.kind in "if" else codes
 

@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array
+from .._core.devices import Device
 from .._core.memory import check_memory
 from .._core.results import Result, axes, labels_of
 from .cautions import has_signal, lag_at_edge, penalty_at_edge, warn_at_edges, warn_unscored
-from .crossval import check_nesting
 from .moments import argmax_ignoring_nan, mean_over_folds
-from .predictors import Predictors
-from .ridge import Ridge, check_alphas
-from .word_fits import fit_electrodes
-from .words import Words, locate_words
+from .predictors import Predictors, build_predictors
+from .word_fits import ElectrodeFits, fit_electrodes
+from .words import WordOptions, Words, locate_words
 
 
 class WordEncoding(Result):
@@ -85,9 +84,12 @@ def encode_words(
     gap: float | None = None,
     alphas: ArrayLike = 0.0,
     subset: Any = None,
-    names: Sequence[str] | None = None,
+    nuisance: Any = None,
+    nuisance_components: int | None = None,
     predictions: bool = False,
     weights: bool = False,
+    names: Sequence[str] | None = None,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> WordEncoding:
@@ -100,7 +102,8 @@ def encode_words(
     Parameters
     ----------
     features : array, shape (words, features), or a list with one per run
-        A word with any NaN feature is left out.
+        A word with any NaN feature is left out. A dict of several is one joint model, in which
+        each set is reduced on its own.
     signal : array, shape (times, electrodes), or a list with one per run
         It may be memory-mapped. A word with NaN in any of its windows is left out for that
         electrode alone. Responses are centred per run.
@@ -127,10 +130,17 @@ def encode_words(
         training folds.
     subset : boolean array, shape (words,), or a list with one per run, optional
         The words to use, such as one speaker's.
-    names : sequence of str, optional
-        Electrode names; by default a DataFrame's columns, or the column numbers.
+    nuisance : like `features`, optional
+        Regress these out of both the features and the responses, with weights from the training
+        folds. r is then a held-out partial correlation.
+    nuisance_components : int, optional
+        Principal components to keep of the nuisance; by default all of it is regressed out.
     predictions, weights : bool
         Also return these. Predictions take 4 bytes per word, lag and electrode.
+    names : sequence of str, optional
+        Electrode names; by default a DataFrame's columns, or the column numbers.
+    device : str or torch.device
+        "cuda" runs the products and solves on a card, and "auto" does if there is one.
     n_jobs : int
         Cores to use; -1 is all.
     progress : bool
@@ -143,105 +153,107 @@ def encode_words(
     See Also
     --------
     shift_test : The same, with corrected p-values.
+    encode_models : Several models or layers at once.
 
     References
     ----------
     .. [1] Goldstein et al., "Deep speech-to-text models capture the neural basis of spontaneous
        speech in everyday conversations".
+
+    Examples
+    --------
+    >>> import numpy as np, cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> onsets, signal = np.arange(5, 295, 0.5), rng.standard_normal((30_000, 2))
+    >>> features = rng.standard_normal((len(onsets), 8))
+    >>> for sample in range(20, 40):  # the first electrode answers from 0.2 to 0.4 s
+    ...     signal[(onsets * 100).astype(int) + sample, 0] += features[:, 0]
+    >>> encoding = ca.regression.encode_words(features, signal, onsets, fs=100)
+    >>> print(encoding.peak_lag[0], encoding.best_r.round(1) > 0.5)
+    0.3 [ True False]
     """
-    penalties = check_alphas(alphas)
-    words = locate_words(
-        features,
-        signal,
-        onsets,
+    if nuisance is not None and (predictions or weights):
+        raise ValueError(
+            "predictions and weights are not defined for residuals. Fit the joint model instead: "
+            "features={'features': ..., 'nuisance': ...}."
+        )
+    options = WordOptions(
         fs=fs,
         lags=lags,
         window=window,
         n_components=n_components,
         folds=folds,
         gap=gap,
+        alphas=alphas,
         subset=subset,
+        nuisance=nuisance,
+        nuisance_components=nuisance_components,
         names=names,
-        least_squares=not penalties.any(),
-        n_jobs=n_jobs,
-    )
-    _, n_lags, n_electrodes = words.epochs.shape
-    per_curve = 4 * len(words.split.fold) * predictions + 8 * words.features.n_features * weights
-    check_memory(
-        per_curve * n_lags * n_electrodes,
-        "Returning predictions or weights",
-        "Ask for them with fewer lags or electrodes at a time.",
-    )
-    ridge = word_ridge(words, penalties)
-    predictors = Predictors(
-        words.features, words.n_components, ridge, with_all_rows=weights, progress=progress
-    )
-    return encode(
-        words,
-        predictors,
-        ridge,
-        predictions=predictions,
-        weights=weights,
+        device=device,
         n_jobs=n_jobs,
         progress=progress,
     )
-
-
-def word_ridge(words: Words, alphas: Array) -> Ridge:
-    """Return the penalties for `words`; components keep their own variances, as in a pipeline."""
-    ridge = Ridge(alphas[:, np.newaxis], standardize=words.n_components is None)
-    check_nesting(ridge, words.split.n_folds)
-    return ridge
+    words = locate_words({"features": features}, signal, onsets, options)
+    n_features = sum(own.runs[0].shape[1] for own in words.models[0])
+    per_curve = 4 * len(words.run) * predictions + 8 * n_features * weights
+    check_memory(
+        per_curve * len(words.lags) * len(words.names),
+        "Returning predictions or weights",
+        "Ask for them with fewer lags or electrodes at a time.",
+    )
+    models = build_predictors(words, with_all_rows=weights)
+    return encode(words, models, predictions=predictions, weights=weights)[0]
 
 
 def encode(
     words: Words,
-    predictors: Predictors,
-    ridge: Ridge,
+    models: list[Predictors],
     *,
     predictions: bool = False,
     weights: bool = False,
-    n_jobs: int,
-    progress: bool,
-) -> WordEncoding:
-    """Fit and summarise every electrode."""
-    fits = fit_electrodes(
-        words,
-        predictors,
-        ridge,
-        predictions=predictions,
-        weights=weights,
-        n_jobs=n_jobs,
-        progress=progress,
-    )
+    warn: bool = True,
+) -> list[WordEncoding]:
+    """Fit and summarise every model for every electrode."""
+    fits = fit_electrodes(words, models, predictions=predictions, weights=weights)
+    return summarise(words, fits, warn=warn)
+
+
+def summarise(
+    words: Words, models: list[ElectrodeFits], *, warn: bool = True
+) -> list[WordEncoding]:
+    """Turn each model's fits into a result, and warn once for all of them."""
+    encodings = [_encoding(words, fits) for fits in models]
+    if warn:
+        electrodes, alphas = np.arange(len(words.names)), words.settings["alphas"]
+        at_edge = np.zeros((2, len(electrodes)), bool)
+        for own, fits in zip(encodings, models, strict=True):
+            merit = fits.merit[:, argmax_ignoring_nan(own.r, axis=0), electrodes]
+            optima = [lag_at_edge(own.peak_lag, words.lags), penalty_at_edge(merit, alphas)]
+            at_edge |= has_signal(own.best_fold_r, own.fold_n) & optima
+        lowest = np.min([own.peak_r for own in encodings], axis=0)
+        warn_unscored(lowest, words.names, words.signal_columns.gain == 0)
+        warn_at_edges(words.names, at_edge.any(axis=0), lags=at_edge[0], alphas=at_edge[1])
+    return encodings
+
+
+def _encoding(words: Words, fits: ElectrodeFits) -> WordEncoding:
     r = mean_over_folds(fits.fold_r, fits.fold_n[:, np.newaxis])
     peak = argmax_ignoring_nan(r, axis=0)
-    electrodes = np.arange(r.shape[1])
-    peak_r = r[peak, electrodes]
-    peak_lag = np.where(np.isnan(peak_r), np.nan, words.lags[peak])
+    peak_r = r[peak, np.arange(r.shape[1])]
     chosen_lag = argmax_ignoring_nan(fits.training_r, axis=1)
     best_fold_r = np.take_along_axis(fits.fold_r, chosen_lag[:, np.newaxis], axis=1)[:, 0]
-    alphas = ridge.penalties[:, 0]
-
-    warn_unscored(peak_r, words.names, words.signal_columns.gain == 0)
-    warn_at_edges(
-        words.names,
-        has_signal(best_fold_r, fits.fold_n),
-        lags=lag_at_edge(peak_lag, words.lags),
-        alphas=penalty_at_edge(fits.merit[:, peak, electrodes], alphas),
-    )
     return WordEncoding(
-        settings={**words.settings, "alphas": alphas},
+        settings=words.settings,
         lags=words.lags,
         names=words.names,
         r=r,
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
-        peak_lag=peak_lag,
+        peak_lag=np.where(np.isnan(peak_r), np.nan, words.lags[peak]),
         peak_r=peak_r,
         best_r=mean_over_folds(best_fold_r, fits.fold_n),
         best_fold_r=best_fold_r,
-        alpha=np.where(np.isnan(r), np.nan, alphas[fits.merit.argmax(axis=0)]),
+        alpha=np.where(np.isnan(r), np.nan, words.settings["alphas"][fits.merit.argmax(axis=0)]),
         fold=words.split.fold,
         left_out=words.split.left_out,
         predictions=fits.predictions,

@@ -1,25 +1,22 @@
 """The circular-shift test of word-locked encoding."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 
 from .._core.checks import Array, Seed, finite_number, one_of, whole_number
 from .._core.memory import check_memory
-from .._core.parallel import even_slices, parallel_map, progress_bar
 from .._core.results import Result, axes, labels_of
 from ..stats.pvalues import permutation_p
 from .circular import choose_grid
-from .predictors import Predictors
+from .predictors import build_predictors
 from .shift_grid import ShiftedScores
+from .shifted_words import shifted_statistics
 from .shifts import check_shiftable, corrected_p, reachable_level
-from .word_encoding import WordEncoding, encode, word_ridge
-from .words import Words, locate_words
+from .word_encoding import WordEncoding, encode
+from .words import Words, locate_words, one_penalty_options
 
-# Targets per FFT block: few keep its output in the cache, and more use a long filter better.
-_FEWEST_TARGETS, _MOST_TARGETS = 16, 96
 # Each predictor has a training and a test filter in float32, whose spectra are a little larger.
 _BYTES_PER_FILTER_VALUE = 10
 
@@ -72,22 +69,14 @@ def shift_test(
     *,
     fs: float,
     n_shifts: int = 1000,
-    lags: ArrayLike | None = None,
-    window: float = 0.2,
-    n_components: int | None = 50,
-    folds: Any = 10,
-    gap: float | None = None,
     alpha: float = 0.0,
-    subset: Any = None,
-    names: Sequence[str] | None = None,
-    level: float = 0.05,
     statistic: Literal["peak", "range"] = "peak",
     exclude: float = 0.0,
     standardize: bool = True,
     step_down: bool = True,
+    level: float = 0.05,
     rng: Seed = 0,
-    n_jobs: int = -1,
-    progress: bool = True,
+    **options: Any,
 ) -> ShiftTest:
     """Test each electrode's encoding curve against circular shifts of the words.
 
@@ -98,14 +87,12 @@ def shift_test(
 
     Parameters
     ----------
-    features, signal, onsets, fs, lags, window, n_components, folds, gap, subset, names
+    features, signal, onsets, fs
         As in `encode_words`.
     n_shifts : int
         Shifts to use. With fewer words than this, every shift is used.
     alpha : float
         One ridge penalty for all fits; the default is least squares.
-    level : float
-        The family-wise error rate that `significant` allows.
     statistic : {"peak", "range"}
         The maximum of r over lags, or the maximum minus the minimum.
     exclude : float
@@ -116,10 +103,14 @@ def shift_test(
         data or slow noise do not set the threshold for all.
     step_down : bool
         Leave stronger electrodes out of each electrode's maximum.
+    level : float
+        The family-wise error rate that `significant` allows.
     rng : int or numpy.random.Generator
-        Picks the shifts, when the grid has more than `n_shifts`.
-    n_jobs, progress
-        As in `encode_words`.
+        Picks the shifts, when the grid has more than `n_shifts`. Tests of the same words with
+        the same seed share their shifts.
+    **options
+        `lags`, `window`, `n_components`, `folds`, `gap`, `subset`, `names`, `device`, `n_jobs`
+        and `progress`, as in `encode_words`.
 
     Returns
     -------
@@ -132,43 +123,27 @@ def shift_test(
        standardize=False, step_down=False, level=0.01``.
     """
     n_shifts = whole_number(n_shifts, "n_shifts")
-    alpha = finite_number(alpha, "alpha", minimum=0)
     exclude = finite_number(exclude, "exclude", minimum=0)
     one_of(statistic, "statistic", ("peak", "range"))
-    words = locate_words(
-        features,
-        signal,
-        onsets,
-        fs=fs,
-        lags=lags,
-        window=window,
-        n_components=n_components,
-        folds=folds,
-        gap=gap,
-        subset=subset,
-        names=names,
-        least_squares=alpha == 0,
-        n_jobs=n_jobs,
-    )
+    chosen = one_penalty_options(fs, alpha, options)
+    words = locate_words({"features": features}, signal, onsets, chosen)
     n_positions, step, positions = _plan_shifts(
         words, n_shifts, exclude, np.random.default_rng(rng)
     )
-    n_predictors = words.n_components or words.features.n_features
+    n_predictors = sum(own.size for own in words.models[0])
     check_memory(
-        _BYTES_PER_FILTER_VALUE * len(words.onsets) * n_predictors * words.split.n_folds,
-        f"Shifting {len(words.onsets)} words with {n_predictors} predictors",
+        _BYTES_PER_FILTER_VALUE * len(words.rows) * n_predictors * words.split.n_folds,
+        f"Shifting {len(words.rows)} words with {n_predictors} predictors",
         "Use a smaller n_components.",
     )
     level = reachable_level(level, len(positions))
-    ridge = word_ridge(words, np.array([alpha]))
-    predictors = Predictors(
-        words.features, words.n_components, ridge, with_all_rows=False, progress=progress
-    )
-    encoding = encode(words, predictors, ridge, n_jobs=n_jobs, progress=progress)
+    models = build_predictors(words)
+    encoding = encode(words, models)[0]
 
-    rows = np.lexsort((words.features.rows, words.onsets, words.runs))[: n_positions * step]
-    scores = ShiftedScores(predictors, ridge, rows, n_positions)
-    values = _shifted_statistics(words, scores, rows, step, statistic, n_jobs, progress)
+    in_time = np.lexsort((words.rows, words.onset[words.rows], words.run[words.rows]))
+    tested = in_time[: n_positions * step]
+    scores = ShiftedScores(models.pop(), words.ridge, tested, n_positions)
+    values = shifted_statistics(words, scores, words.rows[in_time], (n_positions, step), statistic)
     values[:, np.isnan(encoding.peak_r)] = np.nan
     observed, null = values[0], values[positions]
     p = corrected_p(observed, null, standardize=standardize, step_down=step_down)
@@ -188,7 +163,7 @@ def shift_test(
         observed=observed,
         null=null,
         shifts=positions * step,
-        words=words.features.rows[rows],
+        words=words.rows[tested],
         encoding=encoding,
     )
 
@@ -197,40 +172,13 @@ def _plan_shifts(
     words: Words, n_shifts: int, exclude: float, rng: np.random.Generator
 ) -> tuple[int, int, Array]:
     """Return the grid's size and step, and the positions on it that make the null."""
-    duration = sum(np.ptp(words.onsets[words.runs == run]) for run in np.unique(words.runs))
-    check_shiftable(duration, reach=np.ptp(words.lags) + words.settings["window"], exclude=exclude)
+    onsets = pd.Series(words.onset[words.rows]).groupby(words.run[words.rows])
+    duration = (onsets.max() - onsets.min()).sum()
+    check_shiftable(duration, reach=np.ptp(words.lags) + words.options.window, exclude=exclude)
     allowed_share = 1 - 2 * exclude / duration
     n_wanted = n_shifts if exclude == 0 else int((n_shifts + 1) / allowed_share) + 1
-    n_positions, step = choose_grid(len(words.onsets), n_wanted)
+    n_positions, step = choose_grid(len(words.rows), n_wanted)
     positions = np.arange(1, n_positions)
     seconds = np.minimum(positions, n_positions - positions) * duration / n_positions
     positions = positions[seconds >= exclude]
     return n_positions, step, np.sort(rng.permutation(positions)[:n_shifts])
-
-
-def _shifted_statistics(
-    words: Words,
-    scores: ShiftedScores,
-    rows: Array,
-    step: int,
-    statistic: str,
-    n_jobs: int,
-    progress: bool,
-) -> Array:
-    """Return the statistic at every position of the grid, shape (positions, electrodes)."""
-    _, n_lags, n_electrodes = words.epochs.shape
-    block_size = min(max(step // 2, _FEWEST_TARGETS), _MOST_TARGETS)
-    statistics = []
-    with progress_bar(show=progress, label="Shifting", total=n_electrodes) as bar:
-        for batch in words.epochs.batches(slice(0, n_electrodes)):
-            responses = words.epochs.read(batch).values.reshape(len(words.onsets), -1)
-            blocks = [
-                responses[:, block]
-                for block in even_slices(slice(0, responses.shape[1]), block_size)
-            ]
-            parts = parallel_map(lambda block: scores(block[rows]), blocks, n_jobs=n_jobs)
-            r = np.hstack(list(parts)).reshape(len(rows) // step, n_lags, -1)
-            statistics.append(r.max(axis=1) if statistic == "peak" else np.ptp(r, axis=1))
-            bar.update(batch.stop - batch.start)
-            del responses, blocks
-    return np.hstack(statistics).astype(np.float64)

@@ -1,154 +1,252 @@
 """Check the inputs of a word-locked analysis, and settle which words it uses in which fold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, positive_number, vector, whole_number
+from .._core.checks import Array, finite_number, positive_number, vector, whole_number
+from .._core.devices import Device, Place, regression_place
 from .._core.messages import warn
 from .._core.runs import as_runs, matching_runs, run_label
-from .._core.signals import signal_runs
+from .._core.signals import Signal, signal_runs
 from .._core.timebase import check_seconds, n_samples, window_starts
 from .columns import Columns, check_rows, feature_runs, survey
 from .components import FeatureRows, check_width
-from .epochs import EpochReader
-from .folds import USUAL_FOLDS, Split, split_rows, too_few_rows
+from .crossval import check_nesting
+from .epochs import Windows
+from .folds import USUAL_FOLDS, Split, first_presentations, row_mask, split_rows, too_few_rows
+from .ridge import Ridge, check_alphas
 
 DEFAULT_LAGS = np.arange(-80, 81) / 40
 
 
+@dataclass(frozen=True, kw_only=True)
+class WordOptions:
+    """The keywords that every word-locked analysis shares with `encode_words`."""
+
+    fs: float
+    lags: ArrayLike | None = None
+    window: float = 0.2
+    n_components: int | None = 50
+    folds: Any = 10
+    gap: float | None = None
+    alphas: ArrayLike = 0.0
+    subset: Any = None
+    nuisance: Any = None
+    nuisance_components: int | None = None
+    names: Sequence[str] | None = None
+    device: Device = "cpu"
+    n_jobs: int = -1
+    progress: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSet:
+    """Features that are reduced together, for all words."""
+
+    runs: list[Array]
+    columns: Columns
+    size: int  # after the reduction
+
+
 @dataclass(frozen=True)
 class Words:
-    """The words in use, ordered by fold, then run, then time."""
+    """Checked inputs, with the words in use."""
 
-    split: Split
-    features: FeatureRows
-    epochs: EpochReader
+    models: list[list[FeatureSet]]  # a set that several models have is one object
+    nuisance: list[FeatureSet]
+    is_reduced: bool  # if any set needs principal components, all are turned into them
+    ridge: Ridge
+    signal: list[Signal]
     signal_columns: Columns
-    runs: Array
-    onsets: Array
-    lags: Array
     names: Array
-    n_components: int | None  # None if the features are used as they are
-    settings: dict[str, Any]
+    run: Array  # (words,) runs are joined end to end
+    onset: Array
+    lags: Array
+    split: Split
+    place: Place
+    options: WordOptions
+
+    @property
+    def sets(self) -> list[FeatureSet]:
+        """Each distinct set of features."""
+        return list(dict.fromkeys(s for sets in (*self.models, self.nuisance) for s in sets))
+
+    @cached_property
+    def rows(self) -> Array:
+        """The words in use, ordered by fold, then run, then time."""
+        used = np.flatnonzero(self.split.fold >= 0)
+        return used[np.lexsort((self.onset[used], self.run[used], self.split.fold[used]))]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of the options."""
+        return {
+            "fs": self.options.fs,
+            "window": self.options.window,
+            "n_components": self.options.n_components if self.is_reduced else None,
+            "folds": self.split.n_folds,
+            "gap": self.split.gap,
+            "alphas": self.ridge.penalties[:, 0],
+            "nuisance": sum(features.size for features in self.nuisance),
+        }
+
+    def rows_of(self, features: FeatureSet) -> FeatureRows:
+        """Return a reader of one set's `rows`."""
+        fold_edges = np.cumsum([0, *self.split.counts])
+        return FeatureRows(features.runs, features.columns, self.rows, fold_edges, self.place)
+
+    def windows(self, rows: Array, groups: Array) -> Windows:
+        """Plan the reading of the signal for `rows`, in stretches that keep `groups` apart."""
+        times = {"fs": self.options.fs, "lags": self.lags, "window": self.options.window}
+        return Windows(self.signal_columns, self.run[rows], self.onset[rows], groups, **times)
+
+    def restricted(self, kept: Array, reason: str) -> "Words":
+        """Leave out more words. The others keep their folds, some of which may become empty."""
+        return replace(self, split=self.split.restricted(kept, reason))
+
+    def check_enough(self, unit: str = "words") -> None:
+        """Refuse too few words to fit the largest model."""
+        counts = self.split.counts
+        size = max(sum(s.size for s in sets) for sets in self.models)
+        unpenalised = size * self.ridge.is_least_squares + self.settings["nuisance"]
+        if counts.sum() - counts.max() < unpenalised + 2:
+            need = f"least squares on {unpenalised} components in {len(counts)} folds"
+            raise too_few_rows(int(counts.sum()), self.split.left_out, unit, need)
+
+
+def one_penalty_options(fs: float, alpha: float, options: Mapping[str, Any]) -> WordOptions:
+    """Return the options of an analysis that keeps one solver per fold."""
+    if "alphas" in options:
+        raise TypeError("This analysis takes one penalty: pass alpha=, and not alphas=.")
+    if "nuisance" in options:
+        raise TypeError(
+            "This analysis takes no nuisance. To test what features add to one, compare their "
+            "joint model with the nuisance alone: see encode_models and compare_models."
+        )
+    return WordOptions(fs=fs, alphas=finite_number(alpha, "alpha", minimum=0), **options)
 
 
 def locate_words(
-    features: Any,
-    signal: Any,
-    onsets: Any,
-    *,
-    fs: float,
-    lags: ArrayLike | None,
-    window: float,
-    n_components: int | None,
-    folds: Any,
-    gap: float | None,
-    subset: Any,
-    names: Sequence[str] | None,
-    least_squares: bool,
-    n_jobs: int,
+    models: Mapping[str, Any], signal: Any, onsets: Any, options: WordOptions
 ) -> Words:
-    """Take the arguments of `encode_words`; raise every error before the work starts."""
-    fs, window = positive_number(fs, "fs"), positive_number(window, "window")
-    lags = vector(DEFAULT_LAGS if lags is None else lags, "lags")
+    """Raise every error before the work starts. `models` has features by their argument's name."""
+    options, lags = _checked(options)
+    penalties, place = check_alphas(options.alphas), regression_place(options.device)
+    signals, names = signal_runs(signal, names=options.names, fs=options.fs)
+    given = [_named_sets(features, name) for name, features in models.items()]
+    nuisance = {} if options.nuisance is None else _named_sets(options.nuisance, "nuisance")
+    for sets in (*given, nuisance):
+        runs_of_onsets = matching_runs(**sets, signal=signal, onsets=onsets)[-1]
+    times = [vector(run, "onsets", allow_nan=True) for run in runs_of_onsets]
+    for index, (own, run) in enumerate(zip(times, signals, strict=True)):
+        label, of = (run_label(name, index, len(times)) for name in ("onsets", "signal"))
+        check_seconds(own, label, n_times=run.shape[0], fs=options.fs, of=of)
+
+    labelled = {id(f): (f, name) for sets in reversed(given) for name, f in sets.items()}
+    distinct = {
+        key: _feature_set(*entry, times, options.n_components, options.n_jobs)
+        for key, entry in labelled.items()
+    }
+    confounds = [
+        _feature_set(features, name, times, options.nuisance_components, options.n_jobs)
+        for name, features in nuisance.items()
+    ]
+    everything = [*distinct.values(), *confounds]
+    run = np.repeat(np.arange(len(times)), [len(own) for own in times])
+    ends = np.array([own.shape[0] for own in signals])[run]
+    split = split_rows(
+        times,
+        _unusable(times, ends, everything, lags, options),
+        # A stimulus counts as repeated if any of the models would see it again.
+        min((s.runs for s in distinct.values()), key=lambda r: len(set(first_presentations(r)))),
+        folds=options.folds,
+        gap=options.gap,
+        reach=float(np.ptp(lags)) + options.window,
+        unit="words",
+    )
+    is_reduced = any(features.size < features.runs[0].shape[1] for features in everything)
+    words = Words(
+        models=[[distinct[id(features)] for features in sets.values()] for sets in given],
+        nuisance=confounds,
+        is_reduced=is_reduced,
+        # Components keep their own variances, as in a pipeline.
+        ridge=Ridge(penalties[:, np.newaxis], standardize=not is_reduced),
+        signal=signals,
+        signal_columns=survey(signals, "signal", n_jobs=options.n_jobs),
+        names=names,
+        run=run,
+        onset=np.concatenate(times),
+        lags=lags,
+        split=split,
+        place=place,
+        options=options,
+    )
+    check_nesting(words.ridge, split.n_folds)
+    words.check_enough()
+    for key, features in distinct.items():
+        if not features.columns.overall_gain.any():
+            raise ValueError(f"{labelled[key][1]} are constant: every word has the same values.")
+    if (outside := split.left_out.get("outside the recording")) is not None:
+        warn(
+            f"{len(outside)} of {len(run)} words lie outside the recording and are left out. "
+            "Check fs, and that onsets are on the signal's clock."
+        )
+    return words
+
+
+def _checked(options: WordOptions) -> tuple[WordOptions, Array]:
+    fs, window = positive_number(options.fs, "fs"), positive_number(options.window, "window")
+    lags = vector(DEFAULT_LAGS if options.lags is None else options.lags, "lags")
     if len(lags) == 0:
         raise ValueError("lags must hold at least one lag, in seconds.")
     if n_samples(window, fs) < 1:
         raise ValueError(
             f"window={window:g} s holds no sample at fs={fs:g}. Use at least {1 / fs:g}."
         )
-    if n_components is not None:
-        n_components = whole_number(n_components, "n_components")
-    given_features, _, given_onsets = matching_runs(features=features, signal=signal, onsets=onsets)
-    signals, labels = signal_runs(signal, names=names, fs=fs)
-    matrices = feature_runs(given_features, "features")
-    n_features = matrices[0].shape[1]
-    times = [vector(run, "onsets", allow_nan=True) for run in given_onsets]
-    check_rows(matrices, "features", [len(run) for run in times], "onsets")
-    if n_components is not None and n_components >= n_features:
-        n_components = None  # all components are a rotation, which changes no prediction
-    check_width(n_features, "features", grams_kept=0 if n_components else USUAL_FOLDS)
-    lengths = [run.shape[0] for run in signals]
-    for index, (run, length) in enumerate(zip(times, lengths, strict=True)):
-        label, of = (run_label(name, index, len(times)) for name in ("onsets", "signal"))
-        check_seconds(run, label, n_times=length, fs=fs, of=of)
+    for name in ("n_components", "nuisance_components"):
+        if getattr(options, name) is not None:
+            whole_number(getattr(options, name), name)
+    return replace(options, fs=fs, window=window), lags
 
-    joined = np.concatenate(times)
-    runs = np.repeat(np.arange(len(times)), [len(run) for run in times])
-    ends = np.array(lengths)[runs]
-    feature_columns = survey(matrices, "features", n_jobs=n_jobs)
-    unusable = {
-        "not in the subset": ~_subset_mask(subset, times),
-        "without a time": np.isnan(joined),
-        "with missing features": feature_columns.incomplete,
-        "outside the recording": (joined < 0) | (joined * fs > ends),
-        "too near a run's edge": _leaves_run(np.nan_to_num(joined), ends, lags, window, fs),
+
+def _named_sets(features: Any, name: str) -> dict[str, Any]:
+    if not isinstance(features, Mapping):
+        return {name: features}
+    if not features:
+        raise ValueError(f"{name} is an empty dict. Give at least one set of features.")
+    return {f"{name}[{key!r}]": value for key, value in features.items()}
+
+
+def _feature_set(
+    features: Any, name: str, times: list[Array], n_components: int | None, n_jobs: int
+) -> FeatureSet:
+    runs = feature_runs(as_runs(features), name)
+    check_rows(runs, name, [len(own) for own in times], "onsets")
+    width = runs[0].shape[1]
+    size = int(min(n_components or width, width))
+    check_width(width, name, grams_kept=0 if size < width else USUAL_FOLDS)
+    return FeatureSet(runs, survey(runs, name, n_jobs=n_jobs), size)
+
+
+def _unusable(
+    times: list[Array], ends: Array, sets: list[FeatureSet], lags: Array, options: WordOptions
+) -> dict[str, Array]:
+    """Return a mask for each reason to leave words out; `ends` is the length of each one's run."""
+    onsets, fs, window = np.concatenate(times), options.fs, options.window
+    first = window_starts(np.nan_to_num(onsets) + lags.min(), window, fs)
+    last = window_starts(np.nan_to_num(onsets) + lags.max(), window, fs) + n_samples(window, fs)
+    leaves_run = (first < 0) | (last > ends)
+    everyone = np.ones(len(onsets), bool)
+    subset = everyone if options.subset is None else options.subset
+    return {
+        "not in the subset": ~row_mask(subset, "subset", [len(own) for own in times], "words"),
+        "without a time": np.isnan(onsets),
+        "with missing features": np.any([s.columns.incomplete for s in sets], axis=0),
+        "outside the recording": leaves_run & ((onsets < 0) | (onsets * fs > ends)),
+        "too near a run's edge": leaves_run,
     }
-    unusable["outside the recording"] &= unusable["too near a run's edge"]
-    reach = float(np.ptp(lags)) + window
-    split = split_rows(times, unusable, matrices, folds=folds, gap=gap, reach=reach, unit="words")
-    if least_squares:
-        _check_enough_words(split, n_components or n_features)
-    if not feature_columns.overall_gain.any():
-        raise ValueError("features are constant: every word has the same values.")
-    signal_columns = survey(signals, "signal", n_jobs=n_jobs)
-    if (outside := split.left_out.get("outside the recording")) is not None:
-        warn(
-            f"{len(outside)} of {len(joined)} words lie outside the recording and are left out. "
-            "Check fs, and that onsets are on the signal's clock."
-        )
-
-    used = np.flatnonzero(split.fold >= 0)
-    rows = used[np.lexsort((joined[used], runs[used], split.fold[used]))]
-    return Words(
-        split=split,
-        features=FeatureRows(matrices, feature_columns, rows, np.cumsum([0, *split.counts])),
-        epochs=EpochReader(
-            signals, signal_columns, runs[rows], joined[rows], fs=fs, lags=lags, window=window
-        ),
-        signal_columns=signal_columns,
-        runs=runs[rows],
-        onsets=joined[rows],
-        lags=lags,
-        names=labels,
-        n_components=n_components,
-        settings={
-            "fs": fs,
-            "window": window,
-            "n_components": n_components,
-            "folds": split.n_folds,
-            "gap": split.gap,
-        },
-    )
-
-
-def _subset_mask(subset: Any, times: list[Array]) -> Array:
-    n_words = sum(map(len, times))
-    if subset is None:
-        return np.ones(n_words, bool)
-    masks = [np.asarray(run) for run in as_runs(subset)]
-    shapes = [mask.shape for mask in masks]
-    is_mask = all(mask.dtype == bool or mask.size == 0 for mask in masks)
-    if not is_mask or shapes not in ([(n_words,)], [run.shape for run in times]):
-        raise ValueError(
-            f"subset must hold True or False for each of the {n_words} words, like onsets, but "
-            f"holds {sum(mask.size for mask in masks)} values of type {masks[0].dtype}."
-        )
-    return np.concatenate(masks).astype(bool)
-
-
-def _leaves_run(onsets: Array, ends: Array, lags: Array, window: float, fs: float) -> Array:
-    first = window_starts(onsets + lags.min(), window, fs)
-    last = window_starts(onsets + lags.max(), window, fs) + n_samples(window, fs)
-    return (first < 0) | (last > ends)
-
-
-def _check_enough_words(split: Split, n_predictors: int) -> None:
-    n_used = int(split.counts.sum())
-    if n_used - split.counts.max() < n_predictors + 2:
-        need = f"least squares on {n_predictors} components in {split.n_folds} folds"
-        raise too_few_rows(n_used, split.left_out, "words", need)

@@ -158,7 +158,7 @@ def select_penalties(
 def fit_all_rows(moments: FoldMoments, ridge: Ridge, choice: Array) -> Fit:
     """Fit each target to all folds in float64, with its chosen candidate; NaN without the rows."""
     fit = _empty_fit(moments)
-    if moments.counts.sum() >= _rows_needed(moments, ridge):
+    if moments.counts.sum() >= rows_needed(moments, ridge):
         targets_of = targets_by_candidate(choice)
         train = training_folds(moments, [])
         for solver in solvers(moments, ridge, targets_of, train=train, exact=True):
@@ -171,7 +171,7 @@ def fit_all_rows(moments: FoldMoments, ridge: Ridge, choice: Array) -> Fit:
 def testable_folds(moments: FoldMoments, ridge: Ridge) -> list[int]:
     """Return the folds with enough rows to be scored, and enough rows outside them to be fitted."""
     counts = moments.counts
-    enough = (counts >= MIN_TEST_ROWS) & (counts.sum() - counts >= _rows_needed(moments, ridge))
+    enough = (counts >= MIN_TEST_ROWS) & (counts.sum() - counts >= rows_needed(moments, ridge))
     return np.flatnonzero(enough).tolist()
 
 
@@ -231,7 +231,7 @@ def _groups(folds: list[int], n_groups: int) -> list[list[int]]:
     return [group.tolist() for group in np.array_split(folds, min(n_groups, len(folds)))]
 
 
-def _rows_needed(moments: FoldMoments, ridge: Ridge) -> int:
+def rows_needed(moments: FoldMoments, ridge: Ridge) -> int:
     return moments.energy.shape[0] + 2 if ridge.is_least_squares else MIN_TEST_ROWS
 
 

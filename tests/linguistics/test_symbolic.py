@@ -8,16 +8,11 @@ from cortalign.linguistics import (
     articulation,
     one_hot_phones,
     part_of_speech,
+    symbolic_language,
     symbolic_speech,
 )
-
-
-@pytest.fixture
-def tagger():
-    try:
-        part_of_speech(["word"])
-    except LookupError:
-        pytest.skip("needs NLTK's tagger data")
+from cortalign.linguistics.grammar import FINE_CLASSES
+from cortalign.linguistics.symbolic import PREFIXES, SUFFIXES
 
 
 def test_arpabet_always_has_its_39_columns():
@@ -82,3 +77,32 @@ def test_missing_tagger_data_names_the_download(monkeypatch):
 def test_a_sentence_is_not_a_list_of_words():
     with pytest.raises(TypeError, match="sequence of strings"):
         part_of_speech("the old house")
+
+
+def test_symbolic_language_marks_class_affixes_and_stop_words(tagger):
+    assert [len(FINE_CLASSES), len(set(PREFIXES)), len(set(SUFFIXES))] == [17, 30, 44]
+    names = np.array([*FINE_CLASSES, *(f"{p}-" for p in PREFIXES), *SUFFIXES, "stop"])
+    words = "We don't sing {LG} because Mary is understating the unhappiness.".split()
+    assert [" ".join(names[row == 1]) for row in symbolic_language(words)] == [
+        "PRON stop",
+        "VERB stop",
+        "VERB",
+        "X",
+        "SCONJ stop",
+        "PROPN y",
+        "AUX stop",
+        "VERB under- ing",
+        "DET stop",
+        "NOUN un- ness",
+    ]
+    assert symbolic_language([]).shape == (0, 92)
+
+
+def test_dependencies_add_a_column_each_over_all_runs(tagger):
+    words, relations = [["we", "go"], ["go"]], [["nsubj", "ROOT"], ["ROOT"]]
+    first, second = symbolic_language(words, dependencies=relations)
+    assert first[:, 92:].tolist() == [[0, 1], [1, 0]] and second[:, 92:].tolist() == [[1, 0]]
+    with pytest.raises(ValueError, match="each of the 2, 1 words, but has 2"):
+        symbolic_language(words, dependencies=relations[0])
+    with pytest.raises(ValueError, match="not its head"):
+        symbolic_language(["go"] * 400, dependencies=[*map(str, range(400))])

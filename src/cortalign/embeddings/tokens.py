@@ -1,7 +1,6 @@
 """Turn runs of words into one stream of tokens."""
 
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from .._core.checks import Array
 from .._core.runs import run_label
+from .._core.text import strings
 
 # Put before each word and then removed, since tokenizers treat the start of a text specially.
 _ANCHOR = "a"
@@ -50,21 +50,11 @@ def word_runs(runs: list[Any]) -> list[list[str]]:
 
 
 def _words(run: Any, name: str) -> list[str]:
-    if isinstance(run, str) or not isinstance(run, Iterable) or hasattr(run, "columns"):
-        raise TypeError(
-            f"{name} must be a sequence with one string for each word, but got a "
-            f"{type(run).__name__}. Pass text.split(), or the word column of a table."
-        )
-    words = list(run)
-    for row, word in enumerate(words):
-        if not isinstance(word, str):
-            raise TypeError(
-                f"{name} must hold strings, but item {row} is {word!r}. If pandas read a word such "
-                "as 'null' as missing, read the file with cortalign.io.read_words."
-            )
-        if not word.strip():
-            raise ValueError(f"{name} must hold words, but item {row} is blank. Remove that row.")
-    return [word.strip() for word in words]
+    words = [word.strip() for word in strings(run, name)]
+    if "" in words:
+        row = words.index("")
+        raise ValueError(f"{name} must hold words, but item {row} is blank. Remove that row.")
+    return words
 
 
 def tokenize(runs: list[list[str]], tokenizer: Any, vocabulary_size: int) -> Tokens:

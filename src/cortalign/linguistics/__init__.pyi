@@ -1,5 +1,8 @@
+from .controls import neighbours as neighbours
+from .controls import word_identity as word_identity
 from .english import english_lexicon as english_lexicon
 from .events import event_series as event_series
+from .grammar import part_of_speech as part_of_speech
 from .hierarchy import SpeechFeatures as SpeechFeatures
 from .hierarchy import speech_features as speech_features
 from .lexicon import Cohort as Cohort
@@ -11,5 +14,7 @@ from .phonetics import ARPABET as ARPABET
 from .phonetics import articulation as articulation
 from .phonetics import one_hot_phones as one_hot_phones
 from .shuffles import Shuffle as Shuffle
-from .symbolic import part_of_speech as part_of_speech
+from .symbolic import symbolic_language as symbolic_language
 from .symbolic import symbolic_speech as symbolic_speech
+from .vocabulary import word_labels as word_labels
+from .vocabulary import word_types as word_types

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import io
 from .._core.optional import require
-from .lexicon import Lexicon, word_counts
+from .lexicon import Lexicon, checked, word_counts
 
 _NEGATED = (
     "ain aren couldn didn doesn don hadn hasn haven isn mightn mustn needn oughtn shan shouldn "
@@ -53,6 +53,11 @@ def english_lexicon(cmudict: Any = None, subtlex: Any = None) -> Lexicon:
     if isinstance(subtlex, str | os.PathLike):
         subtlex = io.read_subtlex(subtlex)
     return Lexicon(cmudict, _rejoin_contractions(word_counts(subtlex)))
+
+
+def lexicon_or_english(lexicon: Any) -> Lexicon:
+    """Return the user's `lexicon`, or the default one for None."""
+    return _default_lexicon() if lexicon is None else checked(lexicon)
 
 
 @functools.cache

@@ -11,13 +11,13 @@ from .._core.checks import one_of, positive_number
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, like_input, matching_runs
+from .._core.text import strings
 from ..acoustics.frames import count_frames, run_lengths
 from ..acoustics.spectrograms import mel_above_silence
 from . import levels
-from .english import english_lexicon
+from .english import lexicon_or_english
 from .lexicon import Lexicon, checked
 from .shuffles import Shuffle
-from .text import strings
 from .units import Sound, Units, checked_sound, read_speech
 
 # Each group, in order, and the arguments that it needs besides the words.
@@ -138,7 +138,7 @@ def speech_features(
     sound = None if audio is None else checked_sound(audio, fs)
     lengths = _lengths(sound, n_times, fs_out, len(as_runs(words)))
     if lexicon is not None or not _LEXICAL.isdisjoint(chosen):
-        lexicon = english_lexicon() if lexicon is None else checked(lexicon)
+        lexicon = lexicon_or_english(lexicon)
     speech = read_speech(words, phones, lexicon, lengths=lengths, fs=fs_out, steps=shape == "step")
 
     builders = {

@@ -13,8 +13,9 @@ import pandas as pd
 
 from .._core.checks import Array, numeric_array
 from .._core.results import Result, axes, labels_of
+from .._core.text import strings
 from .phonetics import as_arpabet, is_arpabet
-from .text import fold, headword, strings
+from .text import bare_labels, fold, headword
 
 Phones = tuple[str, ...]
 WORD_START = "#"
@@ -93,7 +94,7 @@ class Lexicon:
             )
 
     def _plain(self, phones: Any) -> Phones:
-        labels = strings(phones.split() if isinstance(phones, str) else phones, "phones")
+        labels = bare_labels(phones.split() if isinstance(phones, str) else phones, "phones")
         return tuple(map(as_arpabet, labels) if self._arpabet else labels)
 
     @cached_property
@@ -216,7 +217,7 @@ def log_frequency(words: Any, lexicon: Lexicon) -> Array:
         About 1 for very rare words and 7 for the commonest; NaN for a word with no count.
     """
     counts = checked(lexicon).frequencies
-    found = [counts.get(headword(word, lexicon), np.nan) for word in strings(words, "words")]
+    found = [counts.get(headword(word, lexicon), np.nan) for word in bare_labels(words, "words")]
     return np.log10(np.array(found) / lexicon._total) + 9
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.messages import listing
-from .text import is_speech, strings
+from .text import bare_labels, is_speech
 
 _MONOPHTHONGS = "AA AE AH AO EH ER IH IY UH UW"
 _DIPHTHONGS = "AW AY EY OW OY"
@@ -91,7 +91,7 @@ def one_hot_phones(phones: Any) -> pd.DataFrame:
         For ARPAbet, always its 39 phonemes in alphabetical order, then any other labels; for
         another alphabet, the labels given. Silence and noise get a row of zeros.
     """
-    return pd.get_dummies(phonemes_of(strings(phones, "phones")), dtype=np.float32)
+    return pd.get_dummies(phonemes_of(bare_labels(phones, "phones")), dtype=np.float32)
 
 
 def articulation(phones: Any) -> pd.DataFrame:
@@ -108,7 +108,7 @@ def articulation(phones: Any) -> pd.DataFrame:
         The categorical columns place (9 classes), manner (9) and voicing (3), missing for silence
         and noise. ``pandas.get_dummies`` turns them into 21 indicators.
     """
-    labels = strings(phones, "phones")
+    labels = bare_labels(phones, "phones")
     plain = {label: as_arpabet(label) for label in set(labels) if is_speech(label)}
     if foreign := sorted(set(plain.values()).difference(ARPABET)):
         raise ValueError(

@@ -1,73 +1,30 @@
-"""Symbolic descriptions of English words: their part of speech, and what they are made of."""
+"""Symbolic counterparts of speech and language embeddings, for English words."""
 
-import re
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._core.checks import Array
-from .._core.runs import as_runs, like_input
-from .english import english_lexicon
-from .lexicon import Lexicon, checked
+from .._core.messages import listing
+from .english import lexicon_or_english
+from .grammar import FINE_CLASSES, tag_runs
+from .lexicon import Lexicon
 from .phonetics import ARPABET, articulation, one_hot_phones
-from .text import is_speech, straight_apostrophes, strings
+from .text import in_runs, word_runs
 
-_LONE_I = re.compile(r"\bi\b")
-
-
-def part_of_speech(words: Any) -> Any:
-    """Return each word's universal part of speech, from NLTK's English tagger.
-
-    The tagger uses the neighbouring words, punctuation and case, so give whole transcripts in
-    order. A contraction takes the tag of its first part: "don't" is a verb and "it's" a pronoun.
-
-    Parameters
-    ----------
-    words : sequence of str, or a list of runs
-
-    Returns
-    -------
-    array (words,) of str, or a list of runs
-        ADJ, ADP, ADV, CONJ, DET, NOUN, NUM, PRON, PRT, VERB, "." or X. Labels for noise get X.
-    """
-    from nltk.tag import PerceptronTagger, map_tag
-
-    runs = [strings(run, "words") for run in as_runs(words)]
-    try:
-        tagger = PerceptronTagger()
-        map_tag("en-ptb", "universal", "NN")
-    except LookupError:
-        raise LookupError(
-            "Parts of speech need NLTK's tagger data. Download it once with: python -m "
-            "nltk.downloader averaged_perceptron_tagger_eng universal_tagset"
-        ) from None
-    outputs = []
-    for run in runs:
-        tokens, heads = _tokens(run)
-        tags = [map_tag("en-ptb", "universal", tag) for _, tag in tagger.tag(tokens)]
-        outputs.append(np.array(["X" if head is None else tags[head] for head in heads], str))
-    return like_input(outputs, words)
-
-
-def _tokens(words: list[str]) -> tuple[list[str], list[int | None]]:
-    """Split words as the tagger's training text was, and find the token that stands for each."""
-    from nltk.tokenize import NLTKWordTokenizer
-
-    spoken = {word: straight_apostrophes(word) for word in set(words) if is_speech(word)}
-    # In a transcript that is all capitals, every word would be taken for a name.
-    if "".join(spoken).isupper():
-        spoken = {word: text.lower() for word, text in spoken.items()}
-    split = NLTKWordTokenizer().tokenize
-    pieces = {word: split(_LONE_I.sub("I", text)) for word, text in spoken.items()}
-    tokens: list[str] = []
-    heads: list[int | None] = []
-    for word in words:
-        parts = pieces.get(word, [])
-        head = next((i for i, part in enumerate(parts) if any(map(str.isalnum, part))), 0)
-        heads.append(len(tokens) + head if parts else None)
-        tokens += parts
-    return tokens, heads
+PREFIXES = (
+    "ad anti auto bi co com con de dis em en ex fore il im in inter ir mid mis non out over pre "
+    "pro re sub trans un under"
+).split()
+SUFFIXES = (
+    "able age al an ance ant ary ate dom ed ee en ence ent er ery est ful hood ial ible ic ify ing "
+    "ion ise ish ism ist ity ive ize less ly ment ness or ous s ship some ure ward y"
+).split()
+_SHORTEST_STEM = 3
+# Parsers have about 50 relations; far more are words or heads, given by mistake.
+_MOST_RELATIONS = 300
 
 
 def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
@@ -86,18 +43,91 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
     -------
     float32 array (words, 60), or a list of runs
         A word with no pronunciation gets NaN, which leaves it out of fits.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> lexicon = ca.linguistics.Lexicon({"pop": "P AA1 P"}, {"pop": 1})
+    >>> ca.linguistics.symbolic_speech(["Pop!"], lexicon=lexicon)[:, -3:]  # the voicing
+    array([[2., 0., 1.]], dtype=float32)
     """
-    runs = [strings(run, "words") for run in as_runs(words)]
-    lexicon = english_lexicon() if lexicon is None else checked(lexicon)
-    distinct = pd.Index(sorted({word for run in runs for word in run}))
-    spoken = [lexicon.pronounce(word) for word in distinct]
-    owners = np.repeat(np.arange(len(distinct)), [len(phones) for phones in spoken])
-    indicators = _indicators([phone for phones in spoken for phone in phones])
-    sums = pd.DataFrame(indicators).groupby(owners).sum().reindex(range(len(distinct)))
-    table = sums.to_numpy(np.float32)
-    return like_input([table[distinct.get_indexer(run)] for run in runs], words)
+    rows, distinct = pd.factorize(np.array([*chain(*word_runs(words))], object))
+    spoken = list(map(lexicon_or_english(lexicon).pronounce, distinct))
+    phones = [*chain(*spoken)]
+    indicators = [
+        one_hot_phones(phones).reindex(columns=ARPABET, fill_value=0),
+        pd.get_dummies(articulation(phones), dtype=np.float32),
+    ]
+    owners = np.repeat(np.arange(len(distinct)), np.array([*map(len, spoken)], int))
+    sums = pd.DataFrame(np.hstack(indicators)).groupby(owners).sum()
+    return in_runs(sums.reindex(range(len(distinct))).to_numpy(np.float32)[rows], words)
 
 
-def _indicators(phones: list[str]) -> Array:
-    made = pd.get_dummies(articulation(phones), dtype=np.float32)
-    return np.hstack([one_hot_phones(phones).reindex(columns=ARPABET, fill_value=0), made])
+def symbolic_language(words: Any, *, dependencies: Any = None) -> Any:
+    """Return a symbolic counterpart of a language embedding, after Goldstein et al.
+
+    The columns mark the 17 parts of speech of Universal Dependencies, 30 prefixes and 44 suffixes,
+    each in alphabetical order, and then whether the word is one of scikit-learn's stop words. An
+    affix is the longest that the spelling begins or ends with, if three letters remain.
+
+    Parameters
+    ----------
+    words : sequence of str, or a list of runs
+        Running English text, as for `part_of_speech`.
+    dependencies : sequence of str, or a list of runs, optional
+        Each word's relation to its head, from a parser such as spaCy's. Every distinct one adds a
+        column, in alphabetical order.
+
+    Returns
+    -------
+    float32 array (words, 92 + relations), or a list of runs
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.linguistics.symbolic_language("we were rereading it".split()).shape  # doctest: +SKIP
+    (4, 92)
+    """
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    runs = word_runs(words)
+    relations = [] if dependencies is None else _relations(dependencies, runs)
+    tagged = [*chain(*tag_runs(runs))]
+    rows, heads = pd.factorize(np.array([word.head for word in tagged], object))
+    by_spelling = [
+        _one_hot([_affix(head, PREFIXES, at_end=False) for head in heads], PREFIXES),
+        _one_hot([_affix(head, SUFFIXES, at_end=True) for head in heads], SUFFIXES),
+        _one_hot([head in ENGLISH_STOP_WORDS for head in heads], [True]),
+    ]
+    columns = [
+        _one_hot([word.fine_class for word in tagged], FINE_CLASSES),
+        np.hstack(by_spelling)[rows],
+    ]
+    if relations:
+        columns.append(_one_hot(relations, sorted(set(relations))))
+    return in_runs(np.hstack(columns, dtype=np.float32), words)
+
+
+def _one_hot(values: list[Any], classes: Any) -> Array:
+    return pd.Index(classes).get_indexer(values)[:, np.newaxis] == np.arange(len(classes))
+
+
+def _affix(word: str, affixes: list[str], *, at_end: bool) -> str:
+    found = filter(word.endswith if at_end else word.startswith, affixes)
+    return max((a for a in found if len(word) - len(a) >= _SHORTEST_STEM), key=len, default="")
+
+
+def _relations(dependencies: Any, runs: list[list[str]]) -> list[str]:
+    given = word_runs(dependencies, "dependencies")
+    if [*map(len, given)] != [*map(len, runs)]:
+        raise ValueError(
+            f"dependencies needs one label for each of the {listing(map(len, runs))} words, but "
+            f"has {listing(map(len, given))}. Where the parser split a word, give its first part's."
+        )
+    relations = [*chain(*given)]
+    if len(set(relations)) > _MOST_RELATIONS:
+        raise ValueError(
+            f"dependencies has {len(set(relations))} different labels, and the limit is "
+            f"{_MOST_RELATIONS}. Give each word's relation, such as 'nsubj', and not its head."
+        )
+    return relations

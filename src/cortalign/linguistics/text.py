@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pandas as pd
+
+from .._core.runs import as_runs, is_runs, run_label
+from .._core.text import strings
 
 _NOT_SPEECH = re.compile(r"|!?sil|sp|spn|pau|h?#|<.*>|\{.*\}|\[.*\]|\+.+\+", re.IGNORECASE)
 _APOSTROPHES = str.maketrans("’‘ʼ", "'''")
@@ -16,18 +20,26 @@ def is_speech(label: str) -> bool:
     return not _NOT_SPEECH.fullmatch(label)
 
 
-def strings(values: Any, name: str) -> list[str]:
-    """Return a sequence of labels as a list of strings, with "" for a missing one."""
-    if isinstance(values, str | Mapping | pd.DataFrame) or not isinstance(values, Iterable):
-        raise TypeError(
-            f"{name} must be a sequence of strings, such as a list or one column of a table, but "
-            f"got a {type(values).__name__}."
-        )
-    labels = ["" if pd.isna(value) is True else value for value in values]
-    for label in labels:
-        if not isinstance(label, str):
-            raise TypeError(f"{name} must hold strings, but holds {label!r}.")
-    return [label.strip() for label in labels]
+def bare_labels(values: Any, name: str) -> list[str]:
+    """Return an aligner's labels with no space around them; a missing one is silence, ""."""
+    return [label.strip() for label in strings(values, name, missing="")]
+
+
+def word_runs(words: Any, name: str = "words") -> list[list[str]]:
+    """Return a transcript as runs of words with no space around them."""
+    runs = as_runs(words)
+    checked = (strings(run, run_label(name, index, len(runs))) for index, run in enumerate(runs))
+    return [[word.strip() for word in run] for run in checked]
+
+
+def in_runs(rows: Any, words: Any) -> Any:
+    """Cut an array or table with a row for each of `words` into runs, if they came as runs."""
+    if not is_runs(words):
+        return rows
+    edges = pairwise(accumulate(map(len, words), initial=0))
+    if isinstance(rows, pd.DataFrame):
+        return [rows.iloc[start:stop].reset_index(drop=True) for start, stop in edges]
+    return [rows[start:stop] for start, stop in edges]
 
 
 def straight_apostrophes(word: str) -> str:
@@ -42,7 +54,7 @@ def fold(word: str) -> str:
     return straight_apostrophes(unicodedata.normalize("NFC", word)).lower()
 
 
-def headword(word: str, listed: Container[str]) -> str:
+def headword(word: str, listed: Container[str] = ()) -> str:
     """Return the form under which to look `word` up, or "" if it is no word.
 
     Punctuation around it goes. An outer apostrophe stays if `listed` has the word with it.

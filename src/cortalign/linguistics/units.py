@@ -13,7 +13,7 @@ from ..acoustics.frames import audio_runs
 from .events import Timeline, checked_times, place, report_outside
 from .lexicon import Lexicon
 from .phonetics import phonemes_of
-from .text import headword, strings
+from .text import bare_labels, headword
 
 # In seconds: how far outside its word a phone's centre may lie.
 _LINK_TOLERANCE = 0.1
@@ -133,7 +133,7 @@ def _join(
                 "the audio, and link the phones of each to its words with io.join_phones."
             )
         times.append(checked_times(table["onset"], table["offset"], name, n_times=length, fs=fs))
-        labels += strings(table[unit], f"The column {unit} of {name}")
+        labels += bare_labels(table[unit], f"The column {unit} of {name}")
     onsets, offsets = np.concatenate(times, axis=1)
     runs = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     return pd.DataFrame({"run": runs, "onset": onsets, "offset": offsets}), labels

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, numeric_array
+from .._core.checks import Array
+from .._core.features import check_rows as check_rows
+from .._core.features import feature_runs as feature_runs
 from .._core.messages import listing
 from .._core.parallel import parallel_map
 from .._core.runs import run_label
@@ -79,41 +81,6 @@ def survey(runs: Sequence[Signal], name: str, *, n_jobs: int) -> Columns:
     level = np.where(low == high, low, total / np.maximum(count, 1))
     is_flat = ~(high - low > _FLAT_STEPS * np.finfo(np.float64).eps * np.abs(level))
     return Columns(level, np.where(is_flat, 0, high - low), count, np.concatenate(incomplete))
-
-
-def feature_runs(runs: Sequence[Any], name: str) -> list[Array]:
-    """Return each run as a (rows, features) array, without copying; a vector is one feature."""
-    arrays = [numeric_array(run, run_label(name, i, len(runs))) for i, run in enumerate(runs)]
-    arrays = [array[:, np.newaxis] if array.ndim == 1 else array for array in arrays]
-    if any(a.ndim != 2 or a.shape[1] != arrays[0].shape[1] or a.shape[1] == 0 for a in arrays):
-        raise ValueError(
-            f"{name} must have shape (rows, features), with the same features in every run, but "
-            f"has {listing(array.shape for array in arrays)}. If rows are the last axis, pass the "
-            f"transpose ({name}.T)."
-        )
-    headers = {tuple(run.columns) for run in runs if hasattr(run, "columns")}
-    if len(headers) > 1:
-        raise ValueError(
-            f"The runs of {name} have different columns, or the same in another order."
-        )
-    return arrays
-
-
-def check_rows(runs: Sequence[Array], name: str, lengths: Sequence[int], other: str) -> None:
-    """Refuse runs that do not have as many rows as the argument `other`."""
-    for index, (run, length) in enumerate(zip(runs, lengths, strict=True)):
-        if len(run) != length:
-            label = run_label(name, index, len(runs))
-            is_transposed = run.shape[-1] == length
-            fix = (
-                f"Pass the transpose ({label}.T)."
-                if is_transposed
-                else "Give each one row per item."
-            )
-            raise ValueError(
-                f"{label} has {len(run)} rows (shape {run.shape}), but "
-                f"{run_label(other, index, len(runs))} has {length}. {fix}"
-            )
 
 
 def shared_patterns(patterns: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

@@ -1,6 +1,5 @@
 """The features to decode, as columns of numbers; class labels become one column per class."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array
-from .._core.runs import as_runs, matching_runs
+from .._core.runs import matching_runs
+from .._core.tables import named_values
 from .columns import check_rows, feature_runs
 
 _MAX_CLASSES = 2000
@@ -26,13 +26,7 @@ class Target:
 
 def check_targets(targets: Any, times: list[Array]) -> list[Target]:
     """Take a dict of features, a DataFrame of them, or a list with a DataFrame per run."""
-    tables = as_runs(targets) if isinstance(targets, list | tuple) else [targets]
-    if all(isinstance(table, pd.DataFrame) for table in tables):
-        targets = {name: [table[name] for table in tables] for name in tables[0]}
-    if not isinstance(targets, Mapping) or not targets:
-        raise TypeError(
-            "targets must be a DataFrame, or a dict from names to one value or row per event."
-        )
+    targets = named_values(targets, "targets")
     return [_target(str(name), values, times) for name, values in targets.items()]
 
 

@@ -1,0 +1,91 @@
+"""A probe's arithmetic: each fold's whitened components, its classifier, and the scores."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import chdtrc
+
+from .._core.checks import Array
+from .._core.parallel import parallel_map
+from .components import FeatureRows, fold_bases, working_dtype
+from .probe_labels import Task
+
+_MAX_ITERATIONS = 2000
+# Below this share of its mean square, a column's variance is rounding error.
+_NEGLIGIBLE = 1e-12
+# Folds whose mixes of classes are less likely than this by chance are taken to differ.
+_UNEVEN_P = 0.01
+
+
+def fold_inputs(
+    features: FeatureRows, n_components: int | None, progress: bool
+) -> Callable[[int], Array]:
+    """Return a function from a fold to all rows' components, fitted without that fold."""
+    if n_components is None:
+        return lambda fold: features.read(slice(None), "float64")
+    counts = np.diff(features.fold_edges)
+    n_kept = min(n_components, features.n_features)
+    bases = fold_bases(features.sums, counts, n_kept, progress=progress)
+    side_by_side, dtype = np.hstack(list(bases)), working_dtype(features.n_features)
+    pieces = (piece for fold in range(features.n_folds) for piece in features.pieces(fold))
+    scores = np.vstack([features.read(piece, dtype) @ side_by_side for piece in pieces])
+    return lambda fold: np.hsplit(scores, len(bases))[fold].astype(np.float64)
+
+
+def held_out_classes(
+    inputs: Callable[[int], Array],
+    task: Task,
+    *,
+    correct_priors: bool,
+    n_jobs: int,
+    progress: bool,
+) -> Array:
+    """Return the class predicted for each of `task.rows` by the other folds' classifier."""
+    from sklearn.linear_model import LogisticRegression
+
+    rows = task.rows
+    codes, folds, counts = task.codes[rows], task.split.fold[rows], task.per_fold(rows)
+    # A class that is common in a test fold is rare in its training set, which pushes scores below
+    # chance. Bayes' rule moves each classifier to the classes' overall shares.
+    shifts = np.log(counts.sum(axis=0) / (counts.sum(axis=0) - counts))
+    shifts *= correct_priors and _is_uneven(counts)
+
+    def predict(fold: int) -> Array:
+        train = folds != fold
+        values = _standardised(inputs(fold), train)
+        classifier = LogisticRegression(C=1, max_iter=_MAX_ITERATIONS)
+        logits = classifier.fit(values[train], codes[train]).decision_function(values[~train])
+        if logits.ndim == 1:
+            logits = np.column_stack([np.zeros(len(logits)), logits])
+        return np.argmax(logits + shifts[fold], axis=1)
+
+    fits = parallel_map(
+        predict, range(len(counts)), n_jobs=n_jobs, progress=progress, label="Classifiers"
+    )
+    return np.concatenate(list(fits))
+
+
+def standard_error(hits: Array, counts: Array) -> float:
+    """Return the standard error of the mean recall, from (folds, classes) counts.
+
+    Each fold's surplus of hits moves that ratio by a known amount, and folds count as independent.
+    """
+    totals = counts.sum(axis=0)
+    surplus = np.mean((hits - counts * hits.sum(axis=0) / totals) / totals, axis=1)
+    return float(np.sqrt(len(surplus) * surplus.var(ddof=1)))
+
+
+def _standardised(values: Array, train: Array) -> Array:
+    """Scale `values` in place by the training rows, which whitens principal components."""
+    training = values[train]
+    mean, variance = training.mean(axis=0), training.var(axis=0, ddof=1)
+    values -= mean
+    values /= np.sqrt(np.where(variance > _NEGLIGIBLE * mean**2, variance, np.inf))
+    return values
+
+
+def _is_uneven(counts: Array) -> bool:
+    """Test by chi-square whether the (folds, classes) counts depend on the fold."""
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
+    return bool(chdtrc(freedom, np.sum((counts - expected) ** 2 / expected)) < _UNEVEN_P)

@@ -16,6 +16,7 @@ from .._core.runs import run_label
 from .._core.signals import Signal
 
 _CHUNK_VALUES = 2**20
+_LONG_ROW = 2048
 # A range below this many rounding steps of the values themselves is no signal.
 _FLAT_STEPS = 4
 
@@ -54,21 +55,22 @@ def survey(runs: Sequence[Signal], name: str, *, n_jobs: int) -> Columns:
     step = max(1, _CHUNK_VALUES // n_columns)
     chunks = [(i, start) for i, run in enumerate(runs) for start in range(0, run.shape[0], step)]
 
-    def describe(chunk: tuple[int, int]) -> tuple[Array, Array, Array, Any, Array]:
+    def describe(chunk: tuple[int, int]) -> tuple[Array, ...]:
         block = np.asarray(runs[chunk[0]][chunk[1] : chunk[1] + step, :])
         block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
-        low, high = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
+        low, high = _over_rows(np.fmin, block), _over_rows(np.fmax, block)
         if np.isinf([low, high]).any():
             raise ValueError(
                 f"{run_label(name, chunk[0], len(runs))} holds infinite values in column "
                 f"{listing(np.flatnonzero(np.isinf([low, high]).any(0)))}. Mark bad values as NaN."
             )
-        total = block.sum(axis=0, dtype=np.float64)
-        if not np.isnan(total).any():
-            return low, high, total, len(block), np.zeros(len(block), bool)
-        missing = np.isnan(block)
-        total = np.where(missing, 0, block).sum(axis=0, dtype=np.float64)
-        return low, high, total, len(block) - missing.sum(axis=0), missing.any(axis=1)
+        total, count = _over_rows(np.add, block, np.float64), np.full(n_columns, len(block))
+        gappy = np.isnan(total)
+        values = np.ascontiguousarray(block.T[gappy])
+        missing = np.isnan(values)
+        total[gappy] = values.sum(axis=1, dtype=np.float64, where=~missing)
+        count[gappy] -= np.count_nonzero(missing, axis=1)
+        return low, high, total, count, missing.any(axis=0)
 
     low, high = np.full((2, len(runs), n_columns), np.nan)
     total, count = np.zeros((2, len(runs), n_columns))
@@ -90,6 +92,16 @@ def shared_patterns(patterns: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
         groups.setdefault(pattern.tobytes(), []).append(electrode)
     for electrodes in groups.values():
         yield np.array(electrodes), patterns[electrodes[0]]
+
+
+def _over_rows(operation: np.ufunc, block: Array, dtype: Any = None) -> Array:
+    """Reduce along the first axis. numpy is slow on short rows, so several are laid end to end."""
+    n_joined = _LONG_ROW // block.shape[1]
+    if block.flags.c_contiguous and 1 < n_joined <= len(block):
+        whole = len(block) // n_joined * n_joined
+        joined = operation.reduce(block[:whole].reshape(-1, n_joined * block.shape[1]), 0, dtype)
+        block = np.vstack([joined.reshape(n_joined, -1), block[whole:]])
+    return operation.reduce(block, 0, dtype)
 
 
 def _reciprocal(spread: Array) -> Array:

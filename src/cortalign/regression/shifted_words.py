@@ -20,7 +20,7 @@ _CARD_BYTES = 2e9
 # A target's responses, their spectrum and what lies between, per word; and its products per shift.
 _BYTES_PER_WORD, _BYTES_PER_PRODUCT = 20, 20
 # A shift needs all of an electrode's data, so each pass over the signal takes up to this much.
-_PASS_BYTES, _PASS_ELECTRODES = 900e6, 16
+_PASS_BYTES, _PASS_ELECTRODES = 700e6, 16
 _SHARE_OF_MEMORY = 0.25
 
 

@@ -1,24 +1,164 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
+from drawn import band, legend
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
-from trf_reference import trials
-from word_reference import FS, LAGS, study
+from scipy.stats import sem
 
-import cortalign as ca
+from cortalign import plotting, regression
 
-
-def test_lag_curves_show_r_and_star_only_significant_peaks(rng):
-    test = ca.regression.shift_test(*study(rng), fs=FS, lags=LAGS, names=["STG", "IFG", "TP"])
-    for electrode, n_stars in (("STG", 1), (2, 0)):
-        ax = ca.plotting.lag_curves({"speech": test}, electrode, ax=Figure().subplots())
-        assert sum(line.get_marker() == "*" for line in ax.lines) == n_stars
-    assert_allclose(ax.lines[0].get_xydata().T, [LAGS, test.encoding.r[:, 2]])
-    assert ax.get_title() == "TP"
-    with pytest.raises(ValueError, match="no electrode 'HG'"):
-        ca.plotting.lag_curves(test, "HG", ax=ax)
+NAMES, ONSETS = ["STG", "IFG", "TP"], np.arange(5, 405) / 2
+OPTIONS = {"fs": 10, "lags": [0.2, 0.3, 0, 0.1, -0.1], "window": 0.1, "names": NAMES}
+RISING = np.argsort(OPTIONS["lags"])
 
 
-def test_trf_weights_are_per_standard_deviation(rng):
-    trf = ca.regression.fit_trf(*trials(rng), fs=FS, tmin=0, tmax=0.1)
-    ax = ca.plotting.trf_weights(trf, 1, ax=Figure().subplots())
-    assert_allclose(ax.lines[0].get_ydata(), trf.weights[:, 1, 0] * trf.feature_sd[1])
+def patient(seed):
+    """STG follows speech at lag 0, and IFG language at 0.2 s."""
+    rng = np.random.default_rng(seed)
+    speech, language = rng.standard_normal((2, len(ONSETS), 2))
+    signal, rows = rng.standard_normal((2100, 3)), (ONSETS * 10).astype(int)
+    signal[rows, 0] += speech[:, 0]
+    signal[rows + 2, 1] += language[:, 0]
+    return {"speech": speech, "language": language}, signal, ONSETS + 0.05
+
+
+@pytest.fixture(scope="module")
+def tests():
+    features, *data = patient(0)
+    return {k: regression.shift_test(x, *data, n_shifts=99, **OPTIONS) for k, x in features.items()}
+
+
+@pytest.fixture(scope="module")
+def by_region():
+    fits = {p: regression.encode_models(*patient(p), **OPTIONS) for p in range(5)}
+    sides = [{p: fit[model] for p, fit in fits.items()} for model in ("speech", "language")]
+    return regression.compare_regions(*sides, dict.fromkeys(fits, NAMES))
+
+
+def test_a_curve_is_r_in_rising_lags_with_the_error_over_folds(tests, ax):
+    fit = tests["speech"].encoding
+    assert plotting.lag_curves(fit, "IFG", ax=ax) is ax
+    r, error = fit.r[RISING, 1], sem(fit.fold_r[:, RISING, 1])
+    assert_allclose(ax.lines[0].get_xydata().T, [fit.lags[RISING], r])
+    assert_allclose(band(ax.collections[0], fit.lags[RISING]), [r - error, r + error], atol=1e-6)
+    assert (ax.get_title(), ax.get_xlabel()) == ("IFG", "Lag from word onset (s)")
+    assert ax.get_legend() is None
+
+
+def test_electrodes_are_found_by_name_in_every_result(tests, ax):
+    fit = tests["speech"].encoding
+    turned = replace(fit, names=fit.names[::-1], r=fit.r[:, ::-1], fold_r=fit.fold_r[..., ::-1])
+    plotting.lag_curves({"a": fit, "b": turned}, 0, ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), ax.lines[1].get_ydata())
+
+
+def test_a_mask_averages_electrodes_and_skips_a_flat_one(tests, ax):
+    fit = tests["speech"].encoding
+    flat = replace(fit, r=fit.r * [1, np.nan, 1])
+    plotting.lag_curves(flat, np.array([True, True, False]), ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), fit.r[RISING, 0])
+    assert ax.get_title() == "Mean of 2 electrodes"
+
+
+@pytest.mark.parametrize("electrode", range(3))
+def test_the_star_and_the_threshold_agree_with_the_test(tests, ax, electrode):
+    test = tests["speech"]
+    plotting.lag_curves(test, electrode, ax=ax)
+    (threshold,) = [line.get_ydata()[0] for line in ax.lines if line.is_dashed()]
+    n_stars = sum(line.get_marker() == "*" for line in ax.lines)
+    assert n_stars == (test.encoding.peak_r[electrode] > threshold) == (electrode == 0)
+
+
+def test_the_threshold_is_the_critical_value_of_the_null_maximum(ax):
+    features, *data = patient(1)
+    plain = {"standardize": False, "step_down": False, "n_shifts": 99}
+    test = regression.shift_test(features["speech"], *data, **plain, **OPTIONS)
+    plotting.lag_curves(test, "TP", ax=ax)
+    (threshold,) = [line.get_ydata()[0] for line in ax.lines if line.is_dashed()]
+    critical = np.sort(test.null.max(axis=1))[-5]
+    assert_allclose(threshold - test.encoding.peak_r[2], critical - test.observed[2], atol=3e-4)
+
+
+@pytest.mark.parametrize("order", [("speech", "language"), ("language", "speech")])
+def test_marks_take_the_colour_of_the_higher_curve_in_any_order(tests, ax, order):
+    comparison = regression.compare_models(tests["speech"], tests["language"])
+    colours = {"speech": "red", "language": "blue"}
+    results = {model: tests[model] for model in order}
+    plotting.lag_curves(results, "IFG", comparison=comparison, colors=colours, ax=ax)
+    marks = ax.collections[-1]
+    assert_allclose(marks.get_offsets()[:, 0], [0.2])
+    assert_allclose(marks.get_facecolor(), [to_rgba("blue")])
+    assert legend(ax) == list(order)
+
+
+def test_many_models_get_distinct_colours(tests, ax):
+    plotting.lag_curves(dict.fromkeys(range(13), tests["speech"].encoding), 0, ax=ax)
+    assert len({to_rgba(line.get_color()) for line in ax.lines[:13]}) == 13
+
+
+def test_a_region_comparison_marks_its_lags(by_region, ax):
+    plotting.region_curves(by_region, "STG", labels=("speech", "language"), ax=ax)
+    assert legend(ax) == ["speech (n = 5)", "language (n = 5)"]
+    assert_allclose(ax.lines[1].get_ydata(), by_region.second.r[np.argsort(by_region.lags), 0])
+    marked = ax.collections[-1].get_offsets()[:, 0]
+    assert 0 in marked
+    assert_allclose(marked, by_region.lags[by_region.significant[:, 0]])
+
+
+def test_every_region_gets_a_curve_that_is_thick_where_significant(by_region, ax):
+    curves = by_region.first
+    plotting.region_curves(curves, ax=ax)
+    assert legend(ax) == [f"{name} (n = 5)" for name in NAMES]
+    order = np.argsort(curves.lags)
+    r, error = curves.r[order, 0], curves.error[order, 0]
+    assert_allclose(band(ax.collections[0], curves.lags[order]), [r - error, r + error])
+    assert np.isfinite(ax.lines[3].get_ydata()).tolist() == curves.significant[order, 0].tolist()
+
+
+def test_variance_is_in_per_cent_and_adds_up(ax):
+    partition = regression.partition_variance(*patient(0), **OPTIONS)
+    plotting.variance_curves(partition, "STG", ax=ax)
+    *parts, total = (line.get_ydata() for line in ax.lines[:4])
+    assert legend(ax) == ["Unique to speech", "Unique to language", "Shared", "Total"]
+    assert_allclose(parts[0], 100 * partition.unique[0, RISING, 0], rtol=1e-6)
+    assert_allclose(sum(parts), total, atol=1e-4)
+
+
+def test_data_size_shows_the_unbiased_score(ax):
+    features, *data = patient(0)
+    curve = regression.data_size_curve(features["speech"], *data, fractions=(0.5, 1), **OPTIONS)
+    plotting.data_size(curve, ["STG", "TP"], ax=ax)
+    assert_allclose(
+        ax.lines[0].get_xydata().T, [curve.n_words, curve.best_r[:, ::2].mean(axis=1)], 1e-6
+    )
+    assert ax.get_xscale() == "log"
+
+
+def test_layers_by_lags(tests, ax):
+    plotting.layer_lags(tests, "IFG", ax=ax)
+    expected = [test.encoding.r[RISING, 1] for test in tests.values()]
+    assert_allclose(ax.collections[0].get_array(), expected)
+    assert_allclose(ax.collections[0].get_coordinates()[0, :, 0], np.arange(-0.15, 0.4, 0.1))
+    assert_allclose(ax.lines[0].get_xydata()[1], [0.2, 1])
+
+
+def test_bad_input(tests, by_region):
+    comparison = regression.compare_models(*tests.values())
+    shorter = replace(tests["speech"].encoding, lags=np.arange(5.0))
+    for draw, arguments, options, error, message in [
+        (plotting.lag_curves, (tests, "HG"), {}, ValueError, "no electrode 'HG'"),
+        (plotting.lag_curves, (tests, 3), {}, ValueError, "no electrode 3"),
+        (plotting.lag_curves, (tests, [True]), {}, ValueError, "needs 3 items"),
+        (plotting.lag_curves, (tests, [False] * 3), {}, ValueError, "selects no electrode"),
+        (plotting.lag_curves, ({}, 0), {}, ValueError, "empty dict"),
+        (plotting.lag_curves, (comparison, 0), {}, TypeError, "WordEncoding or ShiftTest"),
+        (plotting.lag_curves, (tests,), {"comparison": comparison}, ValueError, "one electrode"),
+        (plotting.lag_curves, (tests,), {"colors": ["red"]}, ValueError, "each of speech, lang"),
+        (plotting.region_curves, (by_region,), {}, ValueError, "Name one region of STG, IFG"),
+        (plotting.layer_lags, ({"a": tests["speech"], "b": shorter},), {}, ValueError, "same lags"),
+    ]:
+        with pytest.raises(error, match=message):
+            draw(*arguments, **options, ax=Figure().subplots())

@@ -159,8 +159,9 @@ def surface_brain(
     seen = _choose_views(views, VIEWS, lambda v: _visible(v, positions, sides, inflated), sides)
     drawn = np.isin(sides, [side for view in seen for side in VIEWS[view].sides])
     if (hidden := drawn & ~np.any(list(seen.values()), axis=0)).any():
+        cause = f"hidden, or over {_SKIN_MM} mm from the cortex" if inflated else "hidden"
         warn(
-            f"{hidden.sum()} of {drawn.sum()} electrodes are too deep to see in these views: "
+            f"{hidden.sum()} of {drawn.sum()} electrodes are {cause}, and are not drawn: "
             f"{listing(electrode_names(electrodes)[hidden])}. Use other views"
             f"{'' if inflated else ', inflated=True'} or glass_brain."
         )

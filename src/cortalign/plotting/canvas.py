@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
@@ -91,7 +92,8 @@ def add_legend(
 def add_colour_bar(ax: Axes, shown: ScalarMappable, label: str, **options: Any) -> Colorbar:
     """Put a colour bar beside the axes, with an arrow at each end that the values pass."""
     values: Any = shown.get_array()
-    low, high = shown.get_clim()
+    # Rounding must not earn an arrow.
+    low, high = np.array(shown.get_clim()) + np.ptp(shown.get_clim()) * np.array([-0.005, 0.005])
     passed = bool((values < low).filled(False).any()) + 2 * bool(
         (values > high).filled(False).any()
     )

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import regression
 from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.tables import check_columns
@@ -33,14 +32,13 @@ def named_results(results: Any, name: str, *kinds: type) -> dict[Any, Any]:
     return {key: check_result(value, f"{name}[{key!r}]", *kinds) for key, value in results.items()}
 
 
-def encoding_of(result: Any) -> Any:
-    """Return the curves of a WordEncoding or a ShiftTest."""
-    return result.encoding if isinstance(result, regression.ShiftTest) else result
-
-
 def position(names: Array, wanted: Any, what: str) -> int:
-    """Return where a name stands, or a column number itself."""
+    """Return where a name stands, or a column number itself. None is the only name."""
     known = names.tolist()
+    if wanted is None:
+        if len(known) > 1:
+            raise ValueError(f"Name one {what} of {listing(names)} to draw.")
+        return 0
     if isinstance(wanted, int | np.integer) and wanted not in known and 0 <= wanted < len(known):
         return int(wanted)
     if np.ndim(wanted) or wanted not in known:

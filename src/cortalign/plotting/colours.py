@@ -62,7 +62,9 @@ def as_classes(values: Any) -> pd.Categorical:
     labels = pd.Series(values)
     if isinstance(labels.dtype, pd.CategoricalDtype):
         return labels.array
-    labels = labels.astype(object).where(labels.notna() & (labels.astype(str) != ""))
+    labels = (
+        labels.convert_dtypes().astype(object).where(labels.notna() & (labels.astype(str) != ""))
+    )
     return pd.Categorical(labels, sorted(labels.dropna().unique(), key=_natural))
 
 
@@ -76,13 +78,13 @@ def colour_scale(
     limits: Sequence[float] | None = None,
     cmap: str | Colormap | None = None,
     *,
-    signed: bool = False,
+    signed: bool | None = None,
 ) -> dict[str, Any]:
-    """Return a colour map and its range, which is symmetric about zero for signed values."""
+    """Return a colour map and its range, symmetric about zero if `signed` (None: if need be)."""
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
     if limits is None:
-        if signed or (high > 0 and low < -_SIGNED * high):
+        if signed or (signed is None and high > 0 and low < -_SIGNED * high):
             high = max(high, -low) or 1.0
             low = -high
         elif low == high:

@@ -11,13 +11,13 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from .. import regression
 from .._core.checks import Array
+from ..regression.pairs import encoding_of
 from ..regression.shifts import corrected_p
 from .canvas import HELD_OUT_R, WORD_LAG, add_legend, axes_for, finish, literal
 from .choices import (
     Electrodes,
     check_result,
     columns_of,
-    encoding_of,
     mean,
     named_results,
     position,
@@ -73,8 +73,9 @@ def lag_curves(
     names = first.names[columns_of(first.names, electrodes)]
     curves, marks = {}, None
     for label, result in models.items():
-        fit, columns = encoding_of(result), columns_of(result.names, names)
-        curves[label] = fit.lags, mean(fit.r[:, columns]), _fold_error(fit.fold_r, columns)
+        fit, columns = encoding_of(result, "results"), columns_of(result.names, names)
+        error = standard_error(mean(fit.fold_r[..., columns]))
+        curves[label] = fit.lags, mean(fit.r[:, columns]), error
     if comparison is not None:
         check_result(comparison, "comparison", regression.Comparison)
         if len(names) > 1:
@@ -87,9 +88,9 @@ def lag_curves(
 
     colours = colours_of(list(models), colors)
     ax = draw_curves(ax, curves, colours, marks)
-    for result, colour in zip(models.values(), colours, strict=True):
+    for i, result in enumerate(models.values()):
         if isinstance(result, regression.ShiftTest) and len(names) == 1:
-            _draw_test(ax, result, position(result.names, names[0], "electrode"), colour)
+            _draw_test(ax, result, position(result.names, names[0], "electrode"), colours[i], i)
     ax.set_title(selection_title(names))
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")
 
@@ -107,7 +108,8 @@ def region_curves(
     Parameters
     ----------
     results : RegionCurves, a dict of them by name, or RegionComparison
-        A comparison also marks the lags at which its two sides differ, in the higher one's colour.
+        A curve is thick where it is significantly above zero. A comparison instead marks the lags
+        at which its two sides differ, in the higher one's colour.
     region : str, optional
         Needed to draw several results. By default each region of one result gets a curve.
     labels : pair of str
@@ -125,7 +127,7 @@ def region_curves(
     if isinstance(results, regression.RegionComparison):
         if np.ndim(labels) != 1 or len(labels) != 2 or labels[0] == labels[1]:
             raise ValueError(f"labels must be two different names, but got {labels!r}.")
-        marks = results.lags[results.significant[:, _one_region(results, region)]]
+        marks = results.lags[results.significant[:, position(results.regions, region, "region")]]
         results = {labels[0]: results.first, labels[1]: results.second}
     models = named_results(results, "results", regression.RegionCurves)
     if region is None and len(models) == 1:
@@ -133,13 +135,21 @@ def region_curves(
         chosen = {name: (only, column) for column, name in enumerate(only.regions.tolist())}
         title = next(iter(models))
     else:
-        chosen = {name: (result, _one_region(result, region)) for name, result in models.items()}
+        chosen = {
+            name: (result, position(result.regions, region, "region"))
+            for name, result in models.items()
+        }
         title = next(result.regions[column] for result, column in chosen.values())
     curves = {
         f"{name} (n = {fit.n_electrodes[i]})".strip(): (fit.lags, fit.r[:, i], fit.error[:, i])
         for name, (fit, i) in chosen.items()
     }
-    ax = draw_curves(ax, curves, colours_of(list(chosen), colors), marks)
+    colours = colours_of(list(chosen), colors)
+    ax = draw_curves(ax, curves, colours, marks)
+    for (fit, i), colour in zip(chosen.values(), colours, strict=True):
+        if marks is None and fit.significant[:, i].any():
+            order, above = np.argsort(fit.lags), np.where(fit.significant, fit.r, np.nan)
+            ax.plot(fit.lags[order], above[order, i], ".-", color=colour, lw=3, ms=6, mew=0)
     ax.set_title(literal(title))
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")
 
@@ -174,7 +184,7 @@ def variance_curves(
     curves = {name: (partition.lags, mean(v), standard_error(v, 1)) for name, v in percent.items()}
     ax = draw_curves(ax, curves, [*colours_of(models, colors), "0.6", "black"])
     ax.set_title(selection_title(partition.names[columns]))
-    return finish(ax, WORD_LAG, "Held-out variance explained (%)", zero="xy")
+    return finish(ax, WORD_LAG, "Variance explained (%)", zero="xy")
 
 
 def data_size(
@@ -184,7 +194,7 @@ def data_size(
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the held-out correlation against the number of training words.
+    """Draw the held-out correlation against the number of words.
 
     Parameters
     ----------
@@ -211,7 +221,7 @@ def data_size(
     ax.margins(x=0.05)
     ax.set_xticks(first.n_words[:: -(-len(first.n_words) // 6)])
     ax.xaxis.set(major_formatter=FuncFormatter("{:,.0f}".format), minor_locator=NullLocator())
-    return finish(ax, "Training words", HELD_OUT_R, zero="y")
+    return finish(ax, "Words", HELD_OUT_R, zero="y")
 
 
 def draw_curves(
@@ -242,19 +252,11 @@ def draw_curves(
     return ax
 
 
-def _fold_error(fold_r: Array, columns: list[int]) -> Array:
-    return standard_error(mean(fold_r[:, :, columns]))
-
-
-def _one_region(result: Any, region: str | None) -> int:
-    only = region is None and len(result.regions) == 1
-    return 0 if only else position(result.regions, region, "region")
-
-
-def _draw_test(ax: Axes, test: regression.ShiftTest, column: int, colour: Any) -> None:
+def _draw_test(ax: Axes, test: regression.ShiftTest, column: int, colour: Any, turn: int) -> None:
     lag, peak = test.encoding.peak_lag[column], test.encoding.peak_r[column]
     if np.isfinite(height := peak + _shortfall(test, column)):
-        ax.axhline(height, color=colour, linestyle=(0, (4, 3)), linewidth=0.8)
+        # Dashes take turns, so that two lines at one height both show.
+        ax.axhline(height, color=colour, linestyle=(5 * turn, (5, 5)), linewidth=0.8)
     if test.significant[column]:
         ax.plot(lag, peak, "*", color=colour, markersize=11, markeredgecolor="white", mew=0.6)
 

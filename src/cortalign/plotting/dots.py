@@ -15,6 +15,7 @@ from .choices import PerElectrode, passing, per_electrode
 from .colours import Colours, as_classes, class_styles, colour_scale, colours_of
 
 _RIM = {"edgecolors": "0.15", "linewidths": 0.3, "zorder": 3}
+_SIGNED = {"difference": True, "r": False, "peak_r": False, "best_r": False}
 _FAINT = {"color": "white", "edgecolors": "0.35", "linewidths": 0.4, "zorder": 2}
 
 
@@ -46,7 +47,7 @@ class Dots:
             if self.contrast and cmap is None:
                 first, second = colours_of(self.contrast, colors)
                 cmap = LinearSegmentedColormap.from_list("contrast", [second, "0.95", first])
-            signed = bool(self.contrast) or given.name == "difference"
+            signed = True if self.contrast else _SIGNED.get(given.name)
             self.scale = colour_scale(self.numbers[self.passed], limits, cmap, signed=signed)
             return
         if contrast is not None or limits is not None or cmap is not None:

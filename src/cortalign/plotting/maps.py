@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from .. import regression, stats
 from .._core.checks import Array, numeric_array, vector
+from ..regression.pairs import encoding_of
 from .canvas import (
     HELD_OUT_R,
     WORD_LAG,
@@ -29,7 +30,6 @@ from .choices import (
     check_result,
     check_table,
     columns_of,
-    encoding_of,
     mean,
     named_results,
     position,
@@ -41,7 +41,7 @@ from .curves import draw_curves
 # A cell must be this many points wide and high to hold a number.
 _CELL_POINTS = np.array([24, 11])
 _LUMINANCE = np.array([0.299, 0.587, 0.114, 0])
-_WEIGHT = "Response per SD of the feature"
+_WEIGHT = "Weight (signal unit per SD)"
 
 
 def heat_map(
@@ -82,7 +82,7 @@ def heat_map(
     if isinstance(check_result(table, "table", pd.DataFrame, stats.Similarity), stats.Similarity):
         rows = pd.Index(table.first, name="Layer of the first model")
         table = pd.DataFrame(
-            table.debiased, rows, pd.Index(table.second, name="Layer of the second")
+            table.debiased, rows, pd.Index(table.second, name="Layer of the second model")
         )
         limits, label = (0, 1) if limits is None else limits, "CKA" if label is None else label
     values = numeric_array(check_table(table, "table"), "table").astype(float)
@@ -120,8 +120,10 @@ def layer_lags(
         For encodings. Several, by default all, are averaged.
     feature : str, optional
         For a `Decoding` of several features, the one to draw.
-    limits, cmap
-        As in `heat_map`.
+    limits : pair of float, optional
+        The ends of the colour bar.
+    cmap : str or Colormap, optional
+        By default viridis.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -136,7 +138,7 @@ def layer_lags(
     check_result(results, "results", dict, regression.LayerEncoding, regression.Decoding)
     if isinstance(results, Mapping):
         fits = named_results(results, "results", regression.WordEncoding, regression.ShiftTest)
-        layers, encodings = list(fits), [encoding_of(fit) for fit in fits.values()]
+        layers, encodings = list(fits), [encoding_of(fit, "results") for fit in fits.values()]
         lags, names = encodings[0].lags, encodings[0].names
         if not all(np.array_equal(fit.lags, lags) for fit in encodings):
             raise ValueError("Every layer needs the same lags. Fit them with encode_models.")
@@ -144,8 +146,7 @@ def layer_lags(
         scores = np.array([mean(fit.r[:, columns_of(fit.names, names)]) for fit in encodings])
         title, x_label, unit = selection_title(names), WORD_LAG, HELD_OUT_R
     elif isinstance(results, regression.Decoding):
-        only = feature is None and len(results.features) == 1
-        column = 0 if only else position(results.features, feature, "feature")
+        column = position(results.features, feature, "feature")
         layers, lags, scores = list(results.layers), results.lags, results.lag_score[:, :, column]
         title, x_label = literal(results.features[column]), "Lag (s)"
         unit = "Held-out accuracy" if results.chance[column] else HELD_OUT_R
@@ -154,7 +155,7 @@ def layer_lags(
         layers, lags, scores = list(results.layers), results.lags, mean(results.lag_r[..., columns])
         title, x_label, unit = selection_title(results.names[columns]), "Lag (s)", HELD_OUT_R
 
-    scale, ax = colour_scale(scores, limits, cmap), axes_for(ax)
+    scale, ax = colour_scale(scores, limits, cmap, signed=False), axes_for(ax)
     add_colour_bar(ax, _draw_rows(ax, lags, layers, scores, scale), unit)
     scored = np.flatnonzero(~np.isnan(scores).all(axis=1))
     peaks = lags[np.nanargmax(scores[scored], axis=1)]

@@ -19,7 +19,7 @@ from .._core.checks import Array, one_of, positive_number
 from .._core.signals import Signal, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import n_samples
-from .canvas import add_colour_bar, add_legend, axes_for, finish, literal, name_ticks
+from .canvas import add_colour_bar, add_legend, axes_for, finish, name_ticks
 from .choices import check_result, columns_of
 from .colours import PALETTE, Colours, colours_of
 
@@ -76,7 +76,7 @@ def spectra(
     ax.margins(x=0)
     if isinstance(signals, Mapping):
         add_legend(ax, lines)
-    return finish(ax, "Frequency (Hz)", "Power density (dB re 1 unit²/Hz)")
+    return finish(ax, "Frequency (Hz)", "Power (dB re 1 unit²/Hz)")
 
 
 def signal_quality(
@@ -175,7 +175,7 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     reach = 1.2 * np.nanmax([1, error, *residual.abs()])
     ax.set_ylim(-reach, reach)
     summary = f"Offset {result.offset:.3f} s, drift {result.drift:z.1f} ppm"
-    ax.set_title(literal(f"{summary}, confidence {result.confidence:.2f}"), size="medium")
+    ax.set_title(f"{summary}\nConfidence {result.confidence:.2f}", size="medium")
     return finish(ax, "Time in the audio (s)", "Residual delay (ms)", zero="y")
 
 

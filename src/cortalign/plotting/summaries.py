@@ -14,8 +14,16 @@ from numpy.typing import ArrayLike
 from .. import regression
 from .._core.checks import numeric_array, vector
 from .._core.messages import warn
-from .canvas import GUIDE, add_legend, axes_for, finish, name_ticks, title_of
-from .choices import PerElectrode, check_result, check_table, named_results, passing, per_electrode
+from .canvas import GUIDE, add_legend, axes_for, finish, literal, name_ticks, title_of
+from .choices import (
+    PerElectrode,
+    check_result,
+    check_table,
+    named_results,
+    passing,
+    per_electrode,
+    position,
+)
 from .colours import Colours, as_classes, class_styles, colours_of
 from .dots import Dots
 
@@ -23,6 +31,7 @@ from .dots import Dots
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # More dots than this are saved as pixels, to keep a PDF small.
 _MOST_VECTOR_DOTS = 20_000
+_LEVELS = (0.05, 0.01, 0.001)
 
 
 def peak_lags(
@@ -31,6 +40,7 @@ def peak_lags(
     *,
     values: PerElectrode = "peak_lag",
     significant: bool | PerElectrode = True,
+    test: pd.DataFrame | None = None,
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -48,6 +58,9 @@ def peak_lags(
     significant : bool, str, Series or dict
         Which electrodes to draw, since the peak of noise may lie anywhere. True takes the column
         ``significant``, if there is one, and False draws all.
+    test : DataFrame, optional
+        From `stats.peak_lag_test`. Brackets join the regions that differ, and stars alone mark
+        those that differ from word onset: one, two or three for q up to 0.05, 0.01 or 0.001.
     colors : list or dict, optional
         A colour per region.
     ax : matplotlib.axes.Axes, optional
@@ -87,7 +100,27 @@ def peak_lags(
     name_ticks(ax.yaxis, [f"{name} ({len(own)})" for name, own in rows.items()], most=len(rows))
     ax.use_sticky_edges = False
     ax.set_ylim(len(rows) - 0.4, -0.6)
+    if test is not None:
+        _draw_brackets(ax, check_table(test, "test", "first", "second", "q"), list(rows))
     return finish(ax, title_of(given.name), "", zero="x" if "lag" in str(given.name) else "")
+
+
+def _draw_brackets(ax: Axes, test: pd.DataFrame, regions: list[Any]) -> None:
+    """Mark the significant rows of a test in the right margin."""
+    names = np.array([str(region) for region in regions])
+    style: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "clip_on": False}
+    x = 1.04
+    for first, second, q in test.loc[test["q"] <= _LEVELS[0], ["first", "second", "q"]].to_numpy():
+        stars, y = "*" * sum(q <= level for level in _LEVELS), position(names, str(first), "region")
+        if second == "onset":
+            ax.text(1, y, stars, size="small", ha="right", va="center", **style)
+            continue
+        other = position(names, str(second), "region")
+        ax.plot([x - 0.015, x, x, x - 0.015], [y, y, other, other], color="black", lw=0.8, **style)
+        ax.text(x + 0.005, (y + other) / 2, stars, size="small", rotation=90, va="center", **style)
+        x += 0.06
+    low, high = ax.get_xlim()
+    ax.set_xlim(low, high + 0.1 * (high - low))
 
 
 def latencies(
@@ -203,7 +236,7 @@ def probe_scores(
             ax.hlines(chance, x - width / 2, x + width / 2, "black", "dashed", linewidth=0.8)
         else:
             handles[name] = ax.errorbar(x, score, error, color=colour, marker="o", ms=4).lines[0]
-            ax.plot(x, chance, "--_", color=colour, linewidth=0.8)
+            ax.plot(x, chance, "--" if len(x) > 1 else "_", color=colour, linewidth=0.8)
     handles["Chance"] = Line2D([], [], color="black", linestyle="--", linewidth=0.8)
     name_ticks(ax.xaxis, places, most=15)
     ax.set_ylim(0, 1.02)
@@ -256,8 +289,10 @@ def scatter(
         kept = points[rows[dots.passed[rows]]]
         ax.plot(pd.Series(kept[:, 1]).groupby(kept[:, 0]).median(), color="black", zorder=4)
     for axis, measure in ((ax.xaxis, across), (ax.yaxis, up)):
-        if measure.name == "depth":
-            axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        if measure.name == "depth" and "best_layer" in electrodes:
+            layers = electrodes.groupby("depth")["best_layer"].first()
+            shown = layers.iloc[:: -(-len(layers) // 10)]
+            axis.set_ticks(shown.index.to_numpy(float), [literal(layer) for layer in shown])
     if diagonal:
         ends = (min(ax.get_xlim() + ax.get_ylim()), max(ax.get_xlim() + ax.get_ylim()))
         ax.plot(ends, ends, **GUIDE)

@@ -9,6 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import ndimage
 from scipy import signal as dsp
 
 from cortalign import preprocessing, stats
@@ -69,7 +72,11 @@ def smear(fs=1000, fs_out=500, n_electrodes=1000):
         "preprocess_keshishian": partial(preprocessing.preprocess_keshishian, **chain),
         "preprocess_goldstein": partial(preprocessing.preprocess_goldstein, **chain, trim=0),
     }
-    for name, step in steps.items():
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    ax = figure.add_subplot(
+        xlabel="Time from the response's onset (s)", ylabel="Share of the response"
+    )
+    for (name, step), style in zip(steps.items(), ("-", "--", ":"), strict=True):
         # The burst and its negative are averaged, which cancels its chance likeness to the noise.
         quiet, *active = (step(background + sign * np.sqrt(3) * burst) for sign in (0, 1, -1))
         change = np.mean([on_scale_of(quiet, run) - quiet for run in active], axis=(0, 2))
@@ -79,12 +86,38 @@ def smear(fs=1000, fs_out=500, n_electrodes=1000):
         spread = 3 - np.argmax(np.isnan(step(gappy)[:, 0])) / 100
         reached = ", ".join(f"{level:.1%} {1000 * lead:.0f} ms" for level, lead in leads.items())
         print(f"{name}: before the onset, {reached}; NaN spreads {spread:.2f} s")
+        ax.semilogy(np.arange(len(share)) / fs_out - 3, share, style, label=name)
+    ax.set(xlim=(-0.3, 0.1), ylim=(1e-4, 2))
+    ax.axvline(0, color="0.7", zorder=0)
+    ax.legend(frameon=False, loc="upper left")
+    figure.savefig(Path(__file__).parents[1] / "docs/figures/smear.png", dpi=120)
 
 
 def on_scale_of(reference, scores):
     """Undo the difference in z-scoring by matching the first second, which the burst misses."""
     gain = reference[:100].std(axis=0) / scores[:100].std(axis=0)
     return (scores - scores[:100].mean(axis=0)) * gain + reference[:100].mean(axis=0)
+
+
+def spikes(fs=500, minutes=10, n_electrodes=16):
+    """Correlate high gamma with a planted envelope, with spikes left out and with them bridged."""
+    rng, n_times = np.random.default_rng(0), 60 * minutes * fs
+    planted = ndimage.gaussian_filter1d(rng.standard_normal(n_times), 0.1 * fs)
+    planted = 1 + 0.2 * planted / planted.std()
+    clean = rng.standard_normal((n_times, n_electrodes)) * planted[:, None]
+    clean += 10 * np.sin(
+        2 * np.pi * (4 * np.arange(n_times)[:, None] / fs + rng.random(n_electrodes))
+    )
+    for per_minute in (0, 2, 10):
+        signal = clean.copy()
+        rows = rng.integers(n_times, size=(per_minute * minutes, n_electrodes))
+        signal[rows, np.arange(n_electrodes)] += 200
+        for interpolate in (False, True):
+            despiked = preprocessing.despike(signal, fs=fs, interpolate=interpolate)
+            envelopes = pd.DataFrame(preprocessing.high_gamma(despiked, fs=fs))
+            r = envelopes.corrwith(pd.Series(planted[:: fs // 100])).mean()
+            lost = envelopes.isna().mean(axis=None)
+            print(f"{per_minute} spikes a minute, {interpolate=}: r {r:.2f}, {lost:.0%} left out")
 
 
 def false_positives(fs=20, n_patients=1000, n_electrodes=50):
@@ -112,4 +145,5 @@ if __name__ == "__main__":
     if data := os.environ.get("CORTALIGN_TEST_DATA"):
         real_clips(Path(data) / "ieeg")
     smear()
+    spikes()
     false_positives()

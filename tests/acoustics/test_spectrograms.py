@@ -157,3 +157,9 @@ def test_the_auditory_spectrogram_is_naplibs_on_our_time_base():
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         acoustics.log_mel(**{"audio": np.zeros(800), "fs": FS, **change})
+
+
+def test_n_times_in_audio_samples_is_refused():
+    audio = np.zeros(10 * FS)
+    with pytest.raises(ValueError, match="counts the samples of the result"):
+        acoustics.log_mel(audio, fs=FS, n_times=len(audio))

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -23,13 +23,13 @@ class Entry:
     topic: str
     name: str
     build: Callable
-    variant: str
-    tiny: float
-    small: float
-    excuse: Mapping
-    view: Callable | None
-    needs: tuple
-    note: str
+    variant: str = ""
+    tiny: float = TINY_SECONDS
+    small: float = SMALL_SECONDS
+    excuse: Mapping = field(default_factory=dict)
+    view: Callable | None = None
+    note: str = ""
+    needs: tuple = ()
 
     @property
     def label(self):
@@ -51,10 +51,7 @@ def call(*positional, **keywords):
     return positional, keywords
 
 
-def entry(
-    name, build, *, variant="", tiny=TINY_SECONDS, small=SMALL_SECONDS, excuse=None, view=None,
-    needs=(), note="",
-):  # fmt: skip
+def entry(name, build, *, needs=(), **options):
     """Enter a public function.
 
     name : such as "stats.fdr".
@@ -70,8 +67,7 @@ def entry(
     """
     topic = inspect.currentframe().f_back.f_globals["__name__"].rpartition(".")[2]
     needs = (needs,) if isinstance(needs, str) else tuple(needs)
-    excuse = excuse or {}
-    ENTRIES.append(Entry(topic, name, build, variant, tiny, small, excuse, view, needs, note))
+    ENTRIES.append(Entry(topic, name, build, needs=needs, **options))
 
 
 def exempt(name, reason):

@@ -10,6 +10,7 @@ import cortalign as ca
 from . import Labels, Seconds, Signal, Table, call, entry
 
 SHORT = {"tiny": 4}
+PER_RUN = "Each run gets its own medians, from up to 16,384 rows however long it is."
 
 
 def raw(d, *others, **options):
@@ -61,28 +62,42 @@ def unmixing(fitted, arguments):
 entry("preprocessing.high_gamma", timed, **SHORT)
 entry("preprocessing.high_gamma", partial(timed, method="butterworth"), variant="iir", **SHORT)
 entry("preprocessing.remove_line_noise", partial(timed, line_freq=60), **SHORT)
-entry("preprocessing.despike", timed, **SHORT)
+entry("preprocessing.despike", timed, note=PER_RUN, **SHORT)
+entry(
+    "preprocessing.despike",
+    partial(timed, interpolate=True),
+    variant="bridged",
+    note=PER_RUN,
+    **SHORT,
+)
 entry("preprocessing.resample", partial(timed, fs_out=100), **SHORT)
 entry("preprocessing.smooth", timed, **SHORT)
 entry("preprocessing.trim", partial(timed, seconds=1), **SHORT)
 entry("preprocessing.zscore", raw, **SHORT)
 entry("preprocessing.detrend", raw, **SHORT)
-entry("preprocessing.cut_runs", trials, **SHORT)
+entry(
+    "preprocessing.cut_runs",
+    trials,
+    excuse={"signal infinite": "The runs are views, which hold what the signal holds."},
+    **SHORT,
+)
 entry(
     "preprocessing.mark_bad",
     lambda d: timed(d, stretches=Table(stretches(d)), names=d.names),
+    excuse={"stretches empty": "A clean recording has no bad stretches."},
     **SHORT,
 )
 entry(
     "preprocessing.common_average",
     lambda d: raw(d, groups=Labels(np.arange(d.n_electrodes) % 2)),
+    note=PER_RUN,
     **SHORT,
 )
 entry(
     "preprocessing.bipolar", lambda d: raw(d, [("G1", "G2"), ("G2", "G3")], names=d.names), **SHORT
 )
-entry("preprocessing.bipolar_pairs", lambda d: call(Labels(d.names)))
-entry("preprocessing.find_bad_channels", with_faults, **SHORT)
+entry("preprocessing.bipolar_pairs", lambda d: call(Labels(d.names), grids={"G": 8}))
+entry("preprocessing.find_bad_channels", with_faults, note=PER_RUN, **SHORT)
 entry("preprocessing.find_bad_stretches", lambda d: with_faults(d, fs=d.fs_raw), **SHORT)
 entry("preprocessing.preprocess_keshishian", chain, **SHORT)
 entry("preprocessing.preprocess_goldstein", lambda d: chain(d, **d.if_tiny(trim=0.1)), **SHORT)

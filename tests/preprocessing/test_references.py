@@ -44,6 +44,18 @@ def test_an_electrode_with_no_partner_is_nan_not_zero(rng):
     assert np.isnan(ours).sum(axis=0).tolist() == [10, 10, 100]
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_bipolar_pairs_stay_within_the_rows_of_a_grid(first):
+    names = [f"G{first + index}" for index in range(32)] + ["LA8", "LA9"]
+    rows = np.reshape(names[:32], (4, 8))
+    expected = [*zip(rows[:, :-1].flat, rows[:, 1:].flat, strict=True), ("LA8", "LA9")]
+    assert pre.bipolar_pairs(names, grids={"G": 8}) == expected
+    with pytest.raises(ValueError, match=r"grids=\{'G': 8\}"):
+        pre.bipolar_pairs(names)
+    with pytest.raises(ValueError, match="one of 'G', 'LA', but got 'g'"):
+        pre.bipolar_pairs(names, grids={"g": 8})
+
+
 def test_bipolar_pairs_follow_each_shaft_and_bridge_no_gap():
     names = ["LA10", "LA9", "LA1", "LA2", "LA4", "LB03", "LB04", "EKG1", "EKG2", "C1-Ref", "C2-Ref"]
     assert pre.bipolar_pairs(names) == [

@@ -71,7 +71,7 @@ def test_a_notch_is_two_hertz_wide(frequency, gain):
 def test_despike_equals_pchip_over_the_good_samples(spikes):
     signal = np.random.default_rng(0).standard_normal((3000, 3))
     signal[spikes, 0], signal[spikes[0], 2] = 30, -30
-    ours = pre.despike(signal, fs=1000)
+    ours = pre.despike(signal, fs=1000, interpolate=True)
     for column, mended in zip(signal.T, ours.T, strict=True):
         bad = np.abs(column - np.median(column)) > 4 * stats.iqr(column)
         good = np.flatnonzero(~ndimage.binary_dilation(bad, np.ones(201)))
@@ -87,6 +87,17 @@ def test_despike_invents_nothing_long_or_next_to_missing_data(rng):
     missing = np.flatnonzero(np.isnan(bridged))
     assert missing.tolist() == [*range(900, 2100), *range(4900, 5101)]
     assert np.isnan(blanked[7900:8101]).all()
+
+
+def test_spikes_do_not_read_as_silence_by_default(rng):
+    signal = rng.standard_normal(60_000)
+    signal[5000::10_000] = 50
+    blanked, bridged = (
+        pre.high_gamma(pre.despike(signal, fs=1000, **options), fs=1000)
+        for options in ({}, {"interpolate": True})
+    )
+    assert np.isnan(blanked[500::1000]).all()
+    assert np.nanmin(blanked) > 0.2 * np.nanmean(blanked) > bridged[500::1000].max()
 
 
 def test_despike_leaves_a_mostly_constant_channel_alone():

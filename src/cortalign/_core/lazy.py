@@ -146,9 +146,14 @@ def left_out_channels(types: Mapping[str, str], bad: Mapping[str, str]) -> dict[
             reasons[name] = f"its type is {kind}"
         elif name in bad:
             reasons[name] = bad[name]
-        elif _AUXILIARY_NAME.fullmatch(name.strip()):
+        elif is_auxiliary(name):
             reasons[name] = BY_NAME
     return reasons
+
+
+def is_auxiliary(name: str) -> bool:
+    """Tell whether a channel is named like the EKG, a trigger or another auxiliary input."""
+    return _AUXILIARY_NAME.fullmatch(name.strip()) is not None
 
 
 def _read_raw(

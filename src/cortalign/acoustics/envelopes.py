@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, numeric_array, positive_number
+from .._core.checks import Array, numeric_array, sampling_rate
 from .._core.runs import as_runs, like_input
 from .frames import audio_runs, count_frames, hann_taper, map_frames
 
@@ -42,6 +42,14 @@ def envelope(
     -------
     float32 array (times,), or a list of runs
         The root mean square, in the audio's units. ``envelope ** 0.6`` is closer to loudness.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> audio = 0.1 * np.sin(2 * np.pi * 200 * np.arange(16000) / 16000)
+    >>> round(float(ca.acoustics.envelope(audio, fs=16000)[50]), 3)  # 0.1 / √2
+    0.071
     """
     runs = audio_runs(audio, fs)
     lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
@@ -66,6 +74,13 @@ def edges(spectrogram: Any) -> Any:
     -------
     float32 array (times,), or a list of runs
         In the spectrogram's units per frame. Falls count as zero, as does a run's first frame.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> ca.acoustics.edges(np.array([[0, 0], [2, 1], [1, 5]])).tolist()
+    [0.0, 3.0, 4.0]
     """
     rises = (np.diff(run, axis=0, prepend=run[:1]).clip(0) for run in _finite_runs(spectrogram))
     return like_input([rise.sum(axis=1) for rise in rises], spectrogram)
@@ -90,7 +105,7 @@ def peak_rate(spectrogram: Any, *, fs: float) -> Any:
     """
     from scipy.signal import butter, find_peaks, sosfiltfilt
 
-    if positive_number(fs, "fs") <= 2 * _SYLLABLE_BAND[1]:
+    if sampling_rate(fs) <= 2 * _SYLLABLE_BAND[1]:
         raise ValueError(f"fs must be above 20 Hz to hold the 1–10 Hz envelope, but got {fs:g}.")
     band_pass = butter(3, _SYLLABLE_BAND, "bandpass", fs=fs, output="sos")
     broadband = [run.mean(axis=1, dtype=np.float64) for run in _finite_runs(spectrogram)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._core.audio import mono_audio
-from .._core.checks import Array, positive_number, whole_number
+from .._core.checks import Array, positive_number, sampling_rate, whole_number
 from .._core.runs import as_runs, run_label
 from .._core.timebase import n_samples, to_samples
 
@@ -15,11 +15,14 @@ from .._core.timebase import n_samples, to_samples
 _BLOCK_SAMPLES = 2**17
 _LOWEST_AUDIO_RATE = 1000
 _LONGEST_WINDOW = 1.0
+_MOST_FRAMES = 2**31
+# A recording may outlast its audio, but not by both this factor and these seconds.
+_OVERRUN_FACTOR, _OVERRUN_SECONDS = 10, 600
 
 
 def audio_runs(audio: Any, fs: float) -> list[Array]:
     """Return each run of `audio` as mono float32."""
-    if positive_number(fs, "fs") < _LOWEST_AUDIO_RATE:
+    if sampling_rate(fs) < _LOWEST_AUDIO_RATE:
         raise ValueError(
             f"fs is the audio's sampling rate in Hz, such as 16000, but got {fs:g}. The rate of "
             "the features is fs_out."
@@ -32,11 +35,18 @@ def audio_runs(audio: Any, fs: float) -> list[Array]:
 
 def count_frames(runs: list[Array], n_times: Any, *, fs: float, fs_out: float) -> list[int]:
     """Return the number of frames of each run: `n_times`, or as many as its audio lasts."""
-    if positive_number(fs_out, "fs_out") > fs:
+    if sampling_rate(fs_out, "fs_out") > fs:
         raise ValueError(f"fs_out={fs_out:g} is above the audio's rate, fs={fs:g}. Swap them?")
     if n_times is None:
         return [max(1, n_samples(len(run) / fs, fs_out)) for run in runs]
-    return run_lengths(n_times, len(runs))
+    lengths = run_lengths(n_times, len(runs))
+    for run, length in zip(runs, lengths, strict=True):
+        if length / fs_out > _OVERRUN_FACTOR * len(run) / fs + _OVERRUN_SECONDS:
+            raise ValueError(
+                f"n_times={length} is {length / fs_out:.0f} s at fs_out={fs_out:g}, but the audio "
+                f"lasts {len(run) / fs:.1f} s. n_times counts the samples of the result."
+            )
+    return lengths
 
 
 def run_lengths(n_times: Any, n_runs: int) -> list[int]:
@@ -46,7 +56,7 @@ def run_lengths(n_times: Any, n_runs: int) -> list[int]:
         raise ValueError(
             f"n_times needs one number for each of the {n_runs} runs, but has {len(lengths)}."
         )
-    return [whole_number(length, "n_times") for length in lengths]
+    return [whole_number(length, "n_times", maximum=_MOST_FRAMES) for length in lengths]
 
 
 def hann_taper(window: float, fs: float) -> Array:

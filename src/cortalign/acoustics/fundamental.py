@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import soxr
@@ -17,6 +17,8 @@ from .._core.runs import like_input, matching_runs
 from .._core.timebase import check_seconds, to_samples
 from .frames import audio_runs, count_frames
 
+Method = Literal["dio", "harvest"]
+
 _AUDIO_RATE = 16000
 _TRACK_RATE = 200
 _HOP = _AUDIO_RATE // _TRACK_RATE
@@ -27,7 +29,6 @@ _DIO_RATE = 4000
 _BLOCK_FRAMES = 2900
 _MARGIN_FRAMES = 100
 _DITHER = 1e-4
-_METHODS = ("dio", "harvest")
 
 
 def pitch(
@@ -35,7 +36,7 @@ def pitch(
     *,
     fs: float,
     fs_out: float = 100,
-    method: str = "dio",
+    method: Method = "dio",
     n_times: int | Sequence[int] | None = None,
     n_jobs: int = -1,
     progress: bool = True,
@@ -77,7 +78,7 @@ def mean_pitch(
     offsets: Any,
     *,
     fs: float,
-    method: str = "dio",
+    method: Method = "dio",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Any:
@@ -117,13 +118,16 @@ def _frame_intervals(run: Array, onsets: Any, offsets: Any, *, fs: float) -> Arr
             f"offsets needs one time for each of the {len(starts)} onsets, and none before its "
             "onset. If yours are durations, add the onsets."
         )
-    check_seconds(starts, "onsets", n_times=len(run), fs=fs, of="audio")
+    for times, name in ((starts, "onsets"), (stops, "offsets")):
+        check_seconds(times, name, n_times=len(run), fs=fs, of="audio")
     return to_samples(np.where(np.isnan(starts + stops), 0, [starts, stops]), _TRACK_RATE)
 
 
-def _tracks(runs: list[Array], fs: float, method: str, n_jobs: int, progress: bool) -> list[Array]:
+def _tracks(
+    runs: list[Array], fs: float, method: Method, n_jobs: int, progress: bool
+) -> list[Array]:
     """Return each run's F0 at `_TRACK_RATE`, with NaN where it is unvoiced."""
-    one_of(method, "method", _METHODS)
+    one_of(method, "method", get_args(Method))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "pkg_resources is deprecated")
         world = require("pyworld", "pitch")
@@ -144,7 +148,7 @@ def _tracks(runs: list[Array], fs: float, method: str, n_jobs: int, progress: bo
     return [np.concatenate(pieces[start:stop]) for start, stop in pairwise(ends)]
 
 
-def _estimate(world: ModuleType, sound: Array, method: str) -> Array:
+def _estimate(world: ModuleType, sound: Array, method: Method) -> Array:
     # Silence at the end keeps WORLD's filters within the array, however short the sound.
     samples = np.pad(sound.astype(np.float64), (0, max(0, _AUDIO_RATE // 2 - len(sound))))
     # WORLD ignores level, so in digital silence it would follow rounding errors. Cover them.

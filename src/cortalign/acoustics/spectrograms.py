@@ -62,6 +62,14 @@ def log_mel(
     -------
     float32 array (times, n_mels), or a list of runs
         Power in dB relative to full scale. Before the logarithm, bands sum to the mean square.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> audio = 0.1 * np.sin(2 * np.pi * 200 * np.arange(16000) / 16000)
+    >>> ca.acoustics.log_mel(audio, fs=16000, n_mels=32).shape
+    (100, 32)
     """
     runs = audio_runs(audio, fs)
     lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
@@ -172,8 +180,7 @@ def _energy_about_mean(run: Array) -> float:
 
 
 def _mel_corners(n_mels: int, band: tuple[float, float], fs: float) -> Array:
-    if whole_number(n_mels, "n_mels") > _MAX_MELS:
-        raise ValueError(f"n_mels must be at most {_MAX_MELS}, but got {n_mels}.")
+    whole_number(n_mels, "n_mels", maximum=_MAX_MELS)
     if np.shape(band) != (2,):
         raise ValueError(f"band must be (lowest, highest) in Hz, but got {band!r}.")
     low, high = (finite_number(edge, "band", minimum=0) for edge in band)

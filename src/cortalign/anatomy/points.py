@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array, vector
+from .._core.checks import Array, item_list, vector
 from .._core.messages import listing
 from .._core.tables import check_columns
 
@@ -39,8 +39,10 @@ def hemispheres_of(table: pd.DataFrame, name: str) -> Array:
 
 def in_region(table: pd.DataFrame, region: str | Sequence[str]) -> Array:
     """Return which points carry any of the labels in `region`."""
-    wanted = [region] if isinstance(region, str) else list(region)
+    wanted = item_list(region, "region")
     known = [str(label) for label in table.label.dropna().unique()]
+    if not wanted:
+        raise ValueError(f"region must name a label, but is empty. There are {listing(known)}.")
     for label in wanted:
         if label not in known:
             similar = get_close_matches(str(label), known, n=5) or known

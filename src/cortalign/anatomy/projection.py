@@ -31,10 +31,26 @@ def project_electrodes(
         A copy of `electrodes` with the vertex's ``x``, ``y``, ``z``, ``hemisphere``, ``vertex``
         (-1 for none) and ``label``, and the ``distance`` to it in millimetres. If `cortex` has no
         labels, the electrodes keep theirs.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import cortalign as ca
+    >>> cortex = pd.DataFrame({"x": -60, "y": [-40, -30, -10, 0], "z": 0, "hemisphere": "L"})
+    >>> cortex = cortex.assign(vertex=range(4), label=["pSTG", "pSTG", "aSTG", "aSTG"])
+    >>> electrodes = pd.DataFrame({"x": [-63], "y": [-10], "z": [4]})
+    >>> ca.anatomy.project_electrodes(electrodes, cortex)[["label", "distance"]]
+      label  distance
+    0  aSTG       5.0
     """
     max_distance = positive_number(max_distance, "max_distance")
     positions = positions_of(electrodes, "electrodes")
     vertices = positions_of(cortex, "cortex", "hemisphere", "vertex", "label")
+    if not len(vertices) or np.isnan(vertices).any():
+        raise ValueError(
+            "cortex must hold vertices, each with a position, as read_cortex gives, but it is "
+            "empty or has NaN in x, y or z."
+        )
     sides, vertex_sides = hemispheres_of(electrodes, "electrodes"), hemispheres_of(cortex, "cortex")
     located = ~np.isnan(positions).any(axis=1)
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array, one_of, vector
+from .._core.checks import Array, item_list, one_of, vector
 from .points import hemispheres_of, in_region, positions_of
 
 Direction = Literal["anterior", "posterior", "dorsal", "ventral", "lateral", "medial"]
@@ -54,9 +54,19 @@ def split_region(
     -------
     DataFrame
         A copy of `points` with the new labels. A point with no position keeps its label.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import cortalign as ca
+    >>> cortex = pd.DataFrame({"x": -60, "y": [-40, -30, -10, 0], "z": 0, "hemisphere": "L"})
+    >>> cortex["label"] = "STG"
+    >>> ca.anatomy.split_region(cortex, "STG", ["pSTG", "aSTG"], towards="anterior").label.tolist()
+    ['pSTG', 'pSTG', 'aSTG', 'aSTG']
     """
     positions = positions_of(points, "points", "hemisphere", "label")
     one_of(towards, "towards", _DIRECTIONS)
+    into = item_list(into, "into")
     borders = _borders(into, cuts)
     labels = points.label.to_numpy(object, copy=True)
     for side, rows in _by_hemisphere(points, positions, region).items():
@@ -93,7 +103,7 @@ def distance_from(
 
 
 def _borders(into: Sequence[str], cuts: Sequence[float] | None) -> Array:
-    if isinstance(into, str) or len(into) < 2:
+    if len(into) < 2:
         raise ValueError(f"into must list the names of two or more parts, but got {into!r}.")
     borders = np.arange(1, len(into)) / len(into) if cuts is None else vector(cuts, "cuts")
     if len(borders) != len(into) - 1 or (np.diff([0, *borders, 1]) <= 0).any():

@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._core.checks import Array, one_of
 from .._core.optional import require
-from ..io.files import PathLike, existing_file, format_suffix, reading
+from ..io.files import PathLike, as_path, existing_file, format_suffix, reading
 
 Space = Literal["surface", "scanner"]
 
@@ -44,7 +44,7 @@ def read_cortex(
     DataFrame
         As for `read_surface`, the left hemisphere first.
     """
-    folder = Path(subject).expanduser()
+    folder = as_path(subject)
     halves = [
         read_surface(
             folder / "surf" / f"{prefix}.{surface}",
@@ -129,7 +129,7 @@ def _read_positions(path: Path, space: Space) -> Array:
 
 def _read_labels(path: Path) -> Array:
     freesurfer = require("nibabel.freesurfer", "recordings")
-    with reading(path, "a FreeSurfer annotation"):
+    with reading(path, "a FreeSurfer annotation"), np.errstate(over="raise"):
         colours, table, names = freesurfer.read_annot(path, orig_ids=True)
     # nibabel's own look-up gives a colour that is not in the table its neighbour's name.
     by_colour = {colour: name.decode() for colour, name in zip(table[:, 4], names, strict=False)}

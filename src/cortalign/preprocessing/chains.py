@@ -1,12 +1,12 @@
 """Each paper's preprocessing in one call, in bounded memory."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._core.checks import Array, one_of, positive_number
+from .._core.checks import Array, Names, one_of, positive_number
 from .._core.messages import listing, warn
 from .components import artefact_matrix, unmixed
 from .envelopes import MEASURES, Measure, envelope
@@ -35,10 +35,10 @@ def preprocess_keshishian(
     band: tuple[float, float] = (70, 150),
     fs_out: float = 100,
     reference: Reference = None,
-    groups: Sequence[Any] | None = None,
+    groups: ArrayLike | None = None,
     bad_channels: Channels = (),
     bad_stretches: Any = None,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Signals:
@@ -77,6 +77,14 @@ def preprocess_keshishian(
     Returns
     -------
     float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> raw = np.random.default_rng(0).standard_normal((20_000, 4))  # 20 s at 1 kHz
+    >>> ca.preprocessing.preprocess_keshishian(raw, fs=1000, line_freq=60).shape
+    (2000, 4)
     """
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "gaussian", recording.fs)
@@ -94,14 +102,15 @@ def preprocess_goldstein(
     fs_out: float = 100,
     measure: Measure = "power",
     spike_threshold: float | None = 4.0,
+    interpolate: bool = False,
     ica: Any = None,
     reference: Reference = "average",
-    groups: Sequence[Any] | None = None,
+    groups: ArrayLike | None = None,
     bad_channels: Channels = (),
     bad_stretches: Any = "auto",
     smoothing: float | None = 0.05,
     trim: float = _GOLDSTEIN_TRIM,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Signals:
@@ -119,6 +128,8 @@ def preprocess_goldstein(
         As in `high_gamma`.
     spike_threshold : float or None
         As in `despike`, in interquartile ranges; None leaves spikes in.
+    interpolate : bool
+        As in `despike`: spikes become NaN, or with True are bridged as in the paper.
     ica : mne.preprocessing.ICA, optional
         Its ``exclude`` components are removed.
     reference, groups, bad_channels, bad_stretches
@@ -133,6 +144,16 @@ def preprocess_goldstein(
     Returns
     -------
     float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> raw = np.random.default_rng(0).standard_normal((20_000, 4))  # 20 s at 1 kHz
+    >>> raw[10_000, 2] = 50
+    >>> power = ca.preprocessing.preprocess_goldstein(raw, fs=1000, line_freq=60)
+    >>> np.isnan(power[1000]).tolist()  # the spike is left out, on its own electrode
+    [False, False, True, False]
     """
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "butterworth", recording.fs)
@@ -142,7 +163,8 @@ def preprocess_goldstein(
         kernel = hamming_kernel(recording, smoothing, output_rate(recording, fs_out), "smoothing")
     despiker = None
     if spike_threshold is not None:
-        despiker = Despiker(recording, positive_number(spike_threshold, "spike_threshold"))
+        threshold = positive_number(spike_threshold, "spike_threshold")
+        despiker = Despiker(recording, threshold, interpolate)
     cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, despiker, ica)
     streams = standardised(
         _clean_envelopes(recording, cleaning, bank, measure, fs_out, n_jobs, progress)
@@ -160,7 +182,7 @@ class _Cleaning:
 
     line_freq: float
     reference: Reference
-    groups: Sequence[Any] | None
+    groups: ArrayLike | None
     bad_channels: Channels
     bad_stretches: Any
     despiker: Despiker | None = None

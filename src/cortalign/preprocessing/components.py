@@ -1,13 +1,13 @@
 """Independent components, fitted by MNE and removed a block at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, Seed, whole_number
+from .._core.checks import Array, Names, Seed, whole_number
 from .._core.messages import listing
 from .._core.optional import require
 from .._core.runs import like_input
@@ -28,7 +28,7 @@ def fit_ica(
     fs: float,
     n_components: int | None = None,
     exclude: Channels = (),
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     rng: Seed = 0,
 ) -> Any:
     """Fit MNE's FastICA to up to 65,536 high-passed samples, spread over the recording.
@@ -84,7 +84,7 @@ def fit_ica(
     return ica.fit(mne.io.RawArray(rows.T, info, verbose="error"), verbose="error")
 
 
-def ica_sources(signal: Any, ica: Any, *, names: Sequence[str] | None = None) -> Signals:
+def ica_sources(signal: Any, ica: Any, *, names: Names | None = None) -> Signals:
     """Return the time course of each independent component.
 
     Parameters
@@ -111,7 +111,7 @@ def ica_sources(signal: Any, ica: Any, *, names: Sequence[str] | None = None) ->
     return like_input(collect(streams), signal)
 
 
-def remove_components(signal: Any, ica: Any, *, names: Sequence[str] | None = None) -> Signals:
+def remove_components(signal: Any, ica: Any, *, names: Names | None = None) -> Signals:
     """Subtract the independent components that ``ica.exclude`` lists.
 
     Parameters

@@ -1,7 +1,7 @@
 """The envelope of a frequency band."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .streams import Stream, collect, mapped
 
 Method = Literal["gaussian", "butterworth"]
 Measure = Literal["amplitude", "power", "log"]
-MEASURES = ("amplitude", "power", "log")
+MEASURES = get_args(Measure)
 
 
 def high_gamma(
@@ -55,6 +55,15 @@ def high_gamma(
     -------
     float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
         NaN wherever the filters reach a missing sample: within 0.27 s, by default.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> tone = 3 * np.sin(2 * np.pi * 100 * np.arange(2000) / 1000)
+    >>> envelope = ca.preprocessing.high_gamma(tone, fs=1000, method="butterworth")
+    >>> envelope.shape, round(float(envelope[100]), 2)
+    ((200,), 3.0)
     """
     recording = timed_input(signal, fs)
     fs_out = output_rate(recording, fs_out)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, positive_number
+from .._core.checks import Array, Names, item_list, sampling_rate
 from .._core.messages import listing
 from .._core.runs import as_runs, like_input, run_label
 from .._core.signals import Signal, signal_runs
@@ -64,7 +64,7 @@ class Input:
 
     def columns(self, channels: Channels, name: str) -> Array:
         """Return the column of each channel, given by name, by number or as a boolean mask."""
-        items = [channels] if isinstance(channels, str | Integral) else list(channels)  # type: ignore[arg-type]
+        items = [channels] if isinstance(channels, Integral) else item_list(channels, name)
         if items and all(isinstance(item, bool | np.bool_) for item in items):
             if len(items) != len(self.names):
                 raise ValueError(
@@ -80,13 +80,13 @@ class Input:
         return np.isin(np.arange(len(self.names)), self.columns(channels, name))
 
 
-def timed_input(signal: Any, fs: float, names: Sequence[str] | None = None) -> Input:
+def timed_input(signal: Any, fs: float, names: Names | None = None) -> Input:
     """Check the signal of a step that works in seconds or Hz."""
-    fs = positive_number(fs, "fs")
+    fs = sampling_rate(fs)
     return Input(signal, *signal_runs(signal, names=names, fs=fs), fs)
 
 
-def untimed_input(signal: Any, names: Sequence[str] | None = None) -> Input:
+def untimed_input(signal: Any, names: Names | None = None) -> Input:
     """Check the signal of a step that needs no sampling rate."""
     return Input(signal, *signal_runs(signal, names=names), 1.0)
 

@@ -44,6 +44,15 @@ def remove_line_noise(
     Returns
     -------
     array, shape (times, electrodes), or a list of them
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> hum = np.sin(2 * np.pi * 50 * np.arange(2000) / 1000)
+    >>> cleaned = ca.preprocessing.remove_line_noise(hum, fs=1000, line_freq=50)
+    >>> bool(cleaned.std() < 0.001)
+    True
     """
     recording = timed_input(signal, fs)
     line_freq = check_line_freq(recording, line_freq)

@@ -1,17 +1,16 @@
 """Find channels and stretches that do not look like brain activity."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array, finite_number
-from .._core.lazy import left_out_channels
+from .._core.checks import Array, Names, finite_number
+from .._core.lazy import is_auxiliary
 from .._core.timebase import n_samples
 from .inputs import Input, Survey, quantiles, survey, timed_input, untimed_input
-from .streams import Stream, collect, float_type, read_mirrored, source
+from .streams import Stream, as_floats, collect, float_type, read_mirrored, source
 
 NOISY_CHANNEL = 5.0
 _NOISY_STRETCH = 10.0
@@ -20,7 +19,7 @@ _FEWEST_SAMPLES = 8
 
 
 def find_bad_channels(
-    signal: Any, *, threshold: float = NOISY_CHANNEL, names: Sequence[str] | None = None
+    signal: Any, *, threshold: float = NOISY_CHANNEL, names: Names | None = None
 ) -> pd.DataFrame:
     """List the channels that are missing, flat, very noisy, or named like an auxiliary input.
 
@@ -39,6 +38,17 @@ def find_bad_channels(
     DataFrame
         A row for each bad channel of each run: ``run``, ``electrode``, and ``reason``, which is
         "auxiliary", "missing", "flat" or "noisy".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> raw = np.random.default_rng(0).standard_normal((20_000, 4))  # 20 s at 1 kHz
+    >>> raw[:, 1] *= 20
+    >>> ca.preprocessing.find_bad_channels(raw, names=["G1", "G2", "G3", "EKG"])
+       run electrode     reason
+    0    0        G2      noisy
+    1    0       EKG  auxiliary
     """
     recording = untimed_input(signal, names)
     threshold = finite_number(threshold, "threshold", minimum=1)
@@ -60,7 +70,7 @@ def find_bad_stretches(
     *,
     fs: float,
     threshold: float = _NOISY_STRETCH,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     n_jobs: int = -1,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -98,7 +108,7 @@ def find_bad_stretches(
 
 def channel_faults(summary: Survey, names: Array, groups: Array, threshold: float) -> Array:
     """Return what is wrong with each channel, or "". Noise is judged within each group."""
-    auxiliary = np.isin(names, list(left_out_channels(dict.fromkeys(names.tolist(), "ecog"), {})))
+    auxiliary = np.array([is_auxiliary(name) for name in names])
     typical = np.full(len(names), np.inf)
     for group in np.unique(groups):
         peers = (groups == group) & ~auxiliary & (summary.roughness > 0)
@@ -152,7 +162,7 @@ def _window_activity(stream: Stream) -> Stream:
     def read(start: int, stop: int) -> Array:
         block = read_mirrored(stream, start * length, stop * length)
         with np.errstate(invalid="ignore"):
-            return np.stack([measure(window) for window in np.split(block, stop - start)])
+            return as_floats(np.stack([measure(part) for part in np.split(block, stop - start)]))
 
     return replace(stream, read=read, n_times=-(-stream.n_times // length), fs=stream.fs / length)
 

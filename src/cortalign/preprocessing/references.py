@@ -1,14 +1,15 @@
 """Common-average and bipolar references."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from .._core.checks import Array
-from .._core.lazy import left_out_channels
+from .._core.checks import Array, Names, item_list, one_of, whole_number
+from .._core.lazy import is_auxiliary
 from .._core.messages import listing, warn
 from .inputs import Channels, Input, Signals, Survey, survey, untimed_input
 from .quality import NOISY_CHANNEL, channel_faults
@@ -17,16 +18,17 @@ from .streams import Stream, collect, mapped
 Pairs = Sequence[tuple[str | int, str | int]]
 
 _NO_GROUP = -1
+_LONGEST_SHAFT = 20  # contacts; more under one name are a grid
 _CONTACT_NAME = re.compile(r"(?P<shaft>.*?)(?P<number>\d+)(?P<suffix>\D*)")
 
 
 def common_average(
     signal: Any,
     *,
-    groups: Sequence[Any] | None = None,
+    groups: ArrayLike | None = None,
     exclude: Channels = (),
     detect: bool = True,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
 ) -> Signals:
     """Subtract from each electrode the mean of all the good ones, or of those in its group.
 
@@ -50,6 +52,15 @@ def common_average(
     Returns
     -------
     array, shape (times, electrodes), or a list of them
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> raw = np.random.default_rng(0).standard_normal((20_000, 4))  # 20 s at 1 kHz
+    >>> referenced = ca.preprocessing.common_average(raw, groups=["A", "A", "B", "B"])
+    >>> np.allclose(referenced[:, 0], (raw[:, 0] - raw[:, 1]) / 2)
+    True
     """
     recording = untimed_input(signal, names)
     labels = group_labels(recording, groups, recording.mask(exclude, "exclude"))
@@ -59,7 +70,7 @@ def common_average(
     return recording.like_given(collect(list(streams)))
 
 
-def bipolar(signal: Any, pairs: Pairs, *, names: Sequence[str] | None = None) -> Signals:
+def bipolar(signal: Any, pairs: Pairs, *, names: Names | None = None) -> Signals:
     """Return the difference within each pair of contacts.
 
     Parameters
@@ -81,32 +92,40 @@ def bipolar(signal: Any, pairs: Pairs, *, names: Sequence[str] | None = None) ->
     return recording.like_given(collect([paired(run, columns) for run in recording.streams()]))
 
 
-def bipolar_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
-    """Pair each contact with the next on its shaft or strip: ``LA1`` with ``LA2``, and so on.
+def bipolar_pairs(names: Names, *, grids: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
+    """Pair each contact with the next on its shaft, strip or row: ``LA1`` with ``LA2``, and so on.
 
-    No pair bridges a contact that is absent from `names`, and auxiliary inputs get none. Names do
-    not show where the rows of a grid end, so list a grid's pairs yourself.
+    No pair bridges a contact that is absent from `names`, and auxiliary inputs get none.
 
     Parameters
     ----------
     names : list of str
         The contacts' names.
+    grids : dict, optional
+        The contacts per row of each grid, by the name before the number, such as ``{"G": 8}``.
+        Needed for any name whose numbers pass 20; a smaller grid otherwise counts as one strip.
 
     Returns
     -------
     list of (str, str)
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.preprocessing.bipolar_pairs(["LA1", "LA2", "G7", "G8", "G9", "EKG1"], grids={"G": 8})
+    [('LA1', 'LA2'), ('G7', 'G8')]
     """
-    labels = [str(name) for name in names]
-    auxiliary = left_out_channels(dict.fromkeys(labels, "seeg"), {})
+    labels = [str(name) for name in item_list(names, "names")]
     contacts = {
         (match["shaft"], match["suffix"], int(match["number"])): label
         for label in labels
-        if label not in auxiliary and (match := _CONTACT_NAME.fullmatch(label))
+        if not is_auxiliary(label) and (match := _CONTACT_NAME.fullmatch(label))
     }
+    row_ends = _row_ends([(shaft, number) for shaft, _, number in contacts], dict(grids or {}))
     pairs = [
         (label, contacts[shaft, suffix, number + 1])
         for (shaft, suffix, number), label in contacts.items()
-        if (shaft, suffix, number + 1) in contacts
+        if (shaft, suffix, number + 1) in contacts and (shaft, number) not in row_ends
     ]
     if not pairs:
         raise ValueError(
@@ -115,7 +134,27 @@ def bipolar_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def group_labels(recording: Input, groups: Sequence[Any] | None, excluded: Array) -> Array:
+def _row_ends(contacts: list[tuple[str, int]], grids: dict[str, int]) -> set[tuple[str, int]]:
+    """Return the contacts whose next number lies across the grid, counting from 1 or from 0."""
+    shafts = dict.fromkeys(shaft for shaft, _ in contacts)
+    for shaft, length in grids.items():
+        one_of(shaft, "Each name in grids", shafts)
+        whole_number(length, f"grids[{shaft!r}]", minimum=2)
+    for shaft, number in contacts:
+        if number > _LONGEST_SHAFT and shaft not in grids:
+            raise ValueError(
+                f"names holds contact {number} of {shaft!r}, which is therefore a grid, and does "
+                f"not show where its rows end. Pass its contacts per row: grids={{{shaft!r}: 8}}."
+            )
+    from_zero = {shaft for shaft, number in contacts if number == 0}
+    return {
+        (shaft, number)
+        for shaft, number in contacts
+        if shaft in grids and (number + (shaft in from_zero)) % grids[shaft] == 0
+    }
+
+
+def group_labels(recording: Input, groups: ArrayLike | None, excluded: Array) -> Array:
     """Return each electrode's group as a number, or -1 if it stays out of every average."""
     labels = np.zeros(len(recording.names)) if groups is None else np.array(groups, dtype=object)
     if labels.shape != recording.names.shape:
@@ -185,7 +224,10 @@ def pair_columns(recording: Input, pairs: Pairs, name: str) -> Array:
             f"{name} must list pairs of contacts, such as [('LA1', 'LA2')], but has shape "
             f"{items.shape}. bipolar_pairs(names) makes such a list."
         )
-    return np.array([recording.columns(side, name) for side in items.T])
+    columns = np.array([recording.columns(side, name) for side in items.T])
+    if (twice := columns[0] == columns[1]).any():
+        raise ValueError(f"{name} pairs a contact with itself: {listing(items[twice, 0])}.")
+    return columns
 
 
 def paired(stream: Stream, columns: Array) -> Stream:

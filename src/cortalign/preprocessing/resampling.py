@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from .._core.checks import Array, positive_number
+from .._core.checks import Array, positive_number, sampling_rate
+from .._core.memory import check_memory
 from .._core.signals import Signal
 from .._core.timebase import n_samples
 from .fir import filtered
@@ -48,6 +49,13 @@ def resample(
     Returns
     -------
     array, shape (round(times × fs_out / fs), electrodes), or a list of them
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> ca.preprocessing.resample(np.zeros((9994, 4)), fs=999.412, fs_out=100).shape
+    (1000, 4)
     """
     recording = timed_input(signal, fs)
     fs_out = output_rate(recording, fs_out)
@@ -78,8 +86,11 @@ def smooth(signal: Any, *, fs: float, window: float = 0.05) -> Signals:
 
 
 def output_rate(recording: Input, fs_out: float) -> float:
-    """Check that `fs_out` leaves every run a sample."""
-    fs_out = positive_number(fs_out, "fs_out")
+    """Check that `fs_out` leaves every run a sample, and that the result fits in memory."""
+    fs_out = sampling_rate(fs_out, "fs_out")
+    n_values = sum(math.prod(run.shape) for run in recording.runs) * fs_out / recording.fs
+    advice = "Lower fs_out, which is in Hz, or take a few runs at a time."
+    check_memory(4 * n_values, f"The result at fs_out={fs_out:g}", advice)
     for index, run in enumerate(recording.runs):
         if n_samples(run.shape[0] / recording.fs, fs_out) == 0:
             raise ValueError(

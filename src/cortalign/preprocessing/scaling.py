@@ -1,13 +1,12 @@
 """Z-scores and polynomial trends, from the samples that are present."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from .._core.checks import Array, whole_number
+from .._core.checks import Array, Names, whole_number
 from .._core.messages import warn
 from .inputs import Input, Signals, level, untimed_input
 from .streams import Stream, block_bounds, collect, float_type, mapped
@@ -16,7 +15,7 @@ _HIGHEST_ORDER = 10
 _ROUNDING_STEPS = 2  # a spread within this many steps of the number format is no signal
 
 
-def zscore(signal: Any, *, per_run: bool = True, names: Sequence[str] | None = None) -> Signals:
+def zscore(signal: Any, *, per_run: bool = True, names: Names | None = None) -> Signals:
     """Give each electrode a mean of 0 and a standard deviation of 1.
 
     Parameters
@@ -32,6 +31,13 @@ def zscore(signal: Any, *, per_run: bool = True, names: Sequence[str] | None = N
     -------
     array, shape (times, electrodes), or a list of them
         A flat electrode becomes NaN, with a warning that names it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> ca.preprocessing.zscore(np.array([2, np.nan, 6]))
+    array([-1., nan,  1.])
     """
     recording = untimed_input(signal, names)
     return recording.like_given(collect(standardised(recording, per_run=per_run)))
@@ -52,8 +58,7 @@ def detrend(signal: Any, *, order: int = 2) -> Signals:
     array, shape (times, electrodes), or a list of them
     """
     recording = untimed_input(signal)
-    if whole_number(order, "order", minimum=0) > _HIGHEST_ORDER:
-        raise ValueError(f"order must be at most {_HIGHEST_ORDER}, but got {order}.")
+    order = whole_number(order, "order", minimum=0, maximum=_HIGHEST_ORDER)
     streams = [
         _detrended(stream, level(run), order)
         for run, stream in zip(recording.runs, recording.streams(), strict=True)
@@ -81,7 +86,11 @@ def standardised(recording: Input, *, per_run: bool = True) -> list[Stream]:
 
 
 def _scaled(stream: Stream, mean: Array, deviation: Array) -> Stream:
-    return mapped(stream, lambda block: ((block - mean) / deviation).astype(block.dtype))
+    def scale(block: Array) -> Array:
+        scores = np.subtract(block, mean, out=np.empty_like(block))
+        return np.divide(scores, deviation.astype(block.dtype), out=scores)
+
+    return mapped(stream, scale)
 
 
 def _run_moments(stream: Stream) -> Array:
@@ -95,7 +104,8 @@ def _moments(block: Array) -> Array:
     count = present.sum(axis=0)
     # Measured from one of its own values, a constant has no spread at all.
     anchor = np.nan_to_num(block[present.argmax(axis=0), np.arange(block.shape[1])])
-    centred = np.where(present, block - anchor.astype(np.float64), 0)
+    centred = block - anchor.astype(np.float64)
+    centred[~present] = 0
     shift = centred.sum(axis=0) / np.maximum(count, 1)
     squares = np.einsum("te,te->e", centred, centred) - count * shift**2
     return np.stack([count, anchor + shift, np.maximum(squares, 0)])

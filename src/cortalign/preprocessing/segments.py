@@ -1,6 +1,5 @@
 """Mark channels, stretches and edges as missing, and cut a recording into runs."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, finite_number, numeric_array, vector
+from .._core.checks import Array, Names, finite_number, numeric_array, vector
 from .._core.runs import is_runs
+from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples, to_samples
 from .inputs import Channels, Input, Signals, timed_input
 from .streams import Stream, collect
@@ -24,7 +24,7 @@ def mark_bad(
     fs: float,
     channels: Channels = (),
     stretches: Any = None,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
 ) -> Signals:
     """Set bad channels and corrupted stretches to NaN, which every later step leaves out.
 
@@ -46,6 +46,13 @@ def mark_bad(
     Returns
     -------
     array, shape (times, electrodes), or a list of them
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> ca.preprocessing.mark_bad(np.ones(5), fs=10, stretches=[(0.1, 0.3)])
+    array([ 1., nan, nan,  1.,  1.])
     """
     recording = timed_input(signal, fs, names)
     spans = bad_spans(recording, recording.columns(channels, "channels"), stretches, "stretches")
@@ -94,6 +101,14 @@ def cut_runs(signal: Any, onsets: ArrayLike, offsets: ArrayLike, *, fs: float) -
     -------
     list of arrays, shape (times, electrodes)
         In the order given. The runs of an array or memory map are views of it, not copies.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> runs = ca.preprocessing.cut_runs(np.zeros((1000, 4)), [1, 5], [3, 9], fs=100)
+    >>> [run.shape for run in runs]
+    [(200, 4), (400, 4)]
     """
     if is_runs(signal):
         raise ValueError("signal must be one recording, but got a list of runs. Cut each in turn.")
@@ -191,10 +206,7 @@ def _stretch_table(stretches: Any, name: str, n_runs: int) -> pd.DataFrame:
                 f"{name} must be a table or (onset, offset) pairs, but has shape {pairs.shape}."
             )
         table = pd.DataFrame(pairs.reshape(-1, 2), columns=["onset", "offset"])
-    if not {"onset", "offset"} <= set(table.columns):
-        raise ValueError(
-            f"{name} needs the columns 'onset' and 'offset', but has {list(table.columns)}."
-        )
+    check_columns(table, name, "onset", "offset")
     if "run" not in table and n_runs > 1 and len(table):
         raise ValueError(
             f"signal has {n_runs} runs, so {name} must be a table with a 'run' column."

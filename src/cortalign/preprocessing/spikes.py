@@ -1,4 +1,4 @@
-"""Despiking: cut out samples far from an electrode's median, and bridge the gaps."""
+"""Despiking: cut out samples far from an electrode's median, and bridge the gaps if asked."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,11 +23,11 @@ def despike(
     fs: float,
     threshold: float = 4.0,
     margin: float = _MARGIN,
-    interpolate: bool = True,
+    interpolate: bool = False,
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Signals:
-    """Replace large excursions by shape-preserving cubic (PCHIP) interpolation.
+    """Set large excursions to NaN, which later analyses leave out.
 
     Parameters
     ----------
@@ -41,8 +41,9 @@ def despike(
     margin : float
         Seconds to replace on each side of a spike.
     interpolate : bool
-        If False, leave NaN instead. An interpolated stretch has no high gamma, so it counts as
-        silence in later analyses, whereas NaN is left out of them.
+        Bridge each gap with a shape-preserving cubic (PCHIP) instead, as Goldstein et al. do. A
+        bridge has no high gamma, so it counts as silence. A gap that lasts over 1 s, or that
+        touches missing samples, stays NaN.
     n_jobs : int
         Threads; -1 is one per core.
     progress : bool
@@ -51,8 +52,16 @@ def despike(
     Returns
     -------
     array, shape (times, electrodes), or a list of them
-        A stretch that lasts over 1 s, or that touches missing samples, becomes NaN. A warning
-        names the electrodes that lose over a tenth of their samples.
+        A warning names the electrodes that lose over a tenth of their samples.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> raw = np.random.default_rng(0).standard_normal((20_000, 4))  # 20 s at 1 kHz
+    >>> raw[5000, 1] = 50
+    >>> np.isnan(ca.preprocessing.despike(raw, fs=1000)).sum(axis=0).tolist()
+    [0, 201, 0, 0]
     """
     recording = timed_input(signal, fs)
     threshold = positive_number(threshold, "threshold")
@@ -61,7 +70,7 @@ def despike(
             f"margin must be under {_LONGEST_BRIDGE / 2:g} s, but got {margin}. If yours is in "
             "milliseconds, divide it by 1000."
         )
-    despiker = Despiker(recording, threshold, margin, interpolate)
+    despiker = Despiker(recording, threshold, interpolate, margin)
     streams = [
         despiker.despiked(stream, summary.median, summary.iqr)
         for stream, summary in zip(recording.streams(), map(survey, recording.runs), strict=True)
@@ -77,8 +86,8 @@ class Despiker:
 
     recording: Input
     threshold: float
+    interpolate: bool
     margin: float = _MARGIN
-    interpolate: bool = True
     _tally: list[tuple[int, Array]] = field(default_factory=list)  # rows read, samples replaced
 
     def despiked(self, stream: Stream, median: Array, iqr: Array) -> Stream:

@@ -1,12 +1,11 @@
 """Word-locked encoding: how well word features predict each electrode at each lag."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array
+from .._core.checks import Array, Names
 from .._core.devices import Device
 from .._core.memory import check_memory
 from .._core.results import Result, axes, labels_of
@@ -88,7 +87,7 @@ def encode_words(
     nuisance_components: int | None = None,
     predictions: bool = False,
     weights: bool = False,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,

@@ -27,6 +27,8 @@ class DataSizeCurve(Result):
     r : array, shape (sizes, lags, electrodes)
     best_r : array, shape (sizes, electrodes)
         As in `WordEncoding`. Unlike a peak, it is not inflated by the noise of a small sample.
+    left_out : dict
+        For each reason, the positions of the words that no size could use.
     """
 
     table_axes = ("size", "electrode")
@@ -36,6 +38,7 @@ class DataSizeCurve(Result):
     names: Array = labels_of("electrode")
     r: Array = axes("size", "lag", "electrode")
     best_r: Array = axes("size", "electrode")
+    left_out: dict[str, Array]
 
 
 def encode_conditions(
@@ -143,6 +146,7 @@ def data_size_curve(
         names=words.names,
         r=np.array([own.r for own in encodings]),
         best_r=np.array([own.best_r for own in encodings]),
+        left_out=words.split.left_out,
     )
 
 

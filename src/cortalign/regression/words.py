@@ -1,6 +1,6 @@
 """Check the inputs of a word-locked analysis, and settle which words it uses in which fold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, finite_number, positive_number, vector, whole_number
+from .._core.checks import (
+    Array,
+    Names,
+    finite_number,
+    positive_number,
+    sampling_rate,
+    vector,
+    whole_number,
+)
 from .._core.devices import Device, Place, regression_place
 from .._core.messages import warn
 from .._core.runs import as_runs, matching_runs, run_label
@@ -38,7 +46,7 @@ class WordOptions:
     subset: Any = None
     nuisance: Any = None
     nuisance_components: int | None = None
-    names: Sequence[str] | None = None
+    names: Names | None = None
     device: Device = "cpu"
     n_jobs: int = -1
     progress: bool = True
@@ -200,7 +208,7 @@ def locate_words(
 
 
 def _checked(options: WordOptions) -> tuple[WordOptions, Array]:
-    fs, window = positive_number(options.fs, "fs"), positive_number(options.window, "window")
+    fs, window = sampling_rate(options.fs), positive_number(options.window, "window")
     lags = vector(DEFAULT_LAGS if options.lags is None else options.lags, "lags")
     if len(lags) == 0:
         raise ValueError("lags must hold at least one lag, in seconds.")

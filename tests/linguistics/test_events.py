@@ -24,10 +24,11 @@ def test_series_equal_a_loop(events, fs, steps):
     np.testing.assert_array_equal(series, expected)
 
 
-def test_events_on_one_sample_add_up_and_nan_adds_nothing():
+def test_events_on_one_sample_add_up_and_an_unknown_value_is_the_mean():
     values = [[1, 2], [10, np.nan], [5, 5], [7, 7]]
-    series = event_series([0.2, 0.21, np.nan, 0.0], values, fs=10, n_times=3)
-    assert series.tolist() == [[7, 7], [0, 0], [11, 2]]
+    with pytest.warns(CortalignWarning, match="1 of 3 events have NaN"):
+        series = event_series([0.2, 0.21, np.nan, 0.0], values, fs=10, n_times=3)
+    assert series.tolist() == [[7, 7], [0, 0], [11, 2 + 4.5]]
 
 
 def test_nothing_crosses_into_the_next_run():
@@ -46,7 +47,8 @@ def test_events_outside_their_run_are_reported():
     [
         ({"onsets": [100, 900]}, "milliseconds"),
         ({"values": [1, 2, 3]}, "a row for each onset"),
-        ({"values": 3}, "a row for each onset"),
+        ({"values": 3}, "must have shape"),
+        ({"values": [np.nan, np.nan]}, "NaN throughout"),
         ({"values": [1, np.inf]}, "infinity"),
         ({"offsets": [0.05, 0.05]}, "If the offsets are durations"),
         ({"offsets": [0.95]}, "2 onsets but 1 offsets"),

@@ -11,7 +11,7 @@ from cortalign.linguistics import (
     symbolic_language,
     symbolic_speech,
 )
-from cortalign.linguistics.grammar import FINE_CLASSES
+from cortalign.linguistics.grammar import FINE_CLASSES, _tagger
 from cortalign.linguistics.symbolic import PREFIXES, SUFFIXES
 
 
@@ -70,6 +70,7 @@ def test_one_tag_per_word(tagger, case):
 
 def test_missing_tagger_data_names_the_download(monkeypatch):
     monkeypatch.setattr("nltk.data.path", [])
+    _tagger.cache_clear()
     with pytest.raises(LookupError, match=r"python -m nltk\.downloader"):
         part_of_speech(["word"])
 

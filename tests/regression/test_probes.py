@@ -29,11 +29,11 @@ def scikit_learn(features, labels, n_components, n_folds):
 
 
 @pytest.mark.parametrize(
-    ("n_features", "n_classes", "n_components"),
-    [(30, 4, 10), (30, 2, 30), (8, 3, None), (800, 5, 8)],
+    ("n_rows", "n_features", "n_classes", "n_components"),
+    [(303, 30, 4, 10), (303, 30, 2, 30), (303, 8, 3, None), (450, 800, 5, 8), (150, 800, 3, 8)],
 )
-def test_matches_scikit_learn(rng, n_features, n_classes, n_components):
-    features, labels = planted(rng, 303, n_features, n_classes, strength=0.4)
+def test_matches_scikit_learn(rng, n_rows, n_features, n_classes, n_components):
+    features, labels = planted(rng, n_rows, n_features, n_classes, strength=0.3)
     result = probe(features, labels, n_components=n_components, folds=4)
     predicted = scikit_learn(features, labels, n_components, 4)
     np.testing.assert_array_equal(result.confusion, confusion_matrix(labels, predicted))
@@ -48,6 +48,14 @@ def test_units_offsets_and_useless_columns_change_nothing(rng):
     changed = np.column_stack([features * 1e-6 + 1e3, np.ones(400), features[:, 0]])
     changed.flags.writeable = False
     assert probe(changed, labels, folds=3).score == probe(features, labels, folds=3).score
+
+
+def test_components_beyond_the_rank_are_not_whitened_into_signal(rng):
+    features, labels = planted(rng, 60, 5, 2)
+    narrow = probe(features, labels, folds=2).confusion
+    for width in (200, 1000):
+        wide = probe(np.tile(features, width // 5), labels, folds=2)
+        np.testing.assert_array_equal(wide.confusion, narrow)
 
 
 def test_noise_is_at_chance_when_folds_lack_classes(rng):
@@ -117,6 +125,8 @@ def test_runs_and_fold_labels(rng):
     np.testing.assert_array_equal(whole.fold, np.repeat(range(4), 100))
     assert probe(features, labels, folds=whole.fold) == whole
     assert probe(*runs, folds=["a", "b", "a", "b"]).fold[::100].tolist() == [0, 1, 0, 1]
+    assert probe(runs[0], labels, folds=4) == whole
+    assert probe(runs[0], list("aabb"), folds=[0, 1, 0, 1]).count.tolist() == [200, 200]
     repeated = probe([features, features], [labels, labels], folds=2)
     np.testing.assert_array_equal(*np.split(repeated.fold, 2))
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._core.checks import Array, numeric_array, positive_number, vector
+from .._core.checks import Array, sampling_rate, vector
+from .._core.features import feature_runs
 from .._core.messages import listing, warn
 from .._core.results import Result
-from .._core.runs import is_runs, matching_runs
+from .._core.runs import as_runs, is_runs, matching_runs
 from .._core.timebase import check_seconds, to_samples
 from ..acoustics.frames import run_lengths
 
@@ -104,8 +105,7 @@ def event_series(
     onsets : array (events,), or a list of runs
         In seconds, in any order. An event with a NaN onset is left out.
     values : array (events,) or (events, columns), or a list of runs, optional
-        The height of each event; one by default. NaN adds nothing, so centre values that have
-        gaps: zero then stands for their mean.
+        The height of each event; one by default. NaN becomes its column's mean, with a warning.
     fs : float
         The sampling rate of the series, in Hz.
     n_times : int, or one per run
@@ -116,8 +116,14 @@ def event_series(
     Returns
     -------
     float32 array (times, columns), or a list of runs
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.linguistics.event_series([0.1, 0.3], [5, 7], fs=10, n_times=5).ravel()
+    array([0., 5., 0., 7., 0.], dtype=float32)
     """
-    fs = positive_number(fs, "fs")
+    fs = sampling_rate(fs)
     runs = matching_runs(onsets=onsets, offsets=onsets if offsets is None else offsets)
     lengths = run_lengths(n_times, len(runs[0]))
     times = [
@@ -129,23 +135,35 @@ def event_series(
     if values is None:
         heights = np.ones((len(starts), 1))
     else:
-        heights = _heights(values if is_runs(onsets) else [values], counts)
+        heights = _heights(as_runs(values) if is_runs(onsets) else [values], counts)
     run_of_event = np.repeat(np.arange(len(counts)), counts)
     timeline = place(run_of_event, starts, stops, lengths=lengths, fs=fs, as_list=is_runs(onsets))
     report_outside(timeline, starts, "events")
-    return timeline.render(heights)
+    return timeline.render(_filled(heights, timeline.placed))
 
 
 def _heights(values: Any, counts: list[int]) -> Array:
-    runs = [numeric_array(run, "values") for run in values]
-    runs = [run[:, np.newaxis] if run.ndim == 1 else run for run in runs]
-    shapes = [run.shape for run in runs]
-    if not runs or runs[0].ndim != 2 or shapes != [(count, shapes[0][1]) for count in counts]:
+    runs = feature_runs(values, "values")
+    if [len(run) for run in runs] != counts:
         raise ValueError(
-            f"values needs a row for each onset and the same columns in each run, but the runs "
-            f"have {listing(counts)} onsets and values of shape {listing(shapes)}."
+            f"values needs a row for each onset, but the runs have {listing(counts)} onsets and "
+            f"values of shape {listing(run.shape for run in runs)}."
         )
     heights = np.concatenate(runs).astype(np.float64)
     if np.isinf(heights).any():
         raise ValueError("values holds an infinity. Use NaN for an event that has no value.")
     return heights
+
+
+def _filled(heights: Array, placed: Array) -> Array:
+    """Make an unknown value an average one; as zero, it could be the most extreme of all."""
+    unknown = np.isnan(heights[placed])
+    if not unknown.any():
+        return heights
+    if unknown.all(axis=0).any():
+        raise ValueError(f"Column {np.argmax(unknown.all(axis=0))} of values is NaN throughout.")
+    warn(
+        f"{unknown.any(axis=1).sum()} of {len(unknown)} events have NaN in values, which becomes "
+        "the mean of the others."
+    )
+    return np.where(np.isnan(heights), np.nanmean(heights[placed], axis=0), heights)

@@ -1,5 +1,6 @@
 """Parts of speech of English words, from NLTK's tagger."""
 
+import functools
 import re
 from typing import Any, NamedTuple
 
@@ -81,22 +82,26 @@ def part_of_speech(words: Any) -> Any:
 
 def tag_runs(runs: list[list[str]]) -> list[list[Tagged]]:
     """Tag each run as running text. A label for silence or noise gets no head and no tag."""
-    from nltk.tag import PerceptronTagger, map_tag
-
-    try:
-        tagger = PerceptronTagger()
-        map_tag("en-ptb", "universal", "NN")
-    except LookupError:
-        raise LookupError(
-            "Parts of speech need NLTK's tagger data. Download it once with: python -m "
-            "nltk.downloader averaged_perceptron_tagger_eng universal_tagset"
-        ) from None
-    outputs = []
+    tagger, outputs = _tagger(), []
     for run in runs:
         tokens, heads = _tokens(run)
         tagged = [Tagged(token.lower(), tag) for token, tag in tagger.tag(tokens)]
         outputs.append([Tagged("", "") if head is None else tagged[head] for head in heads])
     return outputs
+
+
+@functools.cache
+def _tagger() -> Any:
+    from nltk.tag import PerceptronTagger, map_tag
+
+    try:
+        map_tag("en-ptb", "universal", "NN")
+        return PerceptronTagger()
+    except LookupError:
+        raise LookupError(
+            "Parts of speech need NLTK's tagger data. Download it once with: python -m "
+            "nltk.downloader averaged_perceptron_tagger_eng universal_tagset"
+        ) from None
 
 
 def _tokens(words: list[str]) -> tuple[list[str], list[int | None]]:

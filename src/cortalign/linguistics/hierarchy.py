@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from .. import acoustics
-from .._core.checks import one_of, positive_number
+from .._core.checks import item_list, one_of, sampling_rate, whole_number
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, like_input, matching_runs
-from .._core.text import strings
 from ..acoustics.frames import count_frames, run_lengths
 from ..acoustics.spectrograms import mel_above_silence
 from . import levels
@@ -129,8 +128,17 @@ def speech_features(
     Returns
     -------
     SpeechFeatures
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> sample = ca.datasets.load_sample()
+    >>> ca.linguistics.speech_features(
+    ...     sample.audio, sample.words, sample.phones, fs=sample.fs, groups=["onsets", "phonemes"]
+    ... )
+    <SpeechFeatures (onsets: 2, phonemes: 39) at 100 Hz>
     """
-    fs_out = positive_number(fs_out, "fs_out")
+    fs_out, n_mels = sampling_rate(fs_out, "fs_out"), whole_number(n_mels, "n_mels")
     one_of(shape, "shape", ("impulse", "step"))
     chosen = _choose_groups(groups, audio=audio, phones=phones, semantic_density=semantic_density)
     given = {"words": words, "audio": audio, "phones": phones}
@@ -179,7 +187,7 @@ def _choose_groups(groups: Sequence[str] | None, **inputs: Any) -> list[str]:
     lacking = {name: [n for n in needs if inputs[n] is None] for name, needs in _NEEDS.items()}
     if groups is None:
         return [name for name in _NEEDS if not lacking[name]]
-    wanted = [groups] if isinstance(groups, str) else strings(groups, "groups")
+    wanted = item_list(groups, "groups")
     if not wanted:
         raise ValueError(f"groups is empty. Choose among {listing(_NEEDS, len(_NEEDS))}.")
     for name in wanted:

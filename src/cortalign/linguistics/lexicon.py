@@ -45,6 +45,13 @@ class Lexicon:
         Lower-case word -> count, for counts above zero.
     phones : frozenset
         The alphabet of the pronunciations.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> lexicon = ca.linguistics.Lexicon({"chat": "ʃ a", "plus": "p l y"}, {"chat": 3, "plus": 4})
+    >>> lexicon.pronounce("Chat,")
+    ('ʃ', 'a')
     """
 
     def __init__(self, pronunciations: Mapping[str, Any], frequencies: Mapping[str, float]) -> None:
@@ -172,6 +179,13 @@ def cohort(phones: Any, lexicon: Lexicon) -> Cohort:
     -------
     Cohort
         Both measures are NaN from the first phone with which no word of the lexicon continues.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> lexicon = ca.linguistics.Lexicon({"cat": "K AE T", "cup": "K AH P"}, {"cat": 1, "cup": 3})
+    >>> ca.linguistics.cohort("K AE T", lexicon).surprisal
+    array([0., 2., 0.])
     """
     plain = checked(lexicon)._plain(phones)
     counts, entropy = np.transpose([lexicon._cohort(plain[:i]) for i in range(len(plain) + 1)])

@@ -107,6 +107,12 @@ def articulation(phones: Any) -> pd.DataFrame:
     DataFrame (phones, 3)
         The categorical columns place (9 classes), manner (9) and voicing (3), missing for silence
         and noise. ``pandas.get_dummies`` turns them into 21 indicators.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.linguistics.articulation(["P"]).iloc[0].tolist()
+    ['bilabial', 'stop', 'voiceless']
     """
     labels = bare_labels(phones, "phones")
     plain = {label: as_arpabet(label) for label in set(labels) if is_speech(label)}

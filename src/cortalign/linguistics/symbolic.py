@@ -81,6 +81,7 @@ def symbolic_language(words: Any, *, dependencies: Any = None) -> Any:
     Returns
     -------
     float32 array (words, 92 + relations), or a list of runs
+        The columns are nearly uncorrelated, so a fit keeps more of them with ``n_components=None``.
 
     Examples
     --------

@@ -1,6 +1,7 @@
 """A probe's arithmetic: each fold's whitened components, its classifier, and the scores."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from scipy.special import chdtrc
@@ -8,11 +9,17 @@ from scipy.special import chdtrc
 from .._core.checks import Array
 from .._core.parallel import parallel_map
 from .components import FeatureRows, fold_bases, working_dtype
+from .eigen import DIRECT_SIZE, leading_eigenvectors
+from .linalg import gram_matrix
 from .probe_labels import Task
 
 _MAX_ITERATIONS = 2000
 # Below this share of its mean square, a column's variance is rounding error.
 _NEGLIGIBLE = 1e-12
+# And below this share of the first component's, a float32 component's is.
+_NEGLIGIBLE_COMPONENT = 3e-6
+# With this many columns per row, products of rows are cheaper than products of columns.
+_FEW_ROWS_RATIO = 2
 # Folds whose mixes of classes are less likely than this by chance are taken to differ.
 _UNEVEN_P = 0.01
 
@@ -22,14 +29,18 @@ def fold_inputs(
 ) -> Callable[[int], Array]:
     """Return a function from a fold to all rows' components, fitted without that fold."""
     if n_components is None:
-        return lambda fold: features.read(slice(None), "float64")
+        values = features.read(slice(None), "float64")
+        return lambda fold: values
     counts = np.diff(features.fold_edges)
     n_kept = min(n_components, features.n_features)
+    if features.n_features > max(DIRECT_SIZE, _FEW_ROWS_RATIO * counts.sum()):
+        values, folds = features.read(slice(None), "float64"), np.repeat(range(len(counts)), counts)
+        return cache(lambda fold: _from_row_products(values, folds != fold, n_kept))
     bases = fold_bases(features.sums, counts, n_kept, progress=progress)
     side_by_side, dtype = np.hstack(list(bases)), working_dtype(features.n_features)
     pieces = (piece for fold in range(features.n_folds) for piece in features.pieces(fold))
     scores = np.vstack([features.read(piece, dtype) @ side_by_side for piece in pieces])
-    return lambda fold: np.hsplit(scores, len(bases))[fold].astype(np.float64)
+    return lambda fold: np.hsplit(scores, len(bases))[fold]
 
 
 def held_out_classes(
@@ -75,13 +86,22 @@ def standard_error(hits: Array, counts: Array) -> float:
     return float(np.sqrt(len(surplus) * surplus.var(ddof=1)))
 
 
+def _from_row_products(values: Array, train: Array, n_components: int) -> Array:
+    """Return components, to a scale, from XXᵀ: if XXᵀu = λu, then Xᵀu is an eigenvector of XᵀX."""
+    scaled = _standardised(values, train).astype(np.float32)
+    products = gram_matrix(scaled.T)[:, train]
+    energies, vectors = leading_eigenvectors(products[train], n_components, None)
+    is_real = energies[:n_components] > _NEGLIGIBLE_COMPONENT * energies[0]
+    return products @ (vectors[:, :n_components] * is_real)
+
+
 def _standardised(values: Array, train: Array) -> Array:
-    """Scale `values` in place by the training rows, which whitens principal components."""
-    training = values[train]
-    mean, variance = training.mean(axis=0), training.var(axis=0, ddof=1)
-    values -= mean
-    values /= np.sqrt(np.where(variance > _NEGLIGIBLE * mean**2, variance, np.inf))
-    return values
+    """Centre and scale by the training rows, which whitens principal components."""
+    mean = values.mean(axis=0, dtype=np.float64, where=train[:, np.newaxis])
+    centred = values - mean
+    variance = np.einsum("r,rc,rc->c", train / (train.sum() - 1), centred, centred)
+    centred /= np.sqrt(np.where(variance > _NEGLIGIBLE * mean**2, variance, np.inf))
+    return centred
 
 
 def _is_uneven(counts: Array) -> bool:

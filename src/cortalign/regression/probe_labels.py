@@ -10,8 +10,8 @@ import pandas as pd
 from .._core.checks import Array, whole_number
 from .._core.features import check_rows
 from .._core.messages import listing
-from .._core.runs import matching_runs
-from .folds import Split, split_rows
+from .._core.runs import as_runs
+from .folds import Split, row_labels, split_rows
 from .layers import Layer
 
 # Goldstein et al. drop classes of under 100 rows, as about 1% of theirs.
@@ -85,15 +85,15 @@ def plan_task(
 
 def _codes(labels: Any, name: str, layer: Layer) -> tuple[Array, Array]:
     """Return each row's position among the sorted distinct labels, or -1, and those labels."""
-    runs = matching_runs(**{name: labels, layer.label: layer.runs})[0]
-    runs = [np.asarray(run, object) for run in runs]
+    runs = [np.asarray(run, object) for run in as_runs(labels)]
     if any(run.ndim != 1 for run in runs):
         raise ValueError(
             f"{name} must have one label per row, but has shape {listing(r.shape for r in runs)}. "
             "For a table with several kinds of label, use probe_layers."
         )
-    check_rows(layer.runs, layer.label, [len(run) for run in runs], name)
-    joined = pd.Series(np.concatenate(runs), dtype=object)
+    if len(runs) == len(layer.runs):
+        check_rows(layer.runs, layer.label, [len(run) for run in runs], name)
+    joined = pd.Series(row_labels(runs, name, [*map(len, layer.runs)], "rows"), dtype=object)
     codes, distinct = pd.factorize(joined.mask(joined == ""), sort=True)
     return codes, np.array(distinct.tolist())
 

@@ -88,7 +88,7 @@ def probe(
         In order of time, such as from `cortalign.linguistics.word_types`. A row with any NaN is
         left out.
     labels : array, shape (rows,), or a list with one per run
-        Each row's class, as text or a number. None, NaN or "" leaves the row out.
+        Each row's class, or each run's, as text or a number. None, NaN or "" leaves it out.
     n_components : int or None
         Principal components to keep; None keeps the standardised features.
     folds : int or labels

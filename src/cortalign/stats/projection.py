@@ -58,6 +58,6 @@ def tsne(features: Any, *, perplexity: float = 50, rng: Seed = 0) -> Any:
     seed = int(np.random.default_rng(rng).integers(2**32))
     plane = np.full((len(complete), 2), np.nan, np.float32)
     plane[complete] = TSNE(perplexity=perplexity, random_state=seed).fit_transform(
-        values.astype(np.float32, copy=False)
+        np.ascontiguousarray(values, np.float32)
     )
     return like_input(np.split(plane, np.cumsum([len(run) for run in runs])[:-1]), features)

@@ -121,13 +121,32 @@ def test_bids_sidecars_are_inherited_and_honoured(tmp_path, volts):
     events = "onset\tduration\ttrial_type\n0\t0.1\tBAD_spike\n2\tn/a\tcue\n"
     (folder / "sub-1_task-a_run-1_events.tsv").write_text(events)
     recording = io.read_recording(path)
-    assert (recording.names, recording.line_hz) == (["G1", "PR1"], 50)
+    assert (recording.names, recording.line_freq) == (["G1", "PR1"], 50)
     assert recording.left_out["G2"] == "marked bad: noisy"
     assert np.isnan(recording.signal[:, 0]).nonzero()[0].tolist() == [*range(20), *range(200, 300)]
     assert io.read_recording(path, keep=["G2"], drop="G1").names == ["G2", "PR1"]
     channels.write_text(channels.read_text().replace("G1", "G01"))
     with pytest.warns(CortalignWarning, match="does not list the channels G1"):
         assert io.read_recording(path).names == ["PR1"]
+
+
+def test_bids_runs_with_different_bad_channels_get_the_same_names(tmp_path, volts):
+    paths = []
+    for run, bad in enumerate(["G1", "G3", None], 1):
+        paths.append(write(tmp_path, volts, "edf", f"sub-1_run-{run}_ieeg"))
+        rows = [f"{name}\tECOG\t{'bad' if name == bad else 'good'}" for name in CHANNELS]
+        text = "\n".join(["name\ttype\tstatus", *rows])
+        (tmp_path / f"sub-1_run-{run}_channels.tsv").write_text(text)
+    runs = io.read_recording(paths)
+    assert [run.names for run in runs] == [["G2", "G3", "PR1", "G1"]] * 3
+    expected = np.tile(volts[0, [2, 4, 5, 0]], (3, 1))
+    expected[0, 3] = expected[1, 1] = np.nan
+    np.testing.assert_allclose([run.signal[0] for run in runs], expected, atol=1e-8)
+    assert (runs[0].left_out["G1"], len(runs[0].channel("G1")[0])) == ("marked bad", 600)
+    with pytest.raises(ValueError, match="empty list"):
+        io.read_recording([])
+    with pytest.raises(TypeError, match="sorted"):
+        io.read_recording(tmp_path.glob("*.edf"))
 
 
 @pytest.mark.parametrize("clock", ["rate", "timestamps", "gap"])
@@ -247,17 +266,17 @@ def test_recordings_are_lined_up_by_name(volts):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "shape", "fs", "line_hz", "left_out"),
+    ("pattern", "shape", "fs", "line_freq", "left_out"),
     [
         ("mne_ecog_pt1/*.edf", (21_658, 76), 999.412, None, ["EKGL", "EKGR"]),
         ("zurich_hfo_bids/**/*.vhdr", (10_000, 50), 2000, 50, []),
         ("gripforce_bids/**/*.vhdr", (19_001, 9), 1000, 60, ["MOV_RIGHT"]),
     ],
 )
-def test_real_recordings(real_data, pattern, shape, fs, line_hz, left_out):
+def test_real_recordings(real_data, pattern, shape, fs, line_freq, left_out):
     (path,) = (real_data / "ieeg").glob(pattern)
     recording = io.read_recording(path)
-    assert (recording.signal.shape, recording.line_hz) == (shape, line_hz)
+    assert (recording.signal.shape, recording.line_freq) == (shape, line_freq)
     assert (recording.fs, list(recording.left_out)) == (pytest.approx(fs, abs=1e-3), left_out)
     expected = mne.io.read_raw(path, preload=True, verbose="error").get_data(recording.names).T
     np.testing.assert_array_equal(recording.signal[1234:], expected[1234:])

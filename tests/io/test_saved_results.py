@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 import cortalign
 from cortalign import CortalignWarning, io, regression
 from cortalign._core.results import Result
+from cortalign.io import saved
 
 FORMAT_1 = Path(__file__).with_name("word_encoding_format_1.h5")
 
@@ -118,6 +121,40 @@ def test_fields_that_a_release_adds_or_drops(tmp_path, encoding):
         assert io.load_result(edited(tmp_path, rename)) == replace(encoding, peak_r=None)
 
 
+def test_a_renamed_class_and_field_keep_their_values(tmp_path, encoding, monkeypatch):
+    def rename(structure):
+        keys = structure["fields"]["keys"]
+        structure["name"], keys[keys.index("peak_r")] = "stats.Curves", "top"
+
+    renamed = {"stats.Curves": "regression.WordEncoding", "regression.WordEncoding.top": "peak_r"}
+    monkeypatch.setattr(saved, "_RENAMED", renamed)
+    assert io.load_result(edited(tmp_path, rename)) == encoding
+
+
+def test_dicts_lists_and_tables(tmp_path, encoding):
+    study = {"sub-01": {"speech": encoding, 3: [encoding]}, "table": encoding.to_frame()}
+    loaded = saved_and_loaded(tmp_path, study)
+    pd.testing.assert_frame_equal(loaded.pop("table"), study.pop("table"))
+    assert loaded == study
+    with h5py.File(tmp_path / "result.h5") as file:
+        np.testing.assert_array_equal(file["sub-01/speech/r"], encoding.r)
+        assert (file.attrs["cortalign_format"], file.attrs["result"]) == (1, "dict")
+    io.save_result(tmp_path / "table.h5", TABLE)
+    assert_identical(io.load_result(tmp_path / "table.h5"), TABLE)
+
+
+def test_a_private_result_inside_another_loads_in_a_fresh_process(tmp_path):
+    shuffle = cortalign.linguistics.Shuffle
+    (timeline,) = [cls for cls in Result.__subclasses__() if cls.__name__ == "Timeline"]
+    io.save_result(tmp_path / "a.h5", replace(blank(shuffle), timeline=blank(timeline)))
+    code = "import sys, cortalign; cortalign.io.load_result(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a.h5"], check=True)
+
+
+def blank(cls):
+    return cls(**dict.fromkeys(item.name for item in fields(cls)))
+
+
 @pytest.mark.parametrize("name", ["regression.encode_words", "io.Recording", "pathlib.Path"])
 def test_only_results_are_ever_built(tmp_path, name):
     with pytest.raises(ValueError, match="not a result of this release"):
@@ -156,13 +193,13 @@ def test_an_odd_setting_does_not_cost_the_result(tmp_path, encoding, rng):
 
 
 def test_every_public_result_class_is_found_again(tmp_path):
-    packages = [getattr(cortalign, name) for name in ("linguistics", "regression", "stats")]
+    names = ("datasets", "linguistics", "preprocessing", "regression", "stats", "transcripts")
+    packages = [getattr(cortalign, name) for name in names]
     members = [getattr(package, name) for package in packages for name in package.__all__]
     classes = [m for m in members if isinstance(m, type) and issubclass(m, Result)]
     assert regression.WordEncoding in classes
     for cls in classes:
-        blank = cls(**dict.fromkeys(item.name for item in fields(cls)))
-        io.save_result(tmp_path / "result.h5", blank, overwrite=True)
+        io.save_result(tmp_path / "result.h5", blank(cls), overwrite=True)
         assert type(io.load_result(tmp_path / "result.h5")) is cls
 
 

@@ -336,3 +336,14 @@ def test_real_phones_join_their_words(real_data):
     assert (len(words), len(phones)) == (446, 1456)
     # These two lie in pauses of the word table.
     assert np.flatnonzero(phones.word_index < 0).tolist() == [42, 1293]
+
+
+def test_a_list_of_files_is_a_list_of_runs(tmp_path):
+    paths = [tmp_path / "a.txt", tmp_path / "b.txt"]
+    for path in paths:
+        path.write_text(f"1 2 {path.stem}\n")
+    runs = io.read_words(paths, clock_offset=[0, 10])
+    assert [(run.word[0], run.onset[0]) for run in runs] == [("a", 1), ("b", 11)]
+    assert [run.onset[0] for run in io.read_phones(paths, clock_offset=5)] == [6, 6]
+    with pytest.raises(ValueError, match="clock_offset has 1 items, but path has 2 runs"):
+        io.read_words(paths, clock_offset=[0])

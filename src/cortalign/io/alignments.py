@@ -2,24 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from .._core.checks import finite_number, one_of, positive_number
+from .._core.checks import finite_number, one_of, sampling_rate, vector
 from .._core.messages import warn
 from .aligner_files import BARE_INTERVAL, bare_tiers, ctm_tiers, json_tiers, table_tiers
-from .files import PathLike, existing_file, format_suffix, read_text
+from .files import PathLike, existing_file, format_suffix, read_text, run_paths
 from .lexicons import VARIANT_NUMBER
-from .matching import join_phones
+from .matching import are_phrases, check_unit, join_phones
 from .tables import tidy_text
 from .textgrid import textgrid_tiers
 from .tiers import Level, Tier, TierChoice, choose_tiers, has_distinct_names
 
 Unit = Literal["s", "ms", "samples"]
+Columns = Mapping[str, str] | None
 
 _SILENCE = {"", "sil", "sp", "<sil>", "<eps>", "<s>", "</s>", "<p:>", "!sil"}
 _SILENT_PHONES = {"h#", "pau", "epi", "#"}
@@ -28,24 +29,22 @@ _UNKNOWN_WORD = {"spn", "<unk>", "[unk]", "<oov>"}
 _NOISE_PHONES = {"ns", "lg", "br", "cg", "ls", "nsn", "oov"}
 _TAG = re.compile(r"(<.+>|\{.+\}|\[.+\]|\+.+\+)[.,?!]?")
 _KALDI_POSITION = re.compile(r"(?<=.)_[BIES]$")
-# No word lasts this long, and in milliseconds or samples nearly all do.
-_LONGEST_TYPICAL_SECONDS = 10.0
 
 
 def read_words(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     tier: TierChoice = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
     unit: Unit = "s",
     fs: float | None = None,
-    clock_offset: float = 0.0,
-) -> pd.DataFrame:
-    """Read timed words.
+    clock_offset: float | Sequence[float] = 0.0,
+) -> Any:
+    r"""Read timed words.
 
     Parameters
     ----------
-    path : path
+    path : path, or a list with one per run
         A Praat TextGrid, a CSV or TSV table, a CTM file, the JSON of Whisper, WhisperX or Gentle,
         or lines of start, end and label; plain or gzipped.
     tier : str, int or list of these, optional
@@ -58,18 +57,33 @@ def read_words(
         The unit of the file's times. Samples need `fs`.
     fs : float, optional
         The rate at which the samples are counted, in Hz.
-    clock_offset : float
+    clock_offset : float, or a list with one per run
         Seconds to add to every time.
 
     Returns
     -------
-    DataFrame
+    DataFrame, or a list with one per run
         ``word``, ``onset`` and ``offset`` in seconds (NaN if unknown), and ``speaker`` (empty if
         unknown), in the file's order; a TextGrid's tiers are merged by onset. A file that covers
         several recordings adds ``run``. Silences and tags such as ``{NS}`` and ``<unk>`` are left
         out, and ``attrs["left_out"]`` counts the tags.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import cortalign as ca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "story.csv")
+    ...     _ = path.write_text("Word;Start (ms);End (ms)\nNone;500;750\nsp;750;900\n")
+    ...     ca.io.read_words(path, clock_offset=10).values.tolist()
+    [['None', 10.5, 10.75, '']]
     """
-    file, per_second = existing_file(path), _per_second(unit, fs)
+    return _each_file(_words, path, clock_offset, tier, columns, _per_second(unit, fs))
+
+
+def _words(
+    file: Path, clock_offset: float, tier: TierChoice, columns: Columns, per_second: float
+) -> pd.DataFrame:
     tiers = choose_tiers(file, _read_tiers(file, "word", columns, per_second), "word", tier)
     words = _spoken(file, tiers, "word", clock_offset)
     left_out = words.attrs["left_out"]
@@ -82,14 +96,14 @@ def read_words(
 
 
 def read_phones(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     tier: TierChoice = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
     unit: Unit = "s",
     fs: float | None = None,
-    clock_offset: float = 0.0,
-) -> pd.DataFrame:
+    clock_offset: float | Sequence[float] = 0.0,
+) -> Any:
     """Read timed phones, each joined to its word if the file has words too.
 
     Parameters
@@ -99,12 +113,17 @@ def read_phones(
 
     Returns
     -------
-    DataFrame
+    DataFrame, or a list with one per run
         ``phone``, ``onset``, ``offset``, ``speaker``, ``word`` and ``word_index``: the word's row
         in what `read_words` returns for this file, or -1. Silences and noises are left out. For
         words from another file or a chosen tier, use `join_phones`.
     """
-    file, per_second = existing_file(path), _per_second(unit, fs)
+    return _each_file(_phones, path, clock_offset, tier, columns, _per_second(unit, fs))
+
+
+def _phones(
+    file: Path, clock_offset: float, tier: TierChoice, columns: Columns, per_second: float
+) -> pd.DataFrame:
     tiers = _read_tiers(file, "phone", columns, per_second)
     phones = _spoken(file, choose_tiers(file, tiers, "phone", tier), "phone", clock_offset)
     word_tiers = [candidate for candidate in tiers if candidate.level == "word"]
@@ -115,15 +134,26 @@ def read_phones(
     return phones.assign(word="", word_index=-1)
 
 
+def _each_file(
+    read: Callable[..., pd.DataFrame], path: Any, clock_offset: Any, *options: Any
+) -> Any:
+    """Read one file, or a list of runs into a list of tables."""
+    if (paths := run_paths(path)) is None:
+        return read(existing_file(path), finite_number(clock_offset, "clock_offset"), *options)
+    offsets = vector(clock_offset, "clock_offset")
+    if np.ndim(clock_offset) and len(offsets) != len(paths):
+        raise ValueError(f"clock_offset has {len(offsets)} items, but path has {len(paths)} runs.")
+    runs = zip(paths, np.broadcast_to(offsets, len(paths)), strict=True)
+    return [read(existing_file(run), offset, *options) for run, offset in runs]
+
+
 def _per_second(unit: Unit, fs: float | None) -> float:
     if (one_of(unit, "unit", ("s", "ms", "samples")) == "samples") != (fs is not None):
         raise ValueError(f"unit='samples' and fs go together, but got unit={unit!r} and fs={fs}.")
-    return {"s": 1.0, "ms": 1000.0}[unit] if fs is None else positive_number(fs, "fs")
+    return {"s": 1.0, "ms": 1000.0}[unit] if fs is None else sampling_rate(fs)
 
 
-def _read_tiers(
-    path: Path, level: Level, columns: Mapping[str, str] | None, per_second: float
-) -> list[Tier]:
+def _read_tiers(path: Path, level: Level, columns: Columns, per_second: float) -> list[Tier]:
     """Return every tier of a file, with times in seconds."""
     text, suffix = read_text(path), format_suffix(path)
     first_line = text.lstrip().partition("\n")[0]
@@ -159,9 +189,9 @@ def _spoken(path: Path, tiers: list[Tier], level: Level, clock_offset: float) ->
     if rows.run.nunique() < 2:
         rows = rows.drop(columns="run")
     rows = rows[rows.label.isin(set(sounding) - set(tags))].reset_index(drop=True)
-    _check_times(path, rows, level)
-    rows[["onset", "offset"]] += finite_number(clock_offset, "clock_offset")
     rows = rows.astype({"label": str, "speaker": str}).rename(columns={"label": level})
+    _check_times(path, rows, level)
+    rows[["onset", "offset"]] += clock_offset
     rows.attrs["left_out"] = dict(left_out)
     return rows
 
@@ -181,14 +211,10 @@ def _check_times(path: Path, rows: pd.DataFrame, level: Level) -> None:
             f"{path}: {label!r} runs from {onset:g} to {offset:g} s, which is impossible. Correct "
             "its times; if the file holds durations, pass columns={'duration': ...}."
         )
-    durations = (rows.offset - rows.onset).dropna()
-    if rows.label.astype(str).str.contains(" ").mean() > 0.5:
+    if are_phrases(rows[level]):
         warn(
             f"Most labels in {path} hold spaces, so they may be utterances and not {level}s. "
             "transcripts.force_align finds the times of their words and phones."
         )
-    elif len(durations) and durations.median() > _LONGEST_TYPICAL_SECONDS:
-        raise ValueError(
-            f"A typical {level} in {path} would last {durations.median():g} s. If its times are "
-            "in milliseconds, pass unit='ms'; if in samples, unit='samples' and fs=."
-        )
+    advice = "For milliseconds, pass unit='ms'; for samples, unit='samples' and fs=."
+    check_unit(rows, level, str(path), advice)

@@ -11,6 +11,8 @@ from .tables import MISSING, parse_table
 
 # A sidecar may be inherited from the session, the subject or the data set.
 _FOLDERS_UP = 4
+# Three years: longer than any recording, and shorter than the time since 1970.
+_MOST_SECONDS = 1e8
 _MEG_TYPES = {"megmag": "mag", "meggradaxial": "mag", "meggradplanar": "grad"}
 
 
@@ -37,7 +39,7 @@ def sidecar_values(path: Path, suffix: str) -> dict[str, Any]:
     for file in find_sidecars(path, suffix):
         text = read_text(existing_file(file))
         with reading(file, "JSON"):
-            values |= json.loads(text)
+            values |= json.loads(text, parse_int=float)
     return values
 
 
@@ -79,8 +81,12 @@ def bids_events(path: Path) -> list[tuple[str, float, float]]:
         return []
     aliases = {"label": ["trial_type", "value"], "onset": ["onset"], "duration": ["duration"]}
     table = parse_table(files[-1], aliases, required=["onset", "duration"])
-    columns = table.text("label"), table.numbers("onset"), table.numbers("duration")
-    return list(zip(*columns, strict=True))
+    times = {column: table.numbers(column) for column in ("onset", "duration")}
+    for column, seconds in times.items():
+        table.refuse(
+            abs(seconds) > _MOST_SECONDS, column, "is not in seconds from the first sample"
+        )
+    return list(zip(table.text("label"), *times.values(), strict=True))
 
 
 def _entities(path: Path) -> set[str]:

@@ -13,6 +13,8 @@ _HEADER_BYTES = 256
 _LABEL_BYTES = 16
 # Per channel, the fields that come before its number of samples in a record.
 _BYTES_BEFORE_COUNTS = 216
+# What the header's eight digits can hold, in seconds.
+_SHORTEST_RECORD, _LONGEST_RECORD = 1e-7, 1e8
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,17 @@ def _read_header(path: Path) -> _Header:
         labels = [file.read(_LABEL_BYTES).decode("latin-1").strip() for _ in range(count)]
         file.seek(_HEADER_BYTES + count * _BYTES_BEFORE_COUNTS)
         samples = np.array([int(file.read(8)) for _ in range(count)])
+    seconds = float(fixed[244:252])
+    if not (count > 0 and samples.min() > 0 and _SHORTEST_RECORD <= seconds <= _LONGEST_RECORD):
+        raise ValueError(
+            f"its header gives records of {seconds:g} s with [{listing(samples)}] samples"
+        )
     return _Header(
         labels=labels,
         samples_per_record=samples,
         sample_bytes=3 if fixed.startswith(b"\xffBIOSEMI") else 2,
         n_records=int(fixed[236:244].strip(b"\0")),
-        record_seconds=float(fixed[244:252]),
+        record_seconds=seconds,
         may_have_gaps=fixed[193:197] == b"DF+D",
     )
 
@@ -82,7 +89,7 @@ def _record_times(path: Path, header: _Header, channel: int, n_records: int) -> 
 
 
 def _refuse_gaps(path: Path, times: Array, record_seconds: float, *, tolerance: float) -> None:
-    after_gap = np.flatnonzero(np.abs(np.diff(times) - record_seconds) > tolerance) + 1
+    after_gap = np.flatnonzero(~(np.abs(np.diff(times) - record_seconds) <= tolerance)) + 1
     if after_gap.size:
         stretches = [
             f"{part[0]:g} to {part[-1] + record_seconds:g} s" for part in np.split(times, after_gap)

@@ -84,7 +84,7 @@ def read_electrodes(
 def _unit(table: Table, positions: Array) -> str:
     in_title = re.search(r"[\W_](mm|cm|m)\W?$", table.title("x").lower())
     in_sidecar = [
-        value
+        str(value)
         for key, value in sidecar_values(table.path, "coordsystem.json").items()
         if key in ("iEEGCoordinateUnits", "EEGCoordinateUnits") and value != "n/a"
     ]

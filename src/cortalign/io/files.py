@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -15,6 +16,7 @@ PathLike = str | os.PathLike[str]
 
 # A hundred hours of phones make a TextGrid of about 400 MB.
 _MAX_TEXT_BYTES = 1_000_000_000
+_BLOCK_BYTES = 1 << 20
 # What Praat and Excel write, likeliest first. The library's own ranking takes UTF-8 with minus
 # signs for Windows-1252, and Spanish for Polish.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -22,7 +24,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 def existing_file(path: PathLike) -> Path:
     """Return `path` if it is a file that holds something."""
-    file = _as_path(path)
+    file = as_path(path)
     if not file.exists():
         raise FileNotFoundError(f"{file} does not exist.")
     if file.is_dir():
@@ -30,6 +32,15 @@ def existing_file(path: PathLike) -> Path:
     if file.stat().st_size == 0:
         raise ValueError(f"{file} is empty. Export or copy it again.")
     return file
+
+
+def run_paths(path: Any) -> list[PathLike] | None:
+    """Return the files of a list of runs, or None if `path` is not a list."""
+    if not isinstance(path, list | tuple):
+        return None
+    if not path:
+        raise ValueError("path is an empty list. If it came from glob, check the pattern.")
+    return list(path)
 
 
 def format_suffix(path: Path) -> str:
@@ -40,9 +51,12 @@ def format_suffix(path: Path) -> str:
 def read_text(path: Path) -> str:
     """Return the text of a plain or gzipped file, with Unix line ends."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
+    data = bytearray()
     try:
         with opener(path, "rb") as file:
-            data = file.read(_MAX_TEXT_BYTES + 1)
+            # One read of the whole limit would reserve that much memory, even for a small file.
+            while len(data) <= _MAX_TEXT_BYTES and (block := file.read(_BLOCK_BYTES)):
+                data += block
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is truncated, or is not a gzip file: {error}.") from None
     if len(data) > _MAX_TEXT_BYTES:
@@ -53,7 +67,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _decoded(path: Path, data: bytes) -> str:
+def _decoded(path: Path, data: bytearray) -> str:
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
     decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if decoded is None:
@@ -81,7 +95,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 @contextmanager
 def writing(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary file that takes the place of `path` only once it is complete."""
-    target = _as_path(path).resolve()
+    target = as_path(path).resolve()
     if target.exists() and not overwrite:
         raise FileExistsError(f"{target} exists. Pass overwrite=True to replace it.")
     if not target.parent.is_dir():
@@ -98,7 +112,9 @@ def writing(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def _as_path(path: PathLike) -> Path:
+def as_path(path: PathLike) -> Path:
+    """Return `path` as a Path, with ``~`` expanded."""
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file's name, but got a {type(path).__name__}.")
+        advice = " Put runs in order with sorted()." if isinstance(path, Iterator | set) else ""
+        raise TypeError(f"path must be a file's name, but got a {type(path).__name__}.{advice}")
     return Path(path).expanduser()

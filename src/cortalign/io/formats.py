@@ -1,22 +1,25 @@
 """Open a recording in any supported format."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from .files import PathLike, existing_file, format_suffix
+from .._core.signals import signal_runs
+from .files import PathLike, existing_file, format_suffix, run_paths
 from .matrix_files import read_mat, read_nwb
 from .mne_files import read_with_mne
 from .recording import Recording
 
 
 def read_recording(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     keep: Sequence[str] = (),
     drop: Sequence[str] = (),
     variable: str | None = None,
     fs: float | None = None,
     time_axis: int | None = None,
-) -> Recording:
+) -> Any:
     """Open a recording's good electrodes. Only a MATLAB file is loaded into memory.
 
     Channels that are flagged bad, or whose type or name shows another kind of input (EKG, DC,
@@ -24,7 +27,7 @@ def read_recording(
 
     Parameters
     ----------
-    path : path or mne_bids.BIDSPath
+    path : path or mne_bids.BIDSPath, or a list with one per run
         EDF, BDF, BrainVision (``.vhdr``), FIF, NWB, MATLAB, or any other file that
         ``mne.io.read_raw`` opens. BIDS sidecars are found from the file's name.
     keep, drop : list of str
@@ -38,8 +41,32 @@ def read_recording(
 
     Returns
     -------
-    Recording
+    Recording, or a list with one per run
+        Runs all get the same ``names``. An electrode that is bad in some of them is NaN there.
     """
+    options: dict[str, Any] = {
+        "keep": keep,
+        "drop": drop,
+        "variable": variable,
+        "fs": fs,
+        "time_axis": time_axis,
+    }
+    if (paths := run_paths(path)) is None:
+        return _read_run(path, **options)
+    recordings = [_read_run(run, **options) for run in paths]
+    signals, _ = signal_runs(recordings, "path")
+    return [replace(run, signal=lined) for run, lined in zip(recordings, signals, strict=True)]
+
+
+def _read_run(
+    path: Any,
+    *,
+    keep: Sequence[str],
+    drop: Sequence[str],
+    variable: str | None,
+    fs: float | None,
+    time_axis: int | None,
+) -> Recording:
     file = existing_file(path)
     suffix = format_suffix(file)
     if suffix == ".mat":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array, vector
+from .._core.checks import Array, item_list, vector
 from .._core.messages import listing, warn
 from .._core.sequences import shared_words
 from .._core.tables import check_columns
@@ -17,6 +17,8 @@ from .tables import name_key
 _LOOK_AHEAD = 4
 # Two stretches of 200 words with no phrase in common are different texts.
 _MAX_GAP_PAIRS = 200 * 200
+# No word lasts this long, and in milliseconds or samples nearly all do.
+_LONGEST_TYPICAL_SECONDS = 10.0
 
 
 def join_phones(phones: pd.DataFrame, words: pd.DataFrame) -> pd.DataFrame:
@@ -33,6 +35,13 @@ def join_phones(phones: pd.DataFrame, words: pd.DataFrame) -> pd.DataFrame:
     DataFrame
         A copy of `phones` with ``word`` and ``word_index``, the word's row position in `words`.
         A phone in no word gets ``""`` and -1. A phone with no speaker gets its word's.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> sample = ca.datasets.load_sample()
+    >>> ca.io.join_phones(sample.phones[["phone", "onset", "offset"]], sample.words).word[2]
+    'ferry'
     """
     own, theirs = timed_table(phones, "phones", "phone"), timed_table(words, "words", "word")
     if (own.run.nunique() > 1 or theirs.run.nunique() > 1) and ("run" in phones) != (
@@ -96,9 +105,21 @@ def match_words(
     DataFrame
         A row per word of the transcript, with ``onset``, ``offset`` and ``speaker``. A word with
         no match gets NaN times. A warning lists the mismatches on both sides.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import cortalign as ca
+    >>> timed = pd.DataFrame({"word": ["i", "do", "n't"], "onset": [0, 1, 2], "offset": [1, 2, 3]})
+    >>> ca.io.match_words("I don't.", timed).values.tolist()
+    [['I', 0.0, 1.0, ''], ["don't.", 1.0, 3.0, '']]
     """
     if not isinstance(transcript, pd.DataFrame):
-        words = transcript.split() if isinstance(transcript, str) else list(transcript)
+        words = (
+            transcript.split()
+            if isinstance(transcript, str)
+            else item_list(transcript, "transcript")
+        )
         transcript = pd.DataFrame({"word": words})
     text = timed_table(transcript.assign(onset=np.nan, offset=np.nan), "transcript", "word")
     timed = timed_table(aligned, "aligned", "word")
@@ -166,4 +187,26 @@ def timed_table(table: Any, name: str, label: str) -> pd.DataFrame:
         for column in (label, "speaker", "run")
     }
     times = {t: vector(table[t], f"{name}.{t}", allow_nan=True) for t in ("onset", "offset")}
-    return pd.DataFrame(texts | times)
+    rows = pd.DataFrame(texts | times)
+    check_unit(
+        rows, label, name, "Times are in seconds; if yours are in milliseconds, divide by 1000."
+    )
+    return rows
+
+
+def check_unit(rows: pd.DataFrame, label: str, source: str, advice: str) -> None:
+    """Refuse words or phones that last too long to be timed in seconds."""
+    durations = (rows.offset - rows.onset).dropna()
+    if (
+        len(durations)
+        and durations.median() > _LONGEST_TYPICAL_SECONDS
+        and not are_phrases(rows[label])
+    ):
+        raise ValueError(
+            f"A typical {label} in {source} would last {durations.median():g} s. {advice}"
+        )
+
+
+def are_phrases(labels: pd.Series) -> bool:
+    """Tell whether most labels hold several words."""
+    return labels.astype(str).str.contains(" ").mean() > 0.5

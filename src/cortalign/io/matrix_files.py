@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, one_of, positive_number
+from .._core.checks import Array, one_of, sampling_rate
 from .._core.lazy import LazySignal, bad_stretch, left_out_channels
 from .._core.messages import listing
 from .._core.optional import require
@@ -90,9 +90,7 @@ def read_mat(
         labels = range(matrix.shape[1])
     names = tuple(str(label).strip() for label in labels)
     read = partial(_read_matrix, matrix, names)
-    return _recording(
-        path, LazySignal(read, len(matrix), positive_number(fs, "fs"), names), [], keep, drop
-    )
+    return _recording(path, LazySignal(read, len(matrix), sampling_rate(fs), names), [], keep, drop)
 
 
 def _recording(

@@ -90,12 +90,12 @@ def _check_data_file(path: Path, raw: Any) -> None:
 def _with_sidecars(path: Path, recording: Recording) -> Recording:
     """Add the events, bad stretches and mains frequency that BIDS keeps in other files."""
     stated = sidecar_values(path, path.name.rpartition("_")[2].partition(".")[0] + ".json")
-    duration, line_hz = stated.get("RecordingDuration"), stated.get("PowerLineFrequency")
+    duration, line_freq = stated.get("RecordingDuration"), stated.get("PowerLineFrequency")
     seconds = len(recording.signal) / recording.fs
-    if isinstance(duration, int | float) and seconds < duration - _DURATION_SLACK:
+    if isinstance(duration, float) and seconds < duration - _DURATION_SLACK:
         warn(f"{path} may be truncated: it lasts {seconds:g} s, but its sidecar says {duration:g}.")
-    if isinstance(line_hz, int | float):
-        recording = replace(recording, line_hz=float(line_hz))
+    if isinstance(line_freq, float) and 0 < line_freq < np.inf:
+        recording = replace(recording, line_freq=line_freq)
     if not (rows := bids_events(path)):
         return recording
     # events.tsv supersedes the markers in the file, but data that either calls bad stay bad.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import positive_number
+from .._core.checks import sampling_rate
 from .._core.messages import listing
 from .._core.optional import require
 from .._core.signals import signal_runs
@@ -38,7 +38,7 @@ def from_naplib(data: Any, field: str = "resp") -> tuple[list[Any], float]:
         raise ValueError(
             f"data has no field {listing(missing)}; it has {listing(data.fields, 30)}."
         )
-    rates = [positive_number(np.squeeze(rate), rate_field) for rate in data[rate_field]]
+    rates = [sampling_rate(np.squeeze(rate), rate_field) for rate in data[rate_field]]
     if not np.allclose(rates, rates[0], rtol=1e-9):
         raise ValueError(f"The trials need one rate, but {rate_field} holds {listing(rates)}.")
     runs = list(data[field])
@@ -78,7 +78,7 @@ def to_naplib(
     naplib = require("naplib", "naplib")
     trials = {
         "name": [f"run{number}" for number in range(1, len(runs) + 1)],
-        "dataf": [positive_number(fs, "fs")] * len(runs),
+        "dataf": [sampling_rate(fs)] * len(runs),
         "chname": [labels] * len(runs),
         "resp": [np.array(run[:, :]) for run in runs],
     }

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array
+from .._core.checks import Array, item_list
 from .._core.lazy import LazySignal, is_raw, raw_left_out, raw_signal
 from .._core.messages import listing
 
@@ -29,7 +29,7 @@ class Recording:
         sample.
     start : float
         The time of the first sample on the file's own clock, in seconds.
-    line_hz : float or None
+    line_freq : float or None
         The mains frequency, if the file states it.
     """
 
@@ -40,7 +40,7 @@ class Recording:
     left_out: dict[str, str]
     events: pd.DataFrame = field(default_factory=lambda: event_table([], [], []))
     start: float = 0.0
-    line_hz: float | None = None
+    line_freq: float | None = None
     _open_channel: Callable[[str], LazySignal]
 
     @property
@@ -95,6 +95,15 @@ def from_mne(raw: Any, *, keep: Sequence[str] = (), drop: Sequence[str] = ()) ->
     Returns
     -------
     Recording
+
+    Examples
+    --------
+    >>> import mne
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> info = mne.create_info(["G1", "G2", "EKG"], 500, "ecog")
+    >>> ca.io.from_mne(mne.io.RawArray(np.zeros((3, 1000)), info, verbose=False))
+    <Recording of 2 electrodes, 2.0 s at 500 Hz; left out: EKG>
     """
     if not is_raw(raw):
         raise TypeError(f"raw must be an MNE Raw, but got a {type(raw).__name__}.")
@@ -112,7 +121,7 @@ def raw_recording(
         left_out=left_out,
         events=event_table(notes.description, notes.onset - raw.first_time, notes.duration),
         start=float(raw.first_time),
-        line_hz=raw.info["line_freq"],
+        line_freq=raw.info["line_freq"],
         _open_channel=partial(_raw_channel, raw),
     )
 
@@ -126,7 +135,7 @@ def choose_electrodes(
     source: str,
 ) -> tuple[list[str], dict[str, str]]:
     """Return the electrodes and the channels left out, once the user's choices are applied."""
-    keep, drop = ([names] if isinstance(names, str) else list(names) for names in (keep, drop))
+    keep, drop = item_list(keep, "keep"), item_list(drop, "drop")
     if unknown := [name for name in keep + drop if name not in channels]:
         raise ValueError(
             f"keep or drop names {listing(unknown)}, but {source} has {listing(channels, 30)}."

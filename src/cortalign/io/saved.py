@@ -5,6 +5,7 @@ Arrays are plain datasets at paths such as ``/r`` and ``/encoding/lags``. The da
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields
 from pathlib import Path, PurePath
@@ -16,36 +17,55 @@ import pandas as pd
 
 import cortalign
 
+from .._core.checks import Array
+from .._core.memory import check_memory
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .files import PathLike, existing_file, reading, writing
 
 FORMAT_VERSION = 1
 _STRUCTURE = ".structure"
+_PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
+# Whoever renames a result, or one of its fields, enters it here so that older files still open:
+# "stats.Old": "stats.New" for a class, and "stats.New.old": "new" for a field.
+_RENAMED: dict[str, str] = {}
 
 
-def save_result(path: PathLike, result: Result, *, overwrite: bool = False) -> None:
-    """Save any result to one HDF5 file, with its settings and the library's version.
+def save_result(path: PathLike, result: Any, *, overwrite: bool = False) -> None:
+    """Save a result, a table or a dict of them to one HDF5 file, with every setting.
 
     Parameters
     ----------
     path : path
         The file to write, usually ending in ``.h5``. It appears only once it is complete.
-    result : Result
-        What an analysis returned.
+    result : result, DataFrame, dict or list
+        What an analysis returned. Dicts and lists may nest, as by patient and then by model.
     overwrite : bool
         Replace the file if it exists.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> sound, signal = np.random.default_rng(0).standard_normal((2, 2000, 2))
+    >>> trfs = {"sub-01": ca.regression.fit_trf(sound, signal, fs=100, tmin=0, tmax=0.1)}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ca.io.save_result(pathlib.Path(folder, "trfs.h5"), trfs)
+    ...     ca.io.load_result(pathlib.Path(folder, "trfs.h5")) == trfs
+    True
     """
-    if not isinstance(result, Result):
+    if not isinstance(result, Result | pd.DataFrame | Mapping | list):
         raise TypeError(
-            f"result must be what a cortalign analysis returns, but got a {type(result).__name__}. "
-            "The path comes first; for a plain array, use numpy.save."
+            "result must be what a cortalign analysis returns, or a dict or list of those, but got "
+            f"a {type(result).__name__}. The path comes first; for a plain array, use numpy.save."
         )
     with writing(path, overwrite=overwrite) as temporary, h5py.File(temporary, "w") as file:
         file[_STRUCTURE] = json.dumps(_encode(result, file, ""))
         file.attrs["cortalign_format"] = FORMAT_VERSION
         file.attrs["cortalign_version"] = cortalign.__version__
-        file.attrs["result"] = _public_name(type(result))
+        kind = type(result)
+        file.attrs["result"] = _public_name(kind) if issubclass(kind, Result) else kind.__name__
 
 
 def load_result(path: PathLike) -> Any:
@@ -58,14 +78,16 @@ def load_result(path: PathLike) -> Any:
 
     Returns
     -------
-    Result
+    result, DataFrame, dict or list
         Equal to the one saved. A field that was added since takes its default, or None.
     """
     source = existing_file(path)
     with reading(source, "HDF5"):
         file = h5py.File(source, "r")
     with file:
-        _check_version(source, file.attrs)
+        with reading(source, "HDF5"):
+            attributes = dict(file.attrs)
+        _check_version(source, attributes)
         with reading(source, "a saved result"):
             return _decode(json.loads(file[_STRUCTURE][()]), file)
 
@@ -150,10 +172,13 @@ def _decode(node: Any, file: h5py.File) -> Any:
         return [_decode(item, file) for item in node]
     if not isinstance(node, dict):
         return node
+    if node.get("kind") == "result":
+        # The class comes first, since importing it defines the private results that it holds.
+        return _build(_result_class(node["name"]), _decode(node["fields"], file))
     parts = {name: _decode(part, file) for name, part in node.items()}
     match parts:
         case {"kind": "scalar", "value": value, "dtype": dtype}:
-            return np.array(value, dtype)[()]
+            return np.dtype(dtype).type(value)
         case {"kind": "tuple", "items": items}:
             return tuple(items)
         case {"kind": "dict", "keys": keys, "values": values}:
@@ -163,11 +188,9 @@ def _decode(node: Any, file: h5py.File) -> Any:
         case {"kind": "path", "text": text}:
             return Path(text)
         case {"kind": "array", "dataset": name, "is_text": is_text}:
-            return np.array(file[name].asstr()[()], dtype=str) if is_text else file[name][...]
+            return _read_array(file[name], is_text)
         case {"kind": "objects", "items": items, "shape": shape}:
             return np.fromiter(items, object, len(items)).reshape(shape)
-        case {"kind": "result", "name": name, "fields": content}:
-            return _build(_result_class(name), content)
         case {"kind": "table", "data": data, "columns": columns, "index": index, "attrs": attrs}:
             table = pd.DataFrame(dict(enumerate(data.values())), index=range(len(index)))
             table.columns, table.index, table.attrs = columns, index, attrs
@@ -185,8 +208,15 @@ def _decode(node: Any, file: h5py.File) -> Any:
     raise ValueError(f"it holds an unknown kind of value, {node.get('kind')!r}")
 
 
+def _read_array(dataset: h5py.Dataset, is_text: bool) -> Array:
+    if dataset.size and not dataset.id.get_storage_size():
+        raise ValueError(f"it lacks the values of {dataset.name}")
+    check_memory(dataset.nbytes, dataset.name, "Read it in parts, with h5py")
+    return np.array(dataset.asstr()[()], dtype=str) if is_text else dataset[...]
+
+
 def _is_plain(key: Any) -> bool:
-    return isinstance(key, str) and key.isidentifier()
+    return isinstance(key, str) and _PLAIN_KEY.fullmatch(key) is not None
 
 
 def _public_name(cls: type[Result]) -> str:
@@ -198,9 +228,9 @@ def _public_name(cls: type[Result]) -> str:
 
 
 def _result_class(name: str) -> type[Result]:
+    name = _RENAMED.get(name, name)
     subpackage, _, short_name = name.partition(".")
     if subpackage in dir(cortalign):
-        # Imports a public class, and with it the private ones that it holds.
         getattr(getattr(cortalign, subpackage), short_name, None)
     for cls in _subclasses(Result):
         if cls.__module__.startswith("cortalign.") and _public_name(cls) == name:
@@ -216,6 +246,7 @@ def _subclasses(cls: type[Result]) -> Iterator[type[Result]]:
 
 def _build(cls: type[Result], stored: dict[str, Any]) -> Result:
     """Make a result from the fields of an older or a newer release."""
+    stored = {_RENAMED.get(f"{_public_name(cls)}.{key}", key): v for key, v in stored.items()}
     known = {item.name: item for item in fields(cls)}
     if unknown := [name for name in stored if name not in known]:
         warn(f"Left out {listing(unknown)}: this release's {cls.__name__} has no such field.")

@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array
+from .._core.checks import Array, item_list
 from .._core.messages import listing, warn
 from .files import PathLike, existing_file, read_text
 
@@ -24,6 +25,8 @@ _SEPARATORS = ("\t", ",", ";", " ")
 _MAX_LINES_ABOVE_HEADER = 100
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
+# Text that a spreadsheet would run, perhaps already behind apostrophes.
+_FORMULA = re.compile(r"'*\s*[-+=@]")
 
 
 def read_table(
@@ -46,7 +49,7 @@ def read_table(
     DataFrame
         Those columns, under the names given. Missing numbers are NaN.
     """
-    text, numbers = ([names] if isinstance(names, str) else names for names in (text, numbers))
+    text, numbers = item_list(text, "text"), item_list(numbers, "numbers")
     wanted = {name: [name] for name in [*text, *numbers]}
     if not wanted:
         raise ValueError("Name the columns to read, as in text=['word'], numbers=['count'].")
@@ -69,7 +72,7 @@ class Table:
         """Return a column as tidy text; an absent one is empty throughout."""
         if column not in self.found:
             return [""] * len(self.rows)
-        position, tidy = self.found[column], cache(tidy_text)
+        position, tidy = self.found[column], cache(_cell_text)
         return [tidy(row[position]) for row in self.rows]
 
     def categories(self, column: str) -> list[str]:
@@ -187,6 +190,16 @@ def tidy_text(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _CONTROL.sub("", text)).split())
 
 
+def escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _cell_text(cell: str) -> str:
+    """Return a cell as tidy text, without the apostrophe of `escape_formula`."""
+    return tidy_text(cell.removeprefix("'") if _FORMULA.match(cell) else cell)
+
+
 def _find_header(
     path: Path, lines: list[str], aliases: Aliases, required: Collection[str]
 ) -> tuple[int, str, list[str]]:
@@ -200,7 +213,7 @@ def _find_header(
                 keys = set(map(name_key, header))
                 missing = [column for column, names in wanted.items() if not names & keys]
                 if not missing:
-                    return start, separator, [tidy_text(name) for name in header]
+                    return start, separator, [_cell_text(name) for name in header]
                 if len(missing) < len(closest[0]) or not closest[1].strip():
                     closest = (missing, line)
     missing, line = closest

@@ -139,7 +139,7 @@ def test_one_word(sample):
 
 
 def test_the_number_of_processes_changes_nothing(opening, monkeypatch):
-    monkeypatch.setattr("cortalign.transcripts.alignment._CLIPS_PER_JOB", 1)
+    monkeypatch.setattr("cortalign.transcripts.passes._CLIPS_PER_JOB", 1)
     audio, words = opening("house.")
     assert align(audio, words, n_jobs=2) == align(audio, words, n_jobs=1)
 

@@ -34,3 +34,13 @@ def test_an_english_model_refuses_another_language(opening):
 def test_silence_is_refused_before_a_model_is_loaded():
     with pytest.raises(ValueError, match="No speech was found"):
         ca.transcripts.draft_transcript(np.zeros(FS), fs=FS, model="no such folder")
+
+
+@pytest.mark.pretrained
+def test_each_run_gets_its_own_draft(opening):
+    audio, words = opening("shop.")
+    runs = np.split(audio, [round((words.onset[words.word == "My"].item() - 0.2) * FS)])
+    first, second = ca.transcripts.draft_transcript(runs, fs=FS, model=MODEL)
+    assert "island" in first.text.item()
+    assert "shop" in second.text.item()
+    assert second.onset.item() < 0.5

@@ -160,7 +160,7 @@ def test_audio_can_be_blanked_before_it_is_transcribed():
     [
         (WORDS, {"names": []}, ValueError, "nothing to remove"),
         (WORDS, {"names": ["Anna", " "]}, ValueError, "needs a letter or a digit"),
-        (WORDS, {"names": [None]}, TypeError, "names must hold text"),
+        (WORDS, {"names": [None]}, TypeError, "names must hold strings"),
         (WORDS, {"intervals": [(2, 1)]}, ValueError, "a later offset"),
         (WORDS, {"intervals": [(1, np.nan)]}, ValueError, "a later offset"),
         (WORDS, {"intervals": [(1000, 2000)]}, ValueError, "in seconds"),

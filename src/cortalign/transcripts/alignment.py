@@ -1,30 +1,28 @@
 """Force-align a transcript to its audio, to words and phones."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .._core.messages import listing, warn
-from .._core.parallel import parallel_map
 from .._core.results import Result
-from . import sphinx
-from .anchors import cut_pieces, find_anchors
-from .faults import Fault, review
+from .._core.runs import as_runs, like_input
+from .._core.text import strings
+from .faults import Fault
+from .passes import Reading, align
 from .pronunciation import REMARK, bare, custom_dictionary, pronounce
+from .runs import each_run, one_per_run
 from .speech import Condensed
-from .tables import check_table, check_text
+from .sphinx import TimedWord
+from .tables import check_table
 
 # A bracketed remark is one token, even with spaces in it, and a dash ends a token.
 _TOKEN = re.compile(rf"(?:{REMARK.pattern}|[^\s—–])+[—–]*|[—–]+")
 _FILE_NAME = re.compile(r".*\.(txt|lab|csv|tsv|json|textgrid)", re.IGNORECASE)
-_CLIP_SECONDS = 20
-_CLIPS_PER_JOB = 6
 
 
 class Alignment(Result):
@@ -62,14 +60,14 @@ class Alignment(Result):
 
 
 def force_align(
-    audio: ArrayLike,
-    transcript: str | Sequence[str] | pd.DataFrame,
+    audio: Any,
+    transcript: Any,
     *,
     fs: float,
     pronunciations: Mapping[str, str | Sequence[str]] | None = None,
     n_jobs: int = -1,
     progress: bool = True,
-) -> Alignment:
+) -> Any:
     """Find the times of an English transcript's words and phones, with pocketsphinx.
 
     A recogniser that expects the transcript first listens to the whole recording. The phrases
@@ -79,9 +77,9 @@ def force_align(
 
     Parameters
     ----------
-    audio : array, shape (samples,) or (samples, channels)
-        One recording, of any length.
-    transcript : str, sequence of str or DataFrame
+    audio : array, shape (samples,) or (samples, channels), or a list with one per run
+        A recording of any length.
+    transcript : str, sequence of str or DataFrame, or a list with one per run
         The text, as one string or a list of words or lines; or a table with a ``word`` column, or
         a ``text`` column of phrases, whose times are replaced and whose other columns are kept.
         Numbers may be in digits. Remarks in [], {} or <> keep their row and get no time.
@@ -96,22 +94,59 @@ def force_align(
 
     Returns
     -------
-    Alignment
+    Alignment, or a list with one per run
         The words, the phones, and the stretches that did not align.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> sample = ca.datasets.load_sample()
+    >>> opening = sample.audio[: round(sample.words.offset[3] * sample.fs)]
+    >>> alignment = ca.transcripts.force_align(opening, "The ferry stopped running", fs=sample.fs)
+    >>> alignment.phones.query("word == 'ferry'").phone.tolist()
+    ['F', 'EH', 'R', 'IY']
     """
-    words = _word_table(transcript)
     custom = custom_dictionary(pronunciations or {})
+    transcripts = one_per_run(transcript, "transcript", audio)
+    scripts = each_run(partial(_script, custom=custom), transcripts)
+    speech = each_run(partial(Condensed, fs=fs), as_runs(audio))
+    readings = list(map(Reading, speech, [script.sounds for script in scripts]))
+    timed, faults = zip(*align(readings, n_jobs=n_jobs, progress=progress), strict=True)
+    tabulate = partial(_alignment, settings={"fs": float(fs), "pronunciations": custom})
+    return like_input(each_run(tabulate, scripts, speech, timed, faults), audio)
+
+
+class _Script(NamedTuple):
+    """A transcript's table, the words of it that are spoken, and how they may sound."""
+
+    words: pd.DataFrame
+    said: pd.Series
+    sounds: list[tuple[str, ...]]
+    guessed: dict[str, str]
+
+
+def _script(transcript: Any, custom: dict[str, list[str]]) -> _Script:
+    words = _word_table(transcript)
     spoken = {word: pronounce(word, custom) for word in words.word.unique()}
     said = words.word[[bool(spoken[word].pronunciations) for word in words.word]]
     if said.empty:
         raise ValueError(f"transcript must hold English words, but has [{listing(words.word)}].")
-    speech = Condensed(audio, fs)
-    sounds = [spoken[word].pronunciations for word in said]
-    timed, faults = _align(speech, sounds, partial(_in_processes, n_jobs=n_jobs, show=progress))
+    guessed = {bare(word): s.pronunciations[0] for word, s in spoken.items() if s.guessed}
+    return _Script(words, said, [spoken[word].pronunciations for word in said], guessed)
+
+
+def _alignment(
+    script: _Script,
+    speech: Condensed,
+    timed: list[TimedWord],
+    faults: list[Fault],
+    settings: dict[str, Any],
+) -> Alignment:
+    words, said = script.words, script.said
     if not timed:
         raise ValueError(
             f"None of the transcript ({listing(said, 5)}) was found in the audio. Check that it is "
-            f"this recording's text, and that the audio's rate is fs={fs:g}."
+            f"this recording's text, and that the audio's rate is fs={settings['fs']:g}."
         )
     rows = said.index[[word.span.word for word in timed]]
     words.loc[rows, ["onset", "offset"]] = speech.times([w.span[1:] for w in timed]).to_numpy()
@@ -122,42 +157,11 @@ def force_align(
             text=[" ".join(said.iloc[fault.words]) for fault in faults],
             word_index=np.append(said.index, len(words))[[fault.words.start for fault in faults]],
         ),
-        guessed={bare(word): s.pronunciations[0] for word, s in spoken.items() if s.guessed},
-        settings={"fs": float(fs), "pronunciations": custom},
+        guessed=script.guessed,
+        settings=settings,
     )
     _report(alignment)
     return alignment
-
-
-def _align(
-    speech: Condensed, sounds: list[tuple[str, ...]], run: Callable[..., list[Any]]
-) -> tuple[list[sphinx.TimedWord], list[Fault]]:
-    """Return the words that were found, numbered by position in `sounds`, and the faults."""
-    # Words that sound alike are one word to the recogniser.
-    ids = {sound: number for number, sound in enumerate(dict.fromkeys(sounds))}
-    word_ids = [ids[sound] for sound in sounds]
-    listen = partial(
-        sphinx.recognise, vocabulary=dict(enumerate(ids)), arpa=sphinx.language_model(word_ids)
-    )
-    clips = speech.clips(_CLIP_SECONDS)
-    heard = run(listen, [(start, speech.audio(start, stop)) for start, stop in clips], "Listening")
-    anchors = find_anchors(heard, word_ids)
-    pieces = [
-        (piece, speech.audio(piece.start, piece.stop), {word: sounds[word] for word in piece.words})
-        for piece in cut_pieces(anchors, len(sounds), len(speech))
-    ]
-    timed = run(sphinx.time_words, pieces, "Aligning")
-    return review(timed, anchors, len(sounds), speech.level)
-
-
-def _in_processes(
-    function: Callable[[Any], list[Any]], items: list[Any], label: str, *, n_jobs: int, show: bool
-) -> list[Any]:
-    jobs = [items[i : i + _CLIPS_PER_JOB] for i in range(0, len(items), _CLIPS_PER_JOB)]
-    # pocketsphinx holds the interpreter's lock, so threads would not help.
-    with joblib.parallel_config("loky"):
-        outputs = parallel_map(function, jobs, n_jobs=n_jobs, progress=show, label=label)
-        return [item for output in outputs for item in output]
 
 
 def _word_table(transcript: Any) -> pd.DataFrame:
@@ -170,9 +174,9 @@ def _word_table(transcript: Any) -> pd.DataFrame:
     if isinstance(transcript, str):
         transcript = [transcript]
     if not isinstance(transcript, pd.DataFrame):
-        transcript = pd.DataFrame({"word": _split(check_text(transcript, "transcript"))})
+        transcript = pd.DataFrame({"word": _split(strings(transcript, "transcript"))})
     elif "word" not in transcript and "text" in transcript:
-        phrases = check_text(transcript.text.fillna(""), "transcript.text")
+        phrases = strings(transcript.text.fillna(""), "transcript.text")
         split = transcript.drop(columns="text").assign(word=[_split([text]) for text in phrases])
         transcript = split.explode("word").dropna(subset="word")
     table = check_table(transcript, "transcript", "word").reset_index(drop=True)
@@ -184,9 +188,7 @@ def _split(phrases: list[str]) -> list[str]:
     return [word for phrase in phrases for word in _TOKEN.findall(phrase)]
 
 
-def _phone_table(
-    timed: list[sphinx.TimedWord], words: pd.DataFrame, speech: Condensed
-) -> pd.DataFrame:
+def _phone_table(timed: list[TimedWord], words: pd.DataFrame, speech: Condensed) -> pd.DataFrame:
     phones = [phone for word in timed for phone in word.phones]
     table = speech.times([phone[1:] for phone in phones])
     table.insert(0, "phone", [phone[0] for phone in phones])

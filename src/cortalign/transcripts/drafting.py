@@ -1,20 +1,23 @@
 """Draft a transcript with Whisper."""
 
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .._core.checks import whole_number
 from .._core.devices import torch_device
 from .._core.parallel import progress_bar
+from .._core.runs import as_runs, like_input
+from .runs import each_run
 from .speech import FS, Condensed
 
 _WINDOW_SECONDS = 30
 
 
 def draft_transcript(
-    audio: ArrayLike,
+    audio: Any,
     *,
     fs: float,
     model: Any = "openai/whisper-small",
@@ -23,7 +26,7 @@ def draft_transcript(
     batch_size: int = 8,
     device: str = "auto",
     progress: bool = True,
-) -> pd.DataFrame:
+) -> Any:
     """Transcribe the speech in a recording with Whisper, on this machine, for a person to correct.
 
     Long silences, in which Whisper invents text, are left out, and the rest is cut at pauses into
@@ -31,8 +34,8 @@ def draft_transcript(
 
     Parameters
     ----------
-    audio : array, shape (samples,) or (samples, channels)
-        One recording, of any length.
+    audio : array, shape (samples,) or (samples, channels), or a list with one per run
+        A recording of any length.
     fs : float
         Its sampling rate in Hz.
     model : str, path or transformers model
@@ -50,23 +53,30 @@ def draft_transcript(
 
     Returns
     -------
-    DataFrame
+    DataFrame, or a list with one per run
         ``text``, ``onset`` and ``offset`` (seconds), one row per clip. `force_align` takes this
         table and times its words.
     """
     batch_size = whole_number(batch_size, "batch_size")
-    speech = Condensed(audio, fs)
+    runs = each_run(partial(Condensed, fs=fs), as_runs(audio))
     whisper, tokenizer, extractor = _load(model, tokenizer, device)
     prompt = _prompt(whisper, language)
-    clips, texts = speech.clips(_WINDOW_SECONDS), []
+    spans = [speech.clips(_WINDOW_SECONDS) for speech in runs]
+    clips = [(speech, span) for speech, own in zip(runs, spans, strict=True) for span in own]
+    texts = []
     for start in progress_bar(range(0, len(clips), batch_size), show=progress, label="Drafting"):
-        batch = [speech.audio(*clip) for clip in clips[start : start + batch_size]]
+        batch = [speech.audio(*span) for speech, span in clips[start : start + batch_size]]
         inputs = extractor(batch, sampling_rate=FS, return_tensors="pt", return_attention_mask=True)
         tokens = whisper.generate(**inputs.to(whisper.device), **prompt, do_sample=False)
         texts += tokenizer.batch_decode(
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-    return pd.DataFrame({"text": [text.strip() for text in texts]}).join(speech.times(clips))
+    remaining = map(str.strip, texts)
+    drafts = [
+        pd.DataFrame({"text": list(islice(remaining, len(own)))}).join(speech.times(own))
+        for speech, own in zip(runs, spans, strict=True)
+    ]
+    return like_input(drafts, audio)
 
 
 def _load(model: Any, tokenizer: Any, device: str) -> tuple[Any, Any, Any]:

@@ -1,20 +1,23 @@
 """Remove names and chosen stretches from audio and its transcript together."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .._core.audio import mono_audio
-from .._core.checks import Array, finite_number, numeric_array
+from .._core.checks import Array, finite_number, item_list, numeric_array
 from .._core.messages import listing, warn
 from .._core.results import Result
+from .._core.runs import as_runs, is_runs, like_input
+from .._core.text import strings
 from .._core.timebase import check_seconds, to_samples
 from .names import Names
-from .speech import merge_stretches
-from .tables import check_table, check_text
+from .runs import each_run, one_per_run
+from .speech import LOWEST_MICROPHONE_RATE, merge_stretches
+from .tables import check_table
 
 _PLACEHOLDER = "[removed]"
 _TIMES = ["onset", "offset"]
@@ -53,16 +56,16 @@ class Deidentified(Result):
 
 
 def deidentify(
-    audio: ArrayLike,
-    words: pd.DataFrame,
+    audio: Any,
+    words: Any,
     *,
     fs: float,
     names: str | Iterable[str] = (),
-    intervals: ArrayLike = (),
-    phones: pd.DataFrame | None = None,
+    intervals: Any = None,
+    phones: Any = None,
     each_part: bool = True,
     margin: float = 0.2,
-) -> Deidentified:
+) -> Any:
     """Blank out names and intervals in the audio, the words and the phones together.
 
     Names are found whatever their case, accents, punctuation or spacing, and as possessives and
@@ -70,10 +73,13 @@ def deidentify(
     Speakers named after one of `names` are renamed. Other columns could give a name away, so they
     are left out.
 
+    For several runs, give `audio`, `words`, `intervals` and `phones` as lists with an item for
+    each. A renamed speaker has the same label in all of them.
+
     Parameters
     ----------
     audio : array, shape (samples,) or (samples, channels)
-        One recording.
+        A sound file's samples, or an amplifier's microphone channel.
     words : DataFrame
         ``word``, ``onset`` and ``offset``, in seconds on the audio's clock; ``speaker`` if known.
     fs : float
@@ -91,68 +97,107 @@ def deidentify(
 
     Returns
     -------
-    Deidentified
+    Deidentified, or a list with one per run
         Copies of the audio and the tables, and the stretches that were blanked.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import cortalign as ca
+    >>> words = pd.DataFrame({"word": ["Ask", "Zoë's"], "onset": [0.2, 1], "offset": [0.5, 1.5]})
+    >>> safe = ca.transcripts.deidentify(np.ones(32_000), words, fs=16_000, names="Zoe")
+    >>> safe.words.word.tolist(), safe.blanked.values.tolist()
+    (['Ask', '[removed]'], [[0.8, 1.7]])
     """
-    duration = len(mono_audio(audio, fs=fs)) / fs
+    fs = finite_number(fs, "fs", minimum=LOWEST_MICROPHONE_RATE)
     margin = finite_number(margin, "margin", minimum=0)
-    words = _known_columns(words, "words", _WORD_COLUMNS)
-    check_seconds(
-        words[_TIMES].to_numpy(), "words", n_times=round(duration * fs), fs=fs, of="audio"
+    listed = strings(item_list(names, "names"), "names")
+    wanted, sounds = Names(listed, each_part=each_part), as_runs(audio)
+    tables = one_per_run(words, "words", audio)
+    stretches, phone_tables = (
+        [None] * len(sounds) if value is None else one_per_run(value, name, audio)
+        for name, value in (("intervals", intervals), ("phones", phones))
     )
-    listed = check_text([names] if isinstance(names, str) else names, "names")
-    chosen = _check_intervals(intervals, duration)
-    if not listed and len(chosen) == 0:
+    chosen = each_run(partial(_interval_pairs, allow_one=not is_runs(audio)), stretches)
+    if not listed and not any(map(len, chosen)):
         raise ValueError("There is nothing to remove: give names, intervals or both.")
-    wanted, texts = Names(listed, each_part=each_part), list(words.word)
+
+    settings = {"fs": fs, "margin": margin, "each_part": each_part}
+    job = partial(_remove, wanted=wanted, settings=settings)
+    runs = each_run(job, sounds, tables, chosen, phone_tables)
+    _rename_speakers([table for run in runs for table in (run.words, run.phones)], wanted)
+    _report(wanted, [word for table in tables for word in table.word], runs)
+    return like_input(runs, audio)
+
+
+def _remove(
+    audio: Any, words: Any, chosen: Array, phones: Any, wanted: Names, settings: dict[str, Any]
+) -> Deidentified:
+    """Remove the names and the chosen intervals from one run."""
+    fs, margin = settings["fs"], settings["margin"]
+    n_times = len(mono_audio(audio, fs=fs))
+    duration = n_times / fs
+    words = _known_columns(words, "words", _WORD_COLUMNS, n_times, fs)
+    _check_intervals(chosen, duration)
 
     is_timed = (words.offset > words.onset).to_numpy()
     spans = _spans(words, is_timed, duration)
-    is_name = wanted.find(texts)
+    is_name = wanted.find(list(words.word))
     _check_placed(spans, is_name, duration)
     removed = is_name | _overlap(np.sort(spans, axis=1), chosen)
     spoken = spans[is_name | (removed & is_timed)]
     blanked = merge_stretches(np.vstack([spoken + np.array([-margin, margin]), chosen]))
     blanked = blanked.clip(0, duration)
 
-    _report(wanted, texts, removed, spans[is_name & ~is_timed])
+    if len(untimed := merge_stretches(spans[is_name & ~is_timed])):
+        stretches = listing(f"{start:.1f}–{stop:.1f} s" for start, stop in untimed)
+        warn(f"Some names have no time, so all the audio around them was blanked: {stretches}.")
     if phones is not None:
-        phones = _known_columns(phones, "phones", _PHONE_COLUMNS)
+        phones = _known_columns(phones, "phones", _PHONE_COLUMNS, n_times, fs)
         phones = _remaining_phones(phones, removed, np.vstack([spoken, chosen]), wanted)
     words.loc[removed, "word"] = _PLACEHOLDER
     words.loc[removed, _TIMES] = np.nan
-    _rename_speakers([t for t in (words, phones) if t is not None and "speaker" in t], wanted)
     return Deidentified(
         audio=_silence(audio, to_samples(blanked, fs)),
         words=words,
         phones=phones,
         blanked=pd.DataFrame(blanked, columns=_TIMES),
-        settings={"fs": float(fs), "margin": margin, "each_part": each_part},
+        settings=settings,
     )
 
 
-def _known_columns(table: Any, name: str, known: list[str]) -> pd.DataFrame:
+def _known_columns(
+    table: Any, name: str, known: list[str], n_times: int, fs: float
+) -> pd.DataFrame:
     """Return a new table of the `known` columns, without the old one's index or attributes."""
     table = check_table(table, name, *known[:3])
+    check_seconds(table[_TIMES].to_numpy(), name, n_times=n_times, fs=fs, of="audio")
     if others := [column for column in table if column not in known]:
         warn(f"These columns of {name} could reveal a name and are left out: {listing(others)}.")
     return pd.DataFrame({key: table[key].to_numpy(copy=True) for key in known if key in table})
 
 
-def _check_intervals(intervals: Any, duration: float) -> Array:
+def _interval_pairs(intervals: Any, *, allow_one: bool) -> Array:
+    """Among runs a bare pair is refused: it could be one of several meant for a single run."""
     if isinstance(intervals, pd.DataFrame):
         intervals = check_table(intervals, "intervals", *_TIMES)[_TIMES]
-    spans = numeric_array(intervals, "intervals").astype(float)
-    if spans.size and (spans.ndim > 2 or spans.shape[-1:] != (2,)):
-        raise ValueError(f"intervals must be (onset, offset) pairs, but has shape {spans.shape}.")
-    spans = spans.reshape(-1, 2)
+    spans = numeric_array(() if intervals is None else intervals, "intervals").astype(float)
+    if spans.size and not (spans.shape[1:] == (2,) or (allow_one and spans.shape == (2,))):
+        raise ValueError(
+            f"intervals must be (onset, offset) pairs, but has shape {spans.shape}. For runs, give "
+            "a list of pairs for each, as in [[(1, 2)], []]."
+        )
+    return spans.reshape(-1, 2)
+
+
+def _check_intervals(spans: Array, duration: float) -> None:
     is_valid = (spans[:, 0] < spans[:, 1]) & (spans[:, 0] < duration) & (spans[:, 1] > 0)
     if not is_valid.all():
         raise ValueError(
             f"Each of intervals must be an onset and a later offset, in seconds, within the "
             f"audio's {duration:.1f} s, but one is {spans[~is_valid][0].tolist()}."
         )
-    return spans
 
 
 def _spans(words: pd.DataFrame, is_timed: Array, duration: float) -> Array:
@@ -198,7 +243,8 @@ def _mentions(labels: Iterable[Any], wanted: Names) -> list[Any]:
     return [label for label in dict.fromkeys(labels) if wanted.find([str(label)])[0]]
 
 
-def _rename_speakers(tables: list[pd.DataFrame], wanted: Names) -> None:
+def _rename_speakers(tables: list[Any], wanted: Names) -> None:
+    tables = [table for table in tables if table is not None and "speaker" in table]
     speakers = [speaker for table in tables for speaker in table.speaker.unique()]
     free = (
         name for n in range(1, 2 * len(speakers) + 1) if (name := f"speaker{n}") not in speakers
@@ -216,14 +262,12 @@ def _silence(audio: Any, stretches: Array) -> Array:
     return silenced
 
 
-def _report(wanted: Names, texts: list[str], removed: Array, untimed: Array) -> None:
+def _report(wanted: Names, texts: list[str], runs: list[Deidentified]) -> None:
     if absent := wanted.absent_from(texts):
         warn(f"These names are not in the transcript: {listing(absent, 50)}. Check their spelling.")
-    if similar := wanted.lookalikes(t for t, gone in zip(texts, removed, strict=True) if not gone):
+    kept = [word for run in runs for word in run.words.word if word != _PLACEHOLDER]
+    if similar := wanted.lookalikes(kept):
         warn(
             f"These words resemble a name and were kept: {listing(similar, 50)}. Add to names any "
             "that must go."
         )
-    if len(untimed):
-        stretches = listing(f"{start:.1f}–{stop:.1f} s" for start, stop in merge_stretches(untimed))
-        warn(f"Some names have no time, so all the audio around them was blanked: {stretches}.")

@@ -1,19 +1,23 @@
 """Find the stretches of a recording that hold speech."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import fft, ndimage
 
-from .._core.audio import mono_audio
+from .._core.audio import mono_audio, speech_rate
 from .._core.checks import Array, finite_number, positive_number
+from .._core.runs import as_runs, like_input
 from .._core.timebase import n_samples
+from .runs import each_run
 
 FS = 16_000
 FRAME_RATE = 100
 HOP = FS // FRAME_RATE
+LOWEST_MICROPHONE_RATE = 100
 
 _SPEECH_BAND = (200, 4000)
 _FRAMES_PER_BLOCK = 2000
@@ -26,13 +30,13 @@ _THRESHOLD_DB = 6.0
 
 
 def find_speech(
-    audio: ArrayLike,
+    audio: Any,
     *,
     fs: float,
     threshold: float = _THRESHOLD_DB,
     min_pause: float = 0.5,
     margin: float = 0.1,
-) -> pd.DataFrame:
+) -> Any:
     """Find the stretches in which the speech band (200–4,000 Hz) rises above the background.
 
     The background is tracked over time, so gain, hum and steady noise do not matter. Music and
@@ -40,8 +44,8 @@ def find_speech(
 
     Parameters
     ----------
-    audio : array, shape (samples,) or (samples, channels)
-        One recording.
+    audio : array, shape (samples,) or (samples, channels), or a list with one per run
+        A recording of any length.
     fs : float
         Its sampling rate in Hz.
     threshold : float
@@ -53,15 +57,28 @@ def find_speech(
 
     Returns
     -------
-    DataFrame
+    DataFrame, or a list with one per run
         ``onset`` and ``offset`` in seconds, one row per stretch.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> audio = np.random.default_rng(0).normal(0, 0.01, 80_000)
+    >>> audio[32_000:48_000] *= 10
+    >>> ca.transcripts.find_speech(audio, fs=16_000).round(1).values.tolist()
+    [[1.9, 3.1]]
     """
     threshold = positive_number(threshold, "threshold")
     min_pause = finite_number(min_pause, "min_pause", minimum=0)
     margin = finite_number(margin, "margin", minimum=0)
-    level = frame_levels(mono_audio(audio, fs=fs, fs_out=FS))
-    stretches = speech_frames(level, threshold=threshold, min_pause=min_pause, margin=margin)
-    return pd.DataFrame(stretches / FRAME_RATE, columns=["onset", "offset"])
+
+    def stretches(run: ArrayLike) -> pd.DataFrame:
+        level = frame_levels(mono_audio(run, fs=speech_rate(fs), fs_out=FS))
+        frames = speech_frames(level, threshold=threshold, min_pause=min_pause, margin=margin)
+        return pd.DataFrame(frames / FRAME_RATE, columns=["onset", "offset"])
+
+    return like_input(each_run(stretches, as_runs(audio)), audio)
 
 
 def frame_levels(audio: Array) -> Array:
@@ -109,7 +126,7 @@ class Condensed:
     """A recording at 16 kHz with its long silences cut out, and the way back to its own clock."""
 
     def __init__(self, audio: ArrayLike, fs: float) -> None:
-        samples = mono_audio(audio, fs=fs, fs_out=FS)
+        samples = mono_audio(audio, fs=speech_rate(fs), fs_out=FS)
         level = frame_levels(samples)
         stretches = speech_frames(level, min_pause=0, margin=0.5)
         if len(stretches) == 0:

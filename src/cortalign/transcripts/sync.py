@@ -1,5 +1,6 @@
 """Synchronise audio to the microphone channel of a neural recording."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,15 @@ import pandas as pd
 import soxr
 from numpy.typing import ArrayLike
 
-from .._core.audio import mono_audio
+from .._core.audio import mono_audio, speech_rate
 from .._core.checks import Array, finite_number, numeric_array, vector
 from .._core.results import Result
+from .._core.runs import like_input, matching_runs
 from .._core.timebase import n_samples
 from .drift import block_delays, check_ends, fit_line, refuse_small_jumps, speech_blocks
 from .envelopes import LEAST_CONFIDENCE, RATE, best_placement, contour, voice_band
-from .speech import FS
+from .runs import each_run
+from .speech import FS, LOWEST_MICROPHONE_RATE
 from .tables import check_table
 
 _SHORTEST_SECONDS = 10.0
@@ -81,6 +84,7 @@ class Sync(Result):
         array, shape (samples,)
             Mono float32 at `fs` that starts and ends with the recording; zero where there is none.
         """
+        fs = speech_rate(fs)
         stretched = soxr.resample(mono_audio(audio, fs=fs), fs, fs * (1 + self.drift / 1e6))
         start = n_samples(self.offset, fs)
         moved = np.zeros(n_samples(self.settings["duration"], fs), dtype=np.float32)
@@ -99,9 +103,7 @@ class Sync(Result):
         )
 
 
-def synchronise(
-    audio: ArrayLike, microphone: ArrayLike, *, fs: float, fs_microphone: float
-) -> Sync:
+def synchronise(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Any:
     """Find the offset and the clock drift between audio and an amplifier's copy of it.
 
     Loudness contours are compared, not waveforms, so the channel's unit, polarity and aliasing do
@@ -109,24 +111,39 @@ def synchronise(
 
     Parameters
     ----------
-    audio : array, shape (samples,) or (samples, channels)
+    audio : array, shape (samples,) or (samples, channels), or a list with one per run
         The sound file, at least 10 s of speech.
-    microphone : array, shape (times,)
+    microphone : array, shape (times,), or a list with one per run
         The channel of the neural recording that took the same sound. NaN marks a bad stretch.
     fs, fs_microphone : float
         Their sampling rates in Hz.
 
     Returns
     -------
-    Sync
+    Sync, or a list with one per run
         The offset, the drift and the confidence, with methods that convert times and audio.
 
     Raises
     ------
     ValueError
         If no one placement matches, or if a clock jumps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> audio = ca.datasets.load_sample().audio[: 40 * 16_000]
+    >>> microphone = np.pad(audio[::32], (1250, 0))  # at 500 Hz, and 2.5 s late
+    >>> sync = ca.transcripts.synchronise(audio, microphone, fs=16_000, fs_microphone=500)
+    >>> sync.to_recording([10.0, 30.0]).round(2).tolist()
+    [12.5, 32.5]
     """
-    fs_microphone = finite_number(fs_microphone, "fs_microphone", minimum=100)
+    fs_microphone = finite_number(fs_microphone, "fs_microphone", minimum=LOWEST_MICROPHONE_RATE)
+    job = partial(_synchronise, fs=speech_rate(fs), fs_microphone=fs_microphone)
+    return like_input(each_run(job, *matching_runs(audio=audio, microphone=microphone)), audio)
+
+
+def _synchronise(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Sync:
     sound = mono_audio(audio, fs=fs, fs_out=FS)
     channel = _check_microphone(microphone)
     duration = len(channel) / fs_microphone
@@ -166,7 +183,7 @@ def synchronise(
         confidence=confidence,
         standard_error=standard_error,
         blocks=blocks,
-        settings={"fs": float(fs), "fs_microphone": fs_microphone, "duration": duration},
+        settings={"fs": fs, "fs_microphone": fs_microphone, "duration": duration},
     )
 
 

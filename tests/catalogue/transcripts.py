@@ -1,0 +1,35 @@
+"""From a sound file to timed words on the recording's clock."""
+
+import numpy as np
+
+from . import Audio, Signal, Table, Text, call, entry
+
+
+def sound(d, *others, **options):
+    return call(Audio(d.audio), *others, fs=d.fs_audio, **options)
+
+
+def microphone(d):
+    """The story repeats in a long study, so noise sets each of its repeats apart."""
+    loudness = np.repeat(np.abs(d.noise(round(5 * d.seconds))) ** 2, d.fs_audio // 5)
+    audio = d.audio * loudness / loudness.max()
+    return call(
+        Audio(audio), Signal(np.pad(audio[::32], (500, 0))), fs=d.fs_audio, fs_microphone=500.0
+    )
+
+
+entry("transcripts.find_speech", sound, tiny=3)
+entry(
+    "transcripts.force_align",
+    lambda d: sound(d, Text(d.words)),
+    tiny=0.8,
+    small=15,
+    needs="pocketsphinx",
+)
+entry(
+    "transcripts.deidentify",
+    lambda d: sound(d, Table(d.word_table), names=["ferry"], phones=Table(d.phone_table)),
+    tiny=2,
+    excuse=dict.fromkeys(["audio integer", "audio stereo"], "The audio keeps its type and shape."),
+)
+entry("transcripts.synchronise", microphone, tiny=12)

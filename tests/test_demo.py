@@ -1,17 +1,20 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_cache import sample_cache
 
 from cortalign import demo
 
 
 @pytest.mark.pretrained
-def test_the_demo_finds_the_planted_electrodes_and_leaves_the_noise(tmp_path, capsys, monkeypatch):
+def test_the_demo_finds_the_planted_electrodes_and_leaves_the_noise(
+    tmp_path, tmp_path_factory, capsys, monkeypatch
+):
     tables, summary = [], demo.summary
     monkeypatch.setattr(
         demo, "summary", lambda *results: tables.append(summary(*results)) or tables[0]
     )
-    demo.main(["--figure", str(tmp_path / "curves.png")])
+    demo.main(["--figure", str(tmp_path / "curves.png"), "--cache", sample_cache(tmp_path_factory)])
 
     (table,) = tables
     latency, speech, language = table["planted", "latency"], table["speech"], table["language"]

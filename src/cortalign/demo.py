@@ -15,7 +15,7 @@ from .regression import ShiftTest
 _LEVEL = 0.01
 
 
-def encode_sample(model: Any) -> tuple[Simulation, dict[str, ShiftTest]]:
+def encode_sample(model: Any, cache: Path | None) -> tuple[Simulation, dict[str, ShiftTest]]:
     """Run the whole job on the bundled sample."""
     sample = datasets.load_sample()
     words = sample.words
@@ -24,9 +24,10 @@ def encode_sample(model: Any) -> tuple[Simulation, dict[str, ShiftTest]]:
     print(
         f"The {len(brain.names)} electrodes are SIMULATED, from the sound and from word properties."
     )
+    options = {"model": model, "cache": cache}
     features = {
-        "speech": embeddings.whisper_speech(sample.audio, words.onset, fs=sample.fs, model=model),
-        "language": embeddings.whisper_language(words.word, words.onset, words.offset, model=model),
+        "speech": embeddings.whisper_speech(sample.audio, words.onset, fs=sample.fs, **options),
+        "language": embeddings.whisper_language(words.word, words.onset, words.offset, **options),
     }
     return brain, {
         name: regression.shift_test(
@@ -65,11 +66,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--model", default="openai/whisper-tiny.en", help="a Whisper hub name or folder"
     )
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the embeddings")
     options = parser.parse_args(arguments)
     if not options.figure.parent.is_dir():
         parser.error(f"the folder {options.figure.parent} does not exist")
 
-    brain, tests = encode_sample(options.model)
+    brain, tests = encode_sample(options.model, options.cache)
     print(f"\n{summary(brain, tests).to_string(float_format='{:.3f}'.format, na_rep='-')}\n")
     print("Times are in seconds. p is corrected over lags and electrodes.")
     draw(brain, tests).savefig(options.figure, dpi=110)

@@ -1,5 +1,10 @@
+from .drives import slow_noise as slow_noise
+from .patients import SimulatedPatients as SimulatedPatients
+from .patients import simulate_conversations as simulate_conversations
+from .patients import simulate_listeners as simulate_listeners
+from .recording import SimulatedRecording as SimulatedRecording
+from .recording import simulate_recording as simulate_recording
 from .sample import Sample as Sample
 from .sample import load_sample as load_sample
 from .simulation import Simulation as Simulation
 from .simulation import simulate_electrodes as simulate_electrodes
-from .simulation import slow_noise as slow_noise

@@ -1,26 +1,17 @@
 """Simulated electrodes with known answers, driven by sound and by word properties."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, signal
 
-from .._core.checks import Array, Seed, positive_number, vector, whole_number
+from .._core.checks import Array, Seed, positive_number, whole_number
 from .._core.results import Result, axes, labels_of
 from .._core.runs import like_input, matching_runs
-from .._core.tables import check_columns
-from .._core.timebase import check_seconds, to_samples
-from ..acoustics import log_mel, normalize_level
+from . import drives
 
-# In seconds: the latencies of each kind, a response's width (SD), and the sound that is heard.
+# In seconds.
 _ACOUSTIC_LATENCIES, _LEXICAL_LATENCIES = (0.10, 0.175), (0.35, 0.50)
-_RESPONSE_WIDTH = 0.04
-_HEARD = 0.08
-_N_BANDS = 16
-# Noise is an even mixture of processes with these time constants, in seconds.
-_NOISE_MEMORIES = (0.02, 0.2, 2.0)
 
 
 class Simulation(Result):
@@ -29,6 +20,7 @@ class Simulation(Result):
     Attributes
     ----------
     signal : array, shape (times, electrodes), or a list with one per run
+        The simulated activity.
     fs : float
         Its sampling rate, in Hz.
     names, kind : array, shape (electrodes,)
@@ -66,7 +58,9 @@ def simulate_electrodes(
     Parameters
     ----------
     audio : array, shape (samples,), or a list with one per run
-    words : DataFrame with ``word`` and ``onset`` in seconds, or a list with one per run
+        The speech.
+    words : DataFrame, or a list with one per run
+        ``word``, and ``onset`` in seconds.
     fs, fs_out : float
         The sampling rates of the audio and of the electrodes, in Hz.
     n_acoustic, n_lexical, n_noise : int
@@ -74,39 +68,46 @@ def simulate_electrodes(
     snr : float
         The standard deviation of the response, over that of the noise.
     rng : int or numpy.random.Generator
+        The seed of the noise.
 
     Returns
     -------
     Simulation
+        The signal, and what was planted in each electrode.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> sample = ca.datasets.load_sample()
+    >>> audio, words = sample.audio[: 10 * sample.fs], sample.words[:20]
+    >>> ca.datasets.simulate_electrodes(audio, words, fs=sample.fs).signal.shape
+    (1000, 12)
     """
     counts = {"acoustic": n_acoustic, "lexical": n_lexical, "noise": n_noise}
     counts = {kind: whole_number(n, f"n_{kind}", minimum=0) for kind, n in counts.items()}
+    whole_number(sum(counts.values()), "The number of electrodes")
     snr, generator = positive_number(snr, "snr"), np.random.default_rng(rng)
     sounds, tables = matching_runs(audio=audio, words=words)
-    tables = [check_columns(table, "words", "word", "onset") for table in tables]
-    levelled = normalize_level(sounds, fs=fs)
-    spectrograms = log_mel(levelled, fs=fs, fs_out=fs_out, n_mels=_N_BANDS, window=_HEARD)
+    spectrograms = drives.band_levels(sounds, fs, fs_out)
+    starts = [
+        drives.onsets_of(table, "words", "word", len(levels), fs_out)
+        for table, levels in zip(tables, spectrograms, strict=True)
+    ]
     early = np.linspace(*_ACOUSTIC_LATENCIES, n_acoustic)
     latency = np.concatenate([early, np.linspace(*_LEXICAL_LATENCIES, n_lexical)])
-    rarity_share = np.linspace(0.2, 0.8, n_lexical)
+    rarity_share, pitches = np.linspace(0.2, 0.8, n_lexical), np.linspace(0, 1, n_acoustic)
+    properties = drives.length_and_rarity(word for table in tables for word in table["word"])
+    lexical = np.split(
+        properties @ [1 - rarity_share, rarity_share], np.cumsum(list(map(len, tables)))[:-1]
+    )
 
     runs = []
-    for spectrogram, table, properties in zip(
-        spectrograms, tables, _word_properties(tables), strict=True
-    ):
-        onsets = vector(table["onset"], "onsets", allow_nan=True)
-        check_seconds(onsets, "onsets", n_times=len(spectrogram), fs=fs_out, of="audio")
-        onsets, properties = onsets[~np.isnan(onsets)], properties[~np.isnan(onsets)]
-        heard = spectrogram.take(to_samples(onsets + _HEARD, fs_out), axis=0, mode="clip")
-        sizes = np.hstack(
-            [_band_contrasts(heard, n_acoustic), properties @ [1 - rarity_share, rarity_share]]
-        )
-        drive = np.pad(
-            _bumps(onsets, sizes, latency, len(spectrogram), fs_out), ((0, 0), (0, n_noise))
-        )
-        drive = (drive - drive.mean(axis=0)) / np.maximum(drive.std(axis=0), 1e-12)
+    for levels, onsets, by_text in zip(spectrograms, starts, lexical, strict=True):
+        onsets, by_text = onsets[~np.isnan(onsets)], by_text[~np.isnan(onsets)]
+        sizes = np.hstack([drives.onset_contrasts(levels, onsets, pitches, fs_out), by_text])
+        drive = drives.bumps(onsets[:, np.newaxis] + latency, sizes, len(levels), fs_out)
         runs.append(
-            (snr * drive + slow_noise(drive.shape, fs=fs_out, rng=generator)).astype(np.float32)
+            drives.with_noise(np.pad(drive, ((0, 0), (0, n_noise))), snr, fs_out, generator)
         )
     return Simulation(
         settings={"snr": snr},
@@ -116,55 +117,3 @@ def simulate_electrodes(
         kind=np.repeat(list(counts), list(counts.values())),
         latency=np.concatenate([latency, np.full(n_noise, np.nan)]),
     )
-
-
-def slow_noise(shape: tuple[int, ...], *, fs: float, rng: Seed = 0) -> Array:
-    """Draw stationary noise of unit variance that stays correlated for seconds, as high gamma does.
-
-    Parameters
-    ----------
-    shape : tuple of int
-        (times, electrodes); the electrodes are independent.
-    fs : float
-        The sampling rate, in Hz.
-    rng : int or numpy.random.Generator
-
-    Returns
-    -------
-    array of that shape
-    """
-    generator, noise = np.random.default_rng(rng), np.zeros(shape)
-    for memory in _NOISE_MEMORIES:
-        kept = np.exp(-1 / (memory * positive_number(fs, "fs")))
-        start = kept * generator.standard_normal((1, *shape[1:]))
-        fresh = generator.standard_normal(shape)
-        noise += signal.lfilter([np.sqrt(1 - kept**2)], [1, -kept], fresh, axis=0, zi=start)[0]
-    return noise / np.sqrt(len(_NOISE_MEMORIES))
-
-
-def _band_contrasts(spectra: Array, n_electrodes: int) -> Array:
-    """Return how far each electrode's quarter of the bands stands out, (words, electrodes)."""
-    lowest = np.linspace(0, 0.75 * _N_BANDS, n_electrodes).round()
-    bands = np.arange(_N_BANDS)[:, np.newaxis]
-    tuning = (bands >= lowest) & (bands < lowest + _N_BANDS / 4)
-    contrasts = spectra @ (tuning - tuning.mean(axis=0))
-    return contrasts - contrasts.sum(axis=0) / max(len(contrasts), 1)
-
-
-def _word_properties(tables: list[pd.DataFrame]) -> list[Array]:
-    """Return each word's standardised log length and rarity in the text, (words, 2) per run."""
-    texts = [str(word).lower() for table in tables for word in table["word"]]
-    texts = ["".join(filter(str.isalnum, text)) for text in texts]
-    counts = Counter(texts)
-    values = np.log([[1 + len(text), 1 / counts[text]] for text in texts]).reshape(-1, 2)
-    values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-12)
-    return np.split(values, np.cumsum([len(table) for table in tables])[:-1])
-
-
-def _bumps(onsets: Array, sizes: Array, latency: Array, n_times: int, fs: float) -> Array:
-    """Add up a bump of the given size per word and electrode."""
-    drive = np.zeros((n_times, len(latency)))
-    samples = to_samples(onsets[:, np.newaxis] + latency, fs)
-    inside = (samples >= 0) & (samples < n_times)
-    np.add.at(drive, (samples[inside], np.nonzero(inside)[1]), sizes[inside])
-    return ndimage.gaussian_filter1d(drive, _RESPONSE_WIDTH * fs, axis=0)

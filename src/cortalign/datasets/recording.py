@@ -1,0 +1,146 @@
+"""A simulated raw recording, with the faults that preprocessing has to remove."""
+
+from typing import Any
+
+import numpy as np
+import soxr
+from numpy.typing import ArrayLike
+from scipy import ndimage, signal
+
+from .._core.audio import mono_audio
+from .._core.checks import Array, Seed, finite_number
+from .._core.optional import require
+from .._core.timebase import n_samples, to_samples
+from . import drives
+from .simulation import Simulation
+
+_CHANNELS = {
+    **{f"G{i}": "responsive" for i in range(1, 5)},
+    **{f"G{i}": "silent" for i in range(5, 32)},
+    "G32": "noisy",
+    "EKG1": "heart",
+    "DC1": "microphone",
+}
+_LATENCIES = np.array([0.06, 0.10, 0.14, 0.18])
+# The recording starts this many seconds before the audio and ends as long after it.
+_OFFSET, _DRIFT_PPM = 12.345, 80.0
+_BAND, _LINE_HZ, _HEART_HZ = (70, 200), 60, 1.2
+_SECONDS_PER_SPIKE, _SPIKING = 20, [4, 5]
+# In volts.
+_SLOW, _GAMMA, _REFERENCE, _LINE, _SPIKE, _LOOSE = 40e-6, 12e-6, 10e-6, 30e-6, 1.5e-3, 200e-6
+
+
+class SimulatedRecording(Simulation):
+    """Raw channels and what was planted in them, from `simulate_recording`.
+
+    Attributes
+    ----------
+    signal : array, shape (times, channels)
+        In volts.
+    kind : array, shape (channels,)
+        "responsive", "silent", "noisy", "heart" or "microphone".
+    latency : array, shape (channels,)
+        Seconds by which high gamma follows the speech's loudness; NaN where it does not.
+    offset, drift : float
+        The recording's time at the audio's first sample, in seconds, and how much faster its clock
+        runs, in parts per million.
+    spikes : array
+        When G5 and G6 spike, in seconds.
+    """
+
+    offset: float
+    drift: float
+    spikes: Array
+
+    def to_mne(self) -> Any:
+        """Return an MNE Raw, ready to save. As in a clinical export, no channel is marked."""
+        mne = require("mne", "recordings")
+        info = mne.create_info(self.names.tolist(), self.fs, "ecog")
+        return mne.io.RawArray(self.signal.T.astype(float), info, verbose=False)
+
+
+def simulate_recording(
+    audio: ArrayLike, *, fs: float, fs_out: float = 512, rng: Seed = 0
+) -> SimulatedRecording:
+    """Simulate what an amplifier records while a patient listens to `audio`.
+
+    On four of 32 electrodes, noise of 70 to 200 Hz follows the loudness of the speech. All have
+    slow waves, 60 Hz line noise with harmonics, and noise from their shared reference. Two have
+    spikes, and one is loose. An EKG and a microphone are recorded beside them, on a clock that
+    starts before the audio's and drifts from it.
+
+    Parameters
+    ----------
+    audio : array, shape (samples,)
+        The speech.
+    fs, fs_out : float
+        The sampling rates of the audio and of the amplifier, in Hz; the latter at least 500.
+    rng : int or numpy.random.Generator
+        The seed.
+
+    Returns
+    -------
+    SimulatedRecording
+        The channels, and what was planted in them.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> sample = ca.datasets.load_sample()
+    >>> simulated = ca.datasets.simulate_recording(sample.audio[: 5 * sample.fs], fs=sample.fs)
+    >>> simulated.names[simulated.kind == "responsive"].tolist()
+    ['G1', 'G2', 'G3', 'G4']
+    """
+    fs_out, generator = finite_number(fs_out, "fs_out", minimum=500), np.random.default_rng(rng)
+    sound = _on_recording_clock(mono_audio(audio, fs=fs), fs, fs_out)
+    times, kind = np.arange(len(sound)) / fs_out, np.array(list(_CHANNELS.values()))
+    responsive = kind == "responsive"
+
+    channels = _SLOW * drives.slow_noise((len(times), len(kind)), fs=fs_out, rng=generator)
+    channels[:, responsive] += _GAMMA * _high_gamma(sound, fs_out, generator)
+    channels += _REFERENCE * generator.standard_normal((len(times), 1))
+    hum = sum(np.sin(2 * np.pi * _LINE_HZ * k * times) / k for k in (1, 2, 3))
+    channels += _LINE * np.outer(hum, generator.uniform(0.5, 2, len(kind)))
+    spikes = np.sort(generator.uniform(0, times[-1], int(times[-1] / _SECONDS_PER_SPIKE)))
+    channels[:, _SPIKING] -= _SPIKE * _pulses(spikes, len(times), fs_out)
+    channels[:, kind == "noisy"] += _LOOSE * generator.standard_normal((len(times), 1))
+    beats = np.arange(0, times[-1], 1 / _HEART_HZ)
+    channels[:, kind == "heart"] += _SPIKE * _pulses(beats, len(times), fs_out)
+    channels[:, kind == "microphone"] += _LOOSE * drives.standardised(sound[:, np.newaxis])
+
+    latency = np.full(len(kind), np.nan)
+    latency[responsive] = _LATENCIES
+    return SimulatedRecording(
+        settings={"line_freq": _LINE_HZ},
+        signal=channels.astype(np.float32),
+        fs=fs_out,
+        names=np.array(list(_CHANNELS)),
+        kind=kind,
+        latency=latency,
+        offset=_OFFSET,
+        drift=_DRIFT_PPM,
+        spikes=spikes,
+    )
+
+
+def _on_recording_clock(audio: Array, fs: float, fs_out: float) -> Array:
+    """Resample the audio as the amplifier's clock would, with silence before and after it."""
+    padded = np.pad(audio, n_samples(_OFFSET / (1 + _DRIFT_PPM / 1e6), fs))
+    return soxr.resample(padded, fs, fs_out * (1 + _DRIFT_PPM / 1e6)).astype(float)
+
+
+def _high_gamma(sound: Array, fs: float, rng: np.random.Generator) -> Array:
+    """Return band-limited noise whose amplitude follows the sound's, a column per latency."""
+    loudness = np.sqrt(ndimage.gaussian_filter1d(sound**2, 0.01 * fs))
+    loudness /= max(loudness.std(), 1e-12)
+    gain = drives.delayed(np.repeat(loudness[:, np.newaxis], len(_LATENCIES), 1), _LATENCIES, fs)
+    band = signal.butter(4, _BAND, "bandpass", fs=fs, output="sos")
+    return gain * signal.sosfilt(band, rng.standard_normal(gain.shape), axis=0)
+
+
+def _pulses(times: Array, n_times: int, fs: float) -> Array:
+    """Return a column with a sharp pulse of height 1 at each time."""
+    impulses = np.zeros((n_times, 1))
+    impulses[to_samples(times, fs)] = 1
+    pulse = signal.windows.exponential(2 * n_samples(0.05, fs) + 1, tau=0.008 * fs)
+    return ndimage.convolve1d(impulses, pulse, axis=0)

@@ -1,0 +1,183 @@
+"""The tutorials run as scripts, and find what was planted in their simulated patients."""
+
+import runpy
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from numpy.testing import assert_allclose, assert_array_equal
+from sample_cache import sample_cache
+
+import cortalign as ca
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+TUTORIALS = ["raw_to_high_gamma", "goldstein", "keshishian"]
+
+
+@pytest.fixture
+def run(tmp_path, tmp_path_factory, monkeypatch):
+    """Run an example in an empty folder, which it must leave empty, and return its variables."""
+    pytest.importorskip("mne")
+    pytest.importorskip("nilearn")
+    here = tmp_path_factory.mktemp("here")
+    monkeypatch.chdir(here)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(plt, "show", lambda: None)
+    monkeypatch.setenv("TUTORIAL_CACHE", sample_cache(tmp_path_factory))
+
+    def run(name, *arguments, n_figures):
+        plt.close("all")
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        variables = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert len(plt.get_fignums()) == n_figures
+        for number in plt.get_fignums():
+            plt.figure(number).savefig(tmp_path / f"{name}{number}.png", dpi=80)
+        assert not list(here.iterdir())
+        return variables
+
+    yield run
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_a_tutorial_opens_as_a_notebook(name):
+    cells = pytest.importorskip("jupytext").read(EXAMPLES / f"{name}.py").cells
+    assert cells[0].cell_type == "markdown"
+    assert sum(cell.cell_type == "code" for cell in cells) > 4
+    assert any("For your own data" in cell.source for cell in cells)
+
+
+def test_raw_files_become_high_gamma_that_follows_the_speech(run):
+    found = run("raw_to_high_gamma", n_figures=2)
+    planted, table = found["simulated"], found["table"].set_index("electrode")
+    responsive = planted.kind == "responsive"
+
+    assert set(found["recording"].left_out) == {"EKG1", "DC1", "G32"}
+    assert found["sync"].offset == pytest.approx(planted.offset, abs=0.002)
+    assert found["sync"].drift == pytest.approx(planted.drift, abs=5)
+    assert_array_equal(table.index[table.responsive], planted.names[responsive])
+    assert_allclose(table.latency[table.responsive], planted.latency[responsive], atol=0.015)
+    assert np.nanmax(found["gamma"][:, 4:6]) < 8, "the spikes are gone"
+
+
+@pytest.mark.pretrained
+def test_language_leads_speech_before_spoken_words_and_trails_it_after_heard_ones(run):
+    pytest.importorskip("wordfreq")
+    pytest.importorskip("pocketsphinx")
+    try:
+        ca.linguistics.part_of_speech(["word"])
+    except LookupError:
+        pytest.skip("needs NLTK's tagger (see CONTRIBUTING.md)")
+    found = run("goldstein", n_figures=5)
+
+    spoken, heard = found["order"]["production"], found["order"]["comprehension"]
+    assert list(spoken["first"]) == ["IFG", "IFG"]
+    assert ((spoken.first_lag < spoken.second_lag) & (spoken.second_lag < 0)).all()
+    assert ((heard.first_lag > heard.second_lag) & (heard.second_lag > 0)).all()
+    assert max(*spoken.q, *heard.q) < 0.05
+
+    for (condition, model), table in found["tables"].items():
+        own = table[table.follows == model]
+        assert own.significant.mean() > 0.7
+        error = (own.peak_lag - own[f"{condition}_latency"])[own.significant]
+        assert error.abs().median() < 0.03
+        assert table.significant[table.follows == "nothing"].sum() <= 1
+
+    for table in found["by_model"].values():
+        better = np.where(table.difference > 0, "speech", "language")[table.significant]
+        assert set(better) == {"speech", "language"}
+        assert np.mean(better == table.follows[table.significant]) > 0.9
+    spoken_lead = found["by_condition"]["speech"].groupby("label").difference.mean()
+    assert spoken_lead["SM"] > 0.1 > abs(spoken_lead["IFG"])
+    assert spoken_lead["STG"] < -0.1
+
+    score = found["probes"].set_index(["label", "layer"]).score
+    assert score["phoneme_1", "speech"] > score["phoneme_1", "language"] + 0.3
+    assert score["part_of_speech", "language"] > score["part_of_speech", "speech"] + 0.2
+
+
+@pytest.mark.pretrained
+def test_deeper_layers_lie_further_from_primary_cortex(run):
+    for package in ("pyworld", "wordfreq", "pocketsphinx"):
+        pytest.importorskip(package)
+    found = run("keshishian", n_figures=4)
+
+    downstream = found["downstream"].set_index("measure")
+    assert downstream.rho["distance"] > 0.6
+    assert ((downstream.rho > 0) & (downstream.p < 0.05)).all()
+    depth = found["electrodes"].groupby("label").depth.mean()
+    assert depth["pmHG"] < depth["alHG"] < depth["mSTG"] < depth["IFG"]
+    overall = found["sides"].iloc[0]
+    assert overall.left > overall.right
+
+    encoded = found["encoded"]["brain"]
+    assert encoded.mSTG["phonemes"] > 0.8 > 0.2 > encoded.pmHG["phonemes"]
+    assert encoded.IFG["frequency"] > encoded.pmHG["frequency"]
+    latency = found["latencies"]["brain"].set_index("feature").latency
+    assert latency["phonemes"] < latency["frequency"]
+    best = found["relative"].T.groupby(level=0).max()
+    assert (best.loc["trained"] > best.loc["untrained"]).all()
+
+
+def podcast_tree(texts, folder, patients, seconds):
+    """Copy the data set's text files, and add simulated audio and recordings.
+
+    The audio is the bundled story, so it does not say the transcript's words. High gamma on each
+    patient's first four good channels follows the sound at the transcript's onsets.
+    """
+    edfio = pytest.importorskip("edfio")
+    shutil.copytree(texts, folder, copy_function=shutil.copyfile)
+    for path in (folder, *folder.glob("**/")):
+        path.chmod(0o755)
+    transcript = pd.read_csv(texts / "stimuli" / "whisper-medium" / "transcript.tsv", sep="\t")
+    stimuli = folder / "stimuli"
+    transcript[["word", "start", "end"]].to_csv(stimuli / "podcast_transcript.csv", index=False)
+    sample = ca.datasets.load_sample()
+    audio = sample.audio[: seconds * sample.fs]
+    soundfile.write(stimuli / "podcast.wav", np.c_[audio, audio], sample.fs)
+    words = transcript.rename(columns={"start": "onset"}).query("end < @seconds")
+
+    planted, rng = set(), np.random.default_rng(0)
+    for patient in patients:
+        stem = folder / patient / "ieeg" / f"{patient}_task-podcast"
+        channels = pd.read_csv(f"{stem}_channels.tsv", sep="\t").query("name != 'EDF Annotations'")
+        fs = int(channels.sampling_frequency.iloc[0])
+        driven = channels.name[(channels.type == "ECOG") & (channels.status == "good")][:4]
+        brain = ca.datasets.simulate_electrodes(
+            audio, words, fs=sample.fs, fs_out=fs, n_lexical=0, n_noise=0, snr=4
+        )
+        samples = 10 * ca.datasets.slow_noise((seconds * fs, len(channels)), fs=fs, rng=rng)
+        gain = np.sqrt(brain.signal - brain.signal.min(axis=0))
+        samples[:, channels.name.isin(driven)] += (
+            2 * gain * np.sin(1000 * np.arange(len(gain)) / fs)[:, None] * [1, -1, 1, -1]
+        )
+        signals = [
+            edfio.EdfSignal(column, fs, label=name, physical_dimension="uV")
+            for name, column in zip(channels.name, samples.T, strict=True)
+        ]
+        edfio.Edf(signals).write(f"{stem}_ieeg.edf")
+        planted |= {(patient, name) for name in driven}
+    return planted
+
+
+@pytest.mark.pretrained
+def test_the_podcast_example_reads_the_real_text_files(run, real_data, tmp_path):
+    patients, results = ["sub-02", "sub-08"], tmp_path / "results"
+    planted = podcast_tree(real_data / "podcast", tmp_path / "ds005574", patients, seconds=100)
+    options = ["--patients", *patients, "--words", 250]
+    run("podcast", tmp_path / "ds005574", results, *options, n_figures=1)
+
+    speech = pd.read_csv(results / "electrodes.csv").query("analysis == 'speech'")
+    found = {*speech[speech.significant][["patient", "electrode"]].itertuples(index=False)}
+    assert len(found & planted) >= 6
+    assert len(found - planted) <= 1
+    assert speech[["x", "y", "z"]].notna().all(axis=None)
+    test = ca.io.load_result(results / "sub-08_speech.h5")
+    assert_array_equal(test.names, speech.electrode[speech.patient == "sub-08"])
+    assert (results / "maps.png").read_bytes().startswith(b"\x89PNG")

@@ -11,9 +11,9 @@ import numpy as np
 from .._core.checks import Array
 from .._core.devices import Place, to_place
 from .._core.memory import check_memory
-from .._core.parallel import progress_bar
+from .._core.parallel import parallel_map, progress_bar
 from .columns import Columns
-from .eigen import DIRECT_SIZE, leading_eigenvectors
+from .eigen import DIRECT_SIZE, leading_eigenvectors, uses_start
 from .linalg import gram_matrix, to_numpy
 from .ridge import BYTES_PER_GRAM_ENTRY
 
@@ -111,6 +111,7 @@ def fold_bases(
     n_components: int,
     *,
     with_all_rows: bool = False,
+    n_jobs: int = 1,
     progress: bool = False,
 ) -> Array:
     """Return, per fold, the map from features to the components of the other folds' rows.
@@ -140,14 +141,21 @@ def fold_bases(
         if with_all_rows:
             yield counts.sum(), total_sum, total_gram
 
-    bases, vectors = [], None
-    n_bases = len(folds) + with_all_rows
-    for n, x, gram in progress_bar(training_sums(), show=progress, label="PCA", total=n_bases):
+    vectors = None
+
+    def basis(training: tuple[int, Array, Array]) -> Array:
+        nonlocal vectors
+        n, x, gram = training
         scale = _to_correlations(gram, x / n, n, energy)
-        values, vectors = leading_eigenvectors(gram, n_components, vectors)
-        is_real = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0]
-        bases.append(scale[:, np.newaxis] * vectors[:, :n_components] * is_real)
-    return np.stack(bases)
+        values, own = leading_eigenvectors(gram, n_components, vectors)
+        is_real, vectors = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0], own
+        return scale[:, np.newaxis] * own[:, :n_components] * is_real
+
+    bases: Iterator[Array] = map(basis, training_sums())
+    if n_jobs != 1 and len(kept) == len(folds) and not uses_start(len(energy), n_components):
+        bases = parallel_map(basis, list(training_sums()), n_jobs=n_jobs)
+    n_bases = len(folds) + with_all_rows
+    return np.stack(list(progress_bar(bases, show=progress, label="PCA", total=n_bases)))
 
 
 def _to_correlations(gram: Array, mean: Array, n: int, energy: Array) -> Array:

@@ -1,6 +1,6 @@
 """Cross-validation over fold moments, with every choice made inside the training folds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -9,8 +9,16 @@ import numpy as np
 
 from .._core.checks import Array
 from .._core.parallel import parallel_map
-from .linalg import Tensor, to_numpy
-from .moments import MIN_TEST_ROWS, FoldMoments, Moments, mean_over_folds, score
+from .linalg import Tensor, dots, to_numpy
+from .moments import (
+    MIN_TEST_ROWS,
+    FoldMoments,
+    Moments,
+    StoredMoments,
+    mean_over_folds,
+    score,
+    target_counts,
+)
 from .paths import score_path
 from .ridge import Ridge, solvers, targets_by_candidate
 
@@ -40,6 +48,11 @@ class Selection:
     def choice(self) -> Array:
         """The best candidate per fold and target."""
         return self.merit.argmax(axis=1)
+
+    @property
+    def chosen_r(self) -> Array:
+        """The r of that candidate."""
+        return np.take_along_axis(self.r, self.choice[:, np.newaxis], axis=1)[:, 0]
 
     @property
     def overall(self) -> Array:
@@ -77,27 +90,14 @@ def cross_validate(
     """Fit without each fold and score on it; ``moments[k]`` has the predictors used for fold k."""
     selection = select_penalties(moments, ridge, n_jobs=n_jobs, progress=progress)
     choice = selection.choice
-    chosen_r = np.take_along_axis(selection.r, choice[:, np.newaxis], axis=1)[:, 0]
+    chosen_r = selection.chosen_r
     has_choice = ridge.needs_selection
     if has_choice and not ridge.nested and not keep_fits:
         reported = np.broadcast_to(_mean_r(chosen_r, moments), choice.shape)
         return Validation(chosen_r, reported, selection, {})
 
     def test(fold: int) -> tuple[Array, Array, Fit | None]:
-        source = moments[fold]
-        test_r, training_r = np.empty((2, source.n_targets))
-        fit = _empty_fit(source) if keep_fits else None
-        targets_of = targets_by_candidate(choice[fold])
-        train = training_folds(source, [fold])
-        for solver in solvers(source, ridge, targets_of, train=train, tests=[[fold]]):
-            targets = targets_of[solver.candidate]
-            weights = solver.factor.solve(solver.train.xy[:, targets])
-            test_r[targets] = to_numpy(score(weights, solver.tests[0], targets)[0])
-            if not has_choice:
-                training_r[targets] = to_numpy(score(weights, solver.train, targets)[0])
-            if fit is not None:
-                _fill_fit(fit, targets, weights, solver.train)
-            del solver  # frees it before the next one is built
+        test_r, training_r, fit = _test(moments[fold], ridge, fold, choice[fold], keep_fits)
         return test_r, chosen_r[fold] if has_choice else training_r, fit
 
     fold_r, training_r = np.full((2, *choice.shape), np.nan)
@@ -109,6 +109,36 @@ def cross_validate(
         if fit is not None:
             fits[fold] = fit
     return Validation(fold_r, training_r, selection, fits)
+
+
+def cross_validate_in_bases(
+    moments: StoredMoments, bases: Tensor, ridge: Ridge, *, n_jobs: int
+) -> Validation:
+    """Cross-validate with the predictors times ``bases[k]`` for fold k.
+
+    A nested fold needs only itself and three groups of the others, each projected once.
+    """
+    if not (ridge.nested and ridge.needs_selection) or np.count_nonzero(moments.counts) < 3:
+        return cross_validate([moments.in_basis(basis) for basis in bases], ridge, n_jobs=n_jobs)
+
+    def validate(fold: int) -> tuple[Selection, Array]:
+        groups = _groups(training_folds(moments, [fold]), _INNER_SPLITS)
+        own = moments.merged([[fold], *groups], bases[fold])
+        splits = _own_splits(own, 0)
+        scores = [score_path(own, ridge, split.train, split.tests) for split in splits]
+        selection = _selection([own], ridge, splits, scores)
+        return selection, _test(own, ridge, 0, selection.choice[0], keep_fit=False)[0]
+
+    shape = (len(bases), len(ridge.penalties), moments.n_targets)
+    selection, fold_r = (
+        Selection(np.full(shape, np.nan), np.zeros(shape)),
+        np.full(shape[::2], np.nan),
+    )
+    folds = testable_folds(moments, ridge, bases.shape[2])
+    outputs = map_fits(validate, folds, moments, n_jobs=n_jobs, progress=False, label="")
+    for fold, (own, held_out) in zip(folds, outputs, strict=True):
+        selection.r[fold], selection.merit[fold], fold_r[fold] = own.r[0], own.merit[0], held_out
+    return Validation(fold_r, selection.chosen_r, selection, {})
 
 
 def select_penalties(
@@ -132,14 +162,23 @@ def select_penalties(
     def score_split(split: _Split) -> Array:
         return score_path(split.moments, ridge, split.train, split.tests)
 
-    r_sum, rows, explained_sum, total_sum = np.zeros((4, *shape))
     label = "Choosing penalties"
     outputs = map_fits(score_split, splits, first, n_jobs=n_jobs, progress=progress, label=label)
+    return _selection(moments, ridge, splits, outputs)
+
+
+def _selection(
+    moments: Sequence[FoldMoments], ridge: Ridge, splits: list["_Split"], outputs: Iterable[Array]
+) -> Selection:
+    """Pool the `score_path` of each split for the folds that it serves."""
+    shape = (len(moments), len(ridge.penalties), moments[0].n_targets)
+    r_sum, rows, explained_sum, total_sum = np.zeros((4, *shape))
+    counts = target_counts(moments[0])
     for split, output in zip(splits, outputs, strict=True):
         for test, serves, (r, explained, total) in zip(
             split.tests, split.serves, output, strict=True
         ):
-            n_rows = first.counts[test].sum() * (total > 0)
+            n_rows = counts[test].sum(axis=0) * (total > 0)
             r_sum[serves] += n_rows * np.nan_to_num(r)
             rows[serves] += n_rows
             explained_sum[serves] += explained
@@ -163,15 +202,17 @@ def fit_all_rows(moments: FoldMoments, ridge: Ridge, choice: Array) -> Fit:
         train = training_folds(moments, [])
         for solver in solvers(moments, ridge, targets_of, train=train, exact=True):
             targets = targets_of[solver.candidate]
-            _fill_fit(fit, targets, solver.factor.solve(solver.train.xy[:, targets]), solver.train)
+            _fill_fit(fit, targets, solver.weights(targets), solver.train)
             del solver
     return fit
 
 
-def testable_folds(moments: FoldMoments, ridge: Ridge) -> list[int]:
+def testable_folds(moments: FoldMoments, ridge: Ridge, size: int | None = None) -> list[int]:
     """Return the folds with enough rows to be scored, and enough rows outside them to be fitted."""
     counts = moments.counts
-    enough = (counts >= MIN_TEST_ROWS) & (counts.sum() - counts >= rows_needed(moments, ridge))
+    enough = (counts >= MIN_TEST_ROWS) & (
+        counts.sum() - counts >= rows_needed(moments, ridge, size)
+    )
     return np.flatnonzero(enough).tolist()
 
 
@@ -220,23 +261,46 @@ def _inner_splits(moments: Sequence[FoldMoments], folds: list[int]) -> list[_Spl
         # A fit that leaves out two groups serves each of them, validated on the other.
         pairs = combinations(_groups(filled, _INNER_SPLITS + 1), 2)
         return [_Split(first, training_folds(first, a + b), [a, b], [b, a]) for a, b in pairs]
+    return [split for fold in folds for split in _own_splits(moments[fold], fold)]
+
+
+def _own_splits(moments: FoldMoments, fold: int) -> list[_Split]:
     return [
-        _Split(moments[fold], training_folds(first, [fold, *group]), [group], [[fold]])
-        for fold in folds
-        for group in _groups(training_folds(first, [fold]), _INNER_SPLITS)
+        _Split(moments, training_folds(moments, [fold, *group]), [group], [[fold]])
+        for group in _groups(training_folds(moments, [fold]), _INNER_SPLITS)
     ]
+
+
+def _test(
+    moments: FoldMoments, ridge: Ridge, fold: int, choice: Array, keep_fit: bool
+) -> tuple[Array, Array, Fit | None]:
+    """Return r on the fold, r on its training rows if no penalty was chosen, and the fit."""
+    test_r, training_r = np.empty((2, moments.n_targets))
+    fit = _empty_fit(moments) if keep_fit else None
+    targets_of, train = targets_by_candidate(choice), training_folds(moments, [fold])
+    for solver in solvers(moments, ridge, targets_of, train=train, tests=[[fold]]):
+        targets = targets_of[solver.candidate]
+        weights = solver.weights(targets)
+        test_r[targets] = to_numpy(score(weights, solver.tests[0], targets)[0])
+        if not ridge.needs_selection:
+            training_r[targets] = to_numpy(score(weights, solver.train, targets)[0])
+        if fit is not None:
+            _fill_fit(fit, targets, weights, solver.train)
+        del solver  # frees it before the next one is built
+    return test_r, training_r, fit
 
 
 def _groups(folds: list[int], n_groups: int) -> list[list[int]]:
     return [group.tolist() for group in np.array_split(folds, min(n_groups, len(folds)))]
 
 
-def rows_needed(moments: FoldMoments, ridge: Ridge) -> int:
-    return moments.energy.shape[0] + 2 if ridge.is_least_squares else MIN_TEST_ROWS
+def rows_needed(moments: FoldMoments, ridge: Ridge, size: int | None = None) -> int:
+    """Return the fewest training rows, for `size` predictors if not those of `moments`."""
+    return (size or len(moments.energy)) + 2 if ridge.is_least_squares else MIN_TEST_ROWS
 
 
 def _mean_r(r: Array, moments: Sequence[FoldMoments]) -> Array:
-    return mean_over_folds(r, moments[0].counts.reshape(-1, *[1] * (r.ndim - 1)))
+    return mean_over_folds(r, target_counts(moments[0]).reshape(len(r), *[1] * (r.ndim - 2), -1))
 
 
 def _empty_fit(moments: FoldMoments) -> Fit:
@@ -246,4 +310,7 @@ def _empty_fit(moments: FoldMoments) -> Fit:
 
 def _fill_fit(fit: Fit, targets: Any, weights: Tensor, train: Moments) -> None:
     fit.weights[:, targets] = to_numpy(weights)
-    fit.intercept[targets] = to_numpy(train.y_mean[targets] - train.x_mean @ weights)
+    intercept = train.y_mean[targets] - train.x_mean @ weights
+    if train.gaps is not None:
+        intercept += dots(train.gaps.sums[:, targets], weights) / train.gaps.n_left[targets]
+    fit.intercept[targets] = to_numpy(intercept)

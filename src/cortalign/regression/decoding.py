@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from array_api_compat import array_namespace
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, positive_number, vector
+from .._core.devices import Device, Place, regression_place, to_place
 from .._core.parallel import parallel_map
 from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs
@@ -20,7 +22,7 @@ from .crossval import check_nesting, cross_validate
 from .decoding_targets import Target, check_targets
 from .folds import Split, split_rows
 from .layers import Layer, check_layers, choose_layers, lags_in_samples
-from .linalg import gram_matrix
+from .linalg import Tensor, gram_matrix
 from .moments import StoredMoments, TargetSums, mean_over_folds
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 
@@ -87,6 +89,7 @@ def decode_layers(
     nested: bool = True,
     gap: float | None = None,
     baseline: Any = None,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Decoding:
@@ -109,7 +112,7 @@ def decode_layers(
         The layers' sampling rate, in Hz.
     lags : array, optional
         Seconds after each time, rounded to samples. By default -0.16 to 0.4 in steps of 0.04.
-    alphas, folds, n_jobs, progress
+    alphas, folds, device, n_jobs, progress
         As in `fit_trf`; labels in `folds` are per event or per run.
     nested : bool
         Choose penalty, lag and layer inside the training folds; for labels, by how well the class
@@ -132,8 +135,9 @@ def decode_layers(
        human auditory cortex and recurrent automatic speech recognition systems".
     """
     fs, alphas = positive_number(fs, "fs"), check_alphas(alphas)
-    samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs)
+    place = regression_place(device)
     layer_names, checked = check_layers(layers, baseline, n_jobs)
+    samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
     seconds = [
         vector(run, "times", allow_nan=True)
         for run in matching_runs(times=times, layers=checked[0].runs)[0]
@@ -148,9 +152,8 @@ def decode_layers(
     def decode(task: tuple[Layer, int]) -> Array:
         layer, lag = task
         reader = FeatureRows(layer.runs, layer.columns, rows[events] + lag, fold_edges)
-        return _decode(
-            reader.read(slice(None), "float64"), split.fold[events], events, features, ridge
-        )
+        x = reader.read(slice(None), "float64")
+        return _decode(x, split.fold[events], events, features, ridge, place)
 
     tasks = list(product(checked, samples))
     scores = np.array(
@@ -250,7 +253,9 @@ def _locate_events(
     ), rows
 
 
-def _decode(x: Array, fold: Array, events: Array, features: list[Target], ridge: Ridge) -> Array:
+def _decode(
+    x: Array, fold: Array, events: Array, features: list[Target], ridge: Ridge, place: Place
+) -> Array:
     """Return held-out and training scores, (2, folds, features), for one layer at one lag."""
     scores = np.full((2, fold[-1] + 1, len(features)), np.nan)
     for members, known in shared_patterns([feature.known[events] for feature in features]):
@@ -259,7 +264,7 @@ def _decode(x: Array, fold: Array, events: Array, features: list[Target], ridge:
         ties = np.repeat(
             np.arange(len(members)), [features[member].values.shape[1] for member in members]
         )
-        moments = _moments([x[own] for own in rows], [y[own] for own in rows])
+        moments = _moments(*([to_place(values[own], place) for own in rows] for values in (x, y)))
         validation = cross_validate(
             [moments] * len(rows), replace(ridge, ties=ties), keep_fits=True, n_jobs=1
         )
@@ -276,16 +281,14 @@ def _decode(x: Array, fold: Array, events: Array, features: list[Target], ridge:
     return scores
 
 
-def _moments(x: list[Array], y: list[Array]) -> StoredMoments:
+def _moments(x: list[Tensor], y: list[Tensor]) -> StoredMoments:
+    xp = array_namespace(x[0])
     targets = TargetSums(
-        np.stack([own.sum(axis=0) for own in y]),
-        np.stack([(own * own).sum(axis=0) for own in y]),
-        np.stack([left.T @ right for left, right in zip(x, y, strict=True)]),
+        xp.stack([own.sum(0) for own in y]),
+        xp.stack([(own * own).sum(0) for own in y]),
+        xp.stack([left.T @ right for left, right in zip(x, y, strict=True)]),
     )
-    sums, grams = (
-        np.stack([own.sum(axis=0) for own in x]),
-        np.stack([gram_matrix(own) for own in x]),
-    )
+    sums, grams = xp.stack([own.sum(0) for own in x]), xp.stack(list(map(gram_matrix, x)))
     return StoredMoments(np.array([len(own) for own in x]), sums, grams, targets)
 
 

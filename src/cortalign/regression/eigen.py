@@ -23,8 +23,8 @@ def leading_eigenvectors(matrix: Array, n_wanted: int, start: Array | None) -> t
     vectors that an earlier call returned, changes the time taken and not the answer.
     """
     size = len(matrix)
-    width = 2 * n_wanted + 28
-    if size > max(DIRECT_SIZE, 4 * width):
+    width = _width(n_wanted)
+    if uses_start(size, n_wanted):
         vectors = np.random.default_rng(0).standard_normal((size, width), dtype=np.float32)
         if start is not None:
             # The vectors left random find any direction that the earlier matrix lacked altogether.
@@ -38,6 +38,15 @@ def leading_eigenvectors(matrix: Array, n_wanted: int, start: Array | None) -> t
             vectors = _filtered(matrix, values, vectors, images, min(1 + 2 * done, _MAX_DEGREE))
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:width], vectors[:, ::-1][:, :width]
+
+
+def uses_start(size: int, n_wanted: int) -> bool:
+    """Tell whether `leading_eigenvectors` iterates, or else decomposes the whole matrix."""
+    return size > max(DIRECT_SIZE, 4 * _width(n_wanted))
+
+
+def _width(n_wanted: int) -> int:
+    return 2 * n_wanted + 28
 
 
 def _ritz_pairs(matrix: Array, vectors: Array) -> tuple[Array, Array, Array]:

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, positive_number, whole_number
-from .._core.parallel import progress_bar
+from .._core.cluster import spread_map
+from .._core.devices import Device, regression_place
 from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs
 from .._core.signals import signal_runs
@@ -17,7 +18,7 @@ from .cautions import has_signal, lag_at_edge, penalty_at_edge, warn_at_edges, w
 from .columns import check_rows, survey
 from .crossval import check_nesting
 from .folds import split_rows
-from .layer_fits import LaggedResponse, fit_layer
+from .layer_fits import LayerPlan, fit_layer
 from .layers import check_layers, choose_layers, lags_in_samples
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from .series import Series, missing_ranges
@@ -91,6 +92,7 @@ def encode_layers(
     gap: float | None = None,
     baseline: Any = None,
     names: Sequence[str] | None = None,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> LayerEncoding:
@@ -115,7 +117,7 @@ def encode_layers(
         Principal components to keep of each layer; None keeps the units.
     alphas : float or array
         Candidate ridge penalties on the (unwhitened) components.
-    folds, gap, names, n_jobs, progress
+    folds, gap, names, device, n_jobs, progress
         As in `fit_trf`.
     nested : bool
         Choose penalty, lag and layer inside the training folds. False chooses them by the
@@ -133,11 +135,12 @@ def encode_layers(
        human auditory cortex and recurrent automatic speech recognition systems".
     """
     fs, alphas = positive_number(fs, "fs"), check_alphas(alphas)
-    samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs)
+    place = regression_place(device)
     if n_components is not None:
         n_components = whole_number(n_components, "n_components")
     signals, electrodes = signal_runs(response, "response", names=names, fs=fs)
     layer_names, checked = check_layers(layers, baseline, n_jobs)
+    samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
     matching_runs(layers=checked[0].runs, response=response)
     lengths = [run.shape[0] for run in signals]
     check_rows(checked[0].runs, checked[0].label, lengths, "response")
@@ -155,12 +158,11 @@ def encode_layers(
     check_nesting(ridge, split.n_folds)
     columns = survey(signals, "response", n_jobs=n_jobs)
     missing = [(ranges - samples[[-1, 0]]).clip(0) for ranges in missing_ranges(signals, columns)]
-    lagged = LaggedResponse(Series.of_response(signals, columns), missing, split, samples)
+    series = Series.of_response(signals, columns)
+    plan = LayerPlan(series, missing, split, samples, ridge, n_components, place, n_jobs)
 
-    fits = [
-        fit_layer(layer, lagged, ridge, n_components, n_jobs)
-        for layer in progress_bar(checked, show=progress, label="Layers")
-    ]
+    run: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "label": "Layers"}
+    fits = list(spread_map(fit_layer, plan, checked, at_once=1, **run))
     held_out = np.stack([fit.fold_r for fit in fits], axis=1)
     training = np.stack([fit.training_r for fit in fits], axis=1)
     n_layers, fold_n, each = len(layer_names), fits[0].fold_n, np.arange(len(electrodes))

@@ -1,43 +1,52 @@
 """Gather one layer's fold moments against the response at every lag, and cross-validate them.
 
 The response moves and the layer stays, over rows that all lags share. So one Gram matrix serves
-every lag, and XᵀY at all lags is one correlation.
+every lag, and XᵀY at all lags is one correlation. An electrode's missing rows are subtracted.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._core.checks import Array
+from .._core.devices import Place, fitting_bytes, to_place
 from .._core.parallel import even_slices, parallel_map
 from .columns import shared_patterns
 from .components import fold_bases
-from .crossval import cross_validate
+from .crossval import cross_validate, cross_validate_in_bases
 from .folds import Split
 from .lagged import column_groups
 from .layers import Layer
-from .linalg import gram_matrix
+from .linalg import Tensor, empty, gram_matrix, to_numpy
 from .moments import StoredMoments, TargetSums
 from .ridge import Ridge
-from .series import NONE_MISSING, Blocks, Series, fold_blocks
+from .series import Blocks, Series, fold_stretches, present_rows
 
-# Electrodes are solved together while their XᵀY over all folds has fewer values than this.
-_PRODUCT_VALUES = 130e6
+# Electrodes are solved together while their XᵀY over all folds takes fewer bytes than this.
+_PRODUCT_BYTES = 520e6
 _FLOAT64_VALUES = 2**22
+# Products over this many rows are accurate in float32, and are then added up in float64.
+_SHORT_SUM = 4096
 
 
 @dataclass(frozen=True)
-class LaggedResponse:
-    """The response, the rows that are used, and the lags in samples."""
+class LayerPlan:
+    """All that a layer is fitted to."""
 
-    series: Series
+    response: Series
     missing: list[Array]  # per electrode, the ranges of rows in which some lag is NaN
     split: Split
-    lags: Array
+    lags: Array  # in samples
+    ridge: Ridge
+    n_components: int | None
+    place: Place
+    n_jobs: int
 
-    def blocks(self, missing: Array) -> list[Blocks]:
-        """Return each fold's rows without `missing`; lags count back from the response."""
-        return fold_blocks(self.split, missing, -int(self.lags[-1]), int(np.ptp(self.lags)) + 1)
+    def blocks(self, rows: Array) -> list[Blocks]:
+        """Return each fold's part of the mask `rows`; lags count back from the response."""
+        lags = (-int(self.lags[-1]), int(np.ptp(self.lags)) + 1)
+        return [Blocks(own, *lags, self.place) for own in fold_stretches(self.split, rows)]
 
 
 @dataclass(frozen=True)
@@ -50,18 +59,15 @@ class LayerFits:
     fold_n: Array  # (folds, electrodes)
 
 
-def fit_layer(
-    layer: Layer, response: LaggedResponse, ridge: Ridge, n_components: int | None, n_jobs: int
-) -> LayerFits:
+def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
     """Cross-validate one layer for every electrode and lag."""
     units = Series.of_stimulus(layer.runs, layer.columns)
-    n_folds, curves = response.split.n_folds, (len(response.lags), response.series.n_columns)
-    all_rows = _unit_sums(units, response.blocks(NONE_MISSING), n_jobs)
-    bases = None
-    if n_components is not None and n_components < units.n_columns:
-        x, xx = all_rows
-        bases = fold_bases(lambda k: (x[k], xx[k].copy()), response.split.counts, n_components)
-        ridge = replace(ridge, standardize=False)
+    n_folds, curves = plan.split.n_folds, (len(plan.lags), plan.response.n_columns)
+    is_reduced = plan.n_components is not None and plan.n_components < units.n_columns
+    ridge = replace(plan.ridge, standardize=not is_reduced)
+    values_each = n_folds * units.n_columns * curves[0]
+    is_exact = ridge.is_weak or values_each * curves[1] <= _FLOAT64_VALUES
+    gatherer = _Gatherer(plan, units, "float64" if is_exact else "float32", is_reduced)
 
     fits = LayerFits(
         fold_r=np.empty((n_folds, *curves)),
@@ -69,83 +75,109 @@ def fit_layer(
         merit=np.empty((len(ridge.penalties), *curves)),
         fold_n=np.empty((n_folds, curves[1]), int),
     )
-    values_each = n_folds * units.n_columns * curves[0]
-    for pattern, missing in shared_patterns(response.missing):
-        blocks = response.blocks(missing)
-        counts = np.array([fold.n_rows for fold in blocks])
-        unit_sums = _unit_sums(units, blocks, n_jobs) if len(missing) else all_rows
-        for batch in even_slices(slice(0, len(pattern)), int(_PRODUCT_VALUES / values_each)):
-            electrodes = pattern[batch]
-            # A weak penalty cannot hide float32's error in collinear units.
-            is_exact = values_each * len(electrodes) <= _FLOAT64_VALUES or (
-                bases is None and ridge.penalties.min() < 1
-            )
-            targets = _target_sums(
-                units, response, electrodes, blocks, "float64" if is_exact else "float32", n_jobs
-            )
-            moments = StoredMoments(counts, *unit_sums, targets)
-            per_fold = (
-                [moments] * n_folds if bases is None else [moments.in_basis(b) for b in bases]
-            )
-            validation = cross_validate(per_fold, ridge, n_jobs=n_jobs)
+    bases = None
+    room = fitting_bytes(plan.place, _PRODUCT_BYTES) / np.dtype(gatherer.dtype).itemsize
+    for batch in even_slices(slice(0, curves[1]), int(room / values_each)):
+        whole = gatherer.moments(np.arange(curves[1])[batch], plan.split.fold >= 0)
+        if is_reduced and bases is None:
+            bases = _bases(whole, plan)
+        for electrodes, moments in gatherer.by_pattern(whole, batch):
+            if bases is None:
+                validation = cross_validate([moments] * n_folds, ridge, n_jobs=plan.n_jobs)
+            else:
+                validation = cross_validate_in_bases(moments, bases, ridge, n_jobs=plan.n_jobs)
             shape = (-1, curves[0], len(electrodes))
             fits.fold_r[..., electrodes] = validation.fold_r.reshape(shape)
             fits.training_r[..., electrodes] = validation.training_r.reshape(shape)
             fits.merit[..., electrodes] = validation.selection.overall.reshape(shape)
-            fits.fold_n[:, electrodes] = counts[:, np.newaxis]
-            del targets, moments, per_fold
+            fits.fold_n[:, electrodes] = moments.counts[:, np.newaxis]
+            del moments
+        del whole
     return fits
 
 
-def _unit_sums(units: Series, blocks: list[Blocks], n_jobs: int) -> tuple[Array, Array]:
-    """Return Σx (folds, units) and Σxxᵀ (folds, units, units)."""
-
-    def sums(fold: Blocks) -> tuple[Array, Array]:
-        rows = fold.rows(units).reshape(-1, units.n_columns)
-        return rows.sum(axis=0), gram_matrix(rows)
-
-    x, xx = zip(*parallel_map(sums, blocks, n_jobs=n_jobs), strict=True)
-    return np.stack(x), np.stack(xx)
-
-
-def _target_sums(
-    units: Series,
-    response: LaggedResponse,
-    electrodes: Array,
-    blocks: list[Blocks],
-    dtype: str,
-    n_jobs: int,
-) -> TargetSums:
-    """Return the sums whose targets are each lag of each electrode, ordered by lag."""
-    n_folds, curves = len(blocks), (len(response.lags), len(electrodes))
-    y, yy = np.zeros((2, n_folds, *curves))
-    xy = np.empty((n_folds, *curves, units.n_columns), dtype)
-    wanted = response.lags[-1] - response.lags
-
-    def gather(fold: int) -> None:
-        spectra = blocks[fold].spectra(blocks[fold].rows(units), dtype)
-        for group in column_groups(len(electrodes), units.n_columns, blocks):
-            series = response.series.select(electrodes[group])
-            products = blocks[fold].correlate(
-                blocks[fold].lagged_spectra(series, dtype), spectra, wanted
-            )
-            xy[fold, :, group] = products
-            for run, start, stop in blocks[fold].stretches:
-                values = series.read(run, start + response.lags[0], stop + response.lags[-1])
-                for total, terms in ((y, values), (yy, values * values)):
-                    total[fold, :, group] += _sliding_sums(terms, stop - start)[
-                        response.lags - response.lags[0]
-                    ]
-
-    list(parallel_map(gather, range(n_folds), n_jobs=n_jobs))
-    return TargetSums(
-        y.reshape(n_folds, -1),
-        yy.reshape(n_folds, -1),
-        xy.reshape(n_folds, -1, units.n_columns).swapaxes(1, 2),
+def _bases(moments: StoredMoments, plan: LayerPlan) -> Tensor:
+    assert plan.n_components is not None
+    x, xx = to_numpy(moments.x), to_numpy(moments.xx)
+    bases = fold_bases(
+        lambda k: (x[k], xx[k].copy()), moments.counts, plan.n_components, n_jobs=plan.n_jobs
     )
+    return to_place(bases, plan.place)
 
 
-def _sliding_sums(values: Array, length: int) -> Array:
-    """Sum every `length` consecutive rows, when there are few such windows."""
-    steps = values[length:] - values[: len(values) - length]
-    return np.cumsum(np.vstack([values[:length].sum(axis=0), steps]), axis=0)
+@dataclass(frozen=True)
+class _Gatherer:
+    """Sums one layer's units against electrodes at each lag; targets are ordered by lag."""
+
+    plan: LayerPlan
+    units: Series
+    dtype: str
+    is_reduced: bool
+
+    def moments(self, electrodes: Array, rows: Array) -> StoredMoments:
+        """Return the moments of the mask `rows`, where a missing response counts as zero."""
+        plan, width, blocks = self.plan, self.units.n_columns, self.plan.blocks(rows)
+        n_folds, curves = len(blocks), (len(plan.lags), len(electrodes))
+        x, (y, yy) = np.zeros((n_folds, width)), np.zeros((2, n_folds, *curves))
+        xx = empty((n_folds, width, width), "float64", plan.place)
+        xy = empty((n_folds, *curves, width), self.dtype, plan.place)
+        # Components are not rescaled, so any penalty of 1 or more hides float32's error in XᵀX.
+        gram_dtype = self.dtype if self.is_reduced else "float64"
+
+        def gather(fold: int) -> None:
+            own = blocks[fold]
+            xx[fold] = 0
+            if not own.n_rows:
+                xy[fold] = 0
+                return
+            values = own.rows(self.units, dtype=gram_dtype)
+            x[fold] = values.sum(axis=1).sum(axis=0, dtype=np.float64)
+            flat = to_place(values.reshape(-1, width), plan.place)
+            for part in even_slices(slice(0, len(flat)), _SHORT_SUM):
+                xx[fold] += gram_matrix(flat[part])
+            spectra = own.spectra(values.astype(self.dtype, copy=False))
+            del values, flat
+            for group in column_groups(len(electrodes), width, blocks):
+                series = plan.response.select(electrodes[group])
+                reach = list(own.reach(series, self.dtype))
+                lagged = own.lagged_spectra(reach, series.n_columns, self.dtype)
+                xy[fold, :, group] = own.correlate(lagged, spectra, plan.lags[-1] - plan.lags)
+                for samples in reach:
+                    y[fold, :, group] += _sums_by_lag(samples, plan.lags)
+                    yy[fold, :, group] += _sums_by_lag(samples * samples, plan.lags)
+
+        list(parallel_map(gather, range(n_folds), n_jobs=plan.n_jobs))
+        x, y, yy = (to_place(sums.reshape(n_folds, -1), plan.place) for sums in (x, y, yy))
+        targets = TargetSums(y, yy, xy.reshape(n_folds, -1, width).swapaxes(1, 2))
+        return StoredMoments(np.array([fold.n_rows for fold in blocks]), x, xx, targets)
+
+    def by_pattern(
+        self, whole: StoredMoments, batch: slice
+    ) -> Iterator[tuple[Array, StoredMoments]]:
+        """Yield the electrodes of `batch` that miss the same rows, with their moments."""
+        used = self.plan.split.fold >= 0
+        for members, missing in shared_patterns(self.plan.missing[batch]):
+            electrodes, present = batch.start + members, present_rows(self.plan.split, [missing])
+            if 2 * present.sum() < used.sum():
+                yield electrodes, self.moments(electrodes, present)
+                continue
+            moments = replace(whole, targets=self._targets_of(whole.targets, members))
+            if (used & ~present).any():
+                moments = moments.minus(self.moments(electrodes, used & ~present))
+            yield electrodes, moments
+
+    def _targets_of(self, sums: TargetSums, members: Array) -> TargetSums:
+        n_lags, n_targets = len(self.plan.lags), sums.y.shape[1]
+        if n_lags * len(members) == n_targets:
+            return sums
+        chosen = np.arange(n_targets).reshape(n_lags, -1)[:, members].ravel()
+        xy = sums.xy.swapaxes(1, 2)[:, chosen].swapaxes(1, 2)
+        return TargetSums(sums.y[:, chosen], sums.yy[:, chosen], xy)
+
+
+def _sums_by_lag(reach: Array, lags: Array) -> Array:
+    """Sum the samples that each lag takes from one stretch's `reach`."""
+    length = len(reach) - np.ptp(lags)
+    steps = reach[length:].astype(np.float64) - reach[: len(reach) - length]
+    first = reach[:length].sum(axis=0, dtype=np.float64)
+    return np.cumsum(np.vstack([first, steps]), axis=0)[lags - lags[0]]

@@ -14,6 +14,7 @@ from .columns import Columns, check_rows, feature_runs, survey
 from .components import check_width
 from .folds import USUAL_FOLDS
 from .moments import argmax_ignoring_nan, mean_over_folds
+from .series import check_lag_range
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,13 @@ def check_layers(
     return np.array(list(layers), str), checked
 
 
-def lags_in_samples(lags: ArrayLike, fs: float) -> Array:
-    """Return the distinct whole-sample lags, ascending."""
-    samples = np.unique(to_samples(vector(lags, "lags"), fs))
-    if len(samples) == 0:
+def lags_in_samples(lags: ArrayLike, fs: float, layer: Layer) -> Array:
+    """Return the distinct whole-sample lags, ascending, if they fit in the runs of `layer`."""
+    seconds = vector(lags, "lags")
+    if len(seconds) == 0:
         raise ValueError("lags must hold at least one lag, in seconds.")
-    return samples
+    check_lag_range(seconds.min(), seconds.max(), fs, max(map(len, layer.runs)))
+    return np.unique(to_samples(seconds, fs))
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,56 @@
 """Cholesky solves and quadratic forms as blocked matrix products, against the array API.
 
 numpy has no triangular solve and factors only in float64. scipy's routines hold the GIL and bring a
-second BLAS, whose threads fight numpy's: calling the two in turn takes twice as long as this.
+second BLAS, whose threads fight numpy's: but for small blocks, they take twice as long as this.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_torch_array
+from scipy.linalg.lapack import dtrtri
 
 from .._core.checks import Array
+from .._core.devices import Place, to_place
 
 Tensor = Any  # a numpy array or a torch tensor
 
 _BLOCK = 96
 
 
+def on_demand(method: Callable[[Any], Any]) -> Any:
+    """Make a cached property that, unlike Python 3.11's, lets threads work side by side."""
+    key = f"{method.__name__} value"
+
+    def get(self: Any) -> Any:
+        if key not in self.__dict__:
+            self.__dict__[key] = method(self)
+        return self.__dict__[key]
+
+    return property(get, doc=method.__doc__)
+
+
+class Operator(ABC):
+    """A symmetric matrix with a structure that makes its products cheap."""
+
+    dense: Tensor  # the matrix itself
+
+    @abstractmethod
+    def __matmul__(self, weights: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def diagonal(self) -> Tensor:
+        """Return the diagonal."""
+
+    @abstractmethod
+    def quadratic_form(self, weights: Tensor) -> Tensor:
+        """Return wᵀAw for each column w of `weights`."""
+
+
 class Cholesky:
-    """The factor L of ``matrix + diag(ridge) = LLᵀ``, with its diagonal blocks inverted.
+    """The factor L of ``matrix + diag(ridge) = LLᵀ``, held as Lᵀ with inverted diagonal blocks.
 
     Raises `numpy.linalg.LinAlgError` if that sum is not positive definite in its precision.
     """
@@ -25,16 +58,17 @@ class Cholesky:
     def __init__(self, matrix: Tensor, ridge: Tensor) -> None:
         xp = array_namespace(matrix)
         self._blocks = _blocks(matrix.shape[0], _BLOCK)
-        self._lower = xp.empty_like(matrix)
-        for block in self._blocks:
-            start, size = block.start, block.stop - block.start
-            panel = (
-                matrix[start:, block] - self._lower[start:, :start] @ self._lower[block, :start].T
-            )
-            identity = xp.eye(size, dtype=matrix.dtype, device=device(matrix))
-            inverse = _inverse_factor(panel[:size] + identity * ridge[block])
-            self._lower[block, block] = inverse
-            self._lower[block.stop :, block] = panel[size:] @ inverse.T
+        self._upper = upper = xp.empty(matrix.shape, dtype=matrix.dtype, device=device(matrix))
+        for band in _blocks(matrix.shape[0], 3 * _BLOCK):
+            # One wide product brings several blocks up to date, which is quicker than one each.
+            top = band.start
+            upper[band, top:] = matrix[band, top:] - upper[:top, band].T @ upper[:top, top:]
+            for block in self._blocks[top // _BLOCK :][:3]:
+                start, size = block.start, block.stop - block.start
+                panel = upper[block, start:] - upper[top:start, block].T @ upper[top:start, start:]
+                inverse = _inverse_factor(panel[:, :size], ridge[block])
+                upper[block, block] = inverse.T
+                upper[block, block.stop :] = inverse @ panel[:, size:]
 
     def solve(self, right: Tensor) -> Tensor:
         """Return ``(LLᵀ)⁻¹ right`` for `right` of shape (predictors, targets)."""
@@ -47,8 +81,8 @@ class Cholesky:
         for block in self._blocks:
             rest = right[block]
             if block.start:
-                rest = rest - self._lower[block, : block.start] @ solved[: block.start]
-            xp.matmul(self._lower[block, block], rest, out=solved[block])
+                rest = rest - self._upper[: block.start, block].T @ solved[: block.start]
+            xp.matmul(self._upper[block, block].T, rest, out=solved[block])
         return solved
 
     def backward(self, right: Tensor) -> Tensor:
@@ -58,13 +92,15 @@ class Cholesky:
         for block in reversed(self._blocks):
             rest = right[block]
             if block.stop < right.shape[0]:
-                rest = rest - self._lower[block.stop :, block].T @ solved[block.stop :]
-            xp.matmul(self._lower[block, block].T, rest, out=solved[block])
+                rest = rest - self._upper[block, block.stop :] @ solved[block.stop :]
+            xp.matmul(self._upper[block, block], rest, out=solved[block])
         return solved
 
 
 def half_product(symmetric: Tensor, weights: Tensor) -> Tensor:
     """Return H such that WᵀH + HᵀW = 2 WᵀAW, for half the work of the product AW."""
+    if isinstance(symmetric, Operator):
+        return symmetric @ weights
     xp = array_namespace(weights)
     half = xp.empty(weights.shape, dtype=weights.dtype, device=device(weights))
     for block in _blocks(symmetric.shape[0], _BLOCK):
@@ -77,7 +113,19 @@ def half_product(symmetric: Tensor, weights: Tensor) -> Tensor:
 
 def quadratic_form(symmetric: Tensor, weights: Tensor) -> Tensor:
     """Return wᵀAw for each column w of `weights`."""
-    return array_namespace(weights).einsum("pt,pt->t", weights, half_product(symmetric, weights))
+    if isinstance(symmetric, Operator):
+        return symmetric.quadratic_form(weights)
+    return dots(weights, half_product(symmetric, weights))
+
+
+def dots(first: Tensor, second: Tensor) -> Tensor:
+    """Return the product of each column of `first` with the same of `second`."""
+    return array_namespace(first).einsum("pt,pt->t", first, second)
+
+
+def dense(symmetric: Tensor) -> Tensor:
+    """Return a matrix or an `Operator` as a matrix."""
+    return symmetric.dense if isinstance(symmetric, Operator) else symmetric
 
 
 def gram_matrix(values: Tensor) -> Tensor:
@@ -101,12 +149,28 @@ def like(values: Array, template: Tensor) -> Tensor:
     return array_namespace(template).asarray(values, dtype=template.dtype, device=device(template))
 
 
+def empty(shape: tuple[int, ...], dtype: str, place: Place) -> Tensor:
+    """Return a new array where `place` says."""
+    template = to_place(np.empty(0, dtype), place)
+    return array_namespace(template).empty(shape, dtype=template.dtype, device=device(template))
+
+
+def precision(tensor: Tensor) -> str:
+    """Return "float32" or "float64"."""
+    return f"float{8 * tensor.itemsize}"
+
+
+def cast(tensor: Tensor, dtype: str) -> Tensor:
+    """Return `tensor` as "float32" or "float64", copied only if need be."""
+    xp = array_namespace(tensor)
+    return xp.astype(tensor, getattr(xp, dtype), copy=False)
+
+
 def _blocks(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _inverse_factor(block: Tensor) -> Tensor:
+def _inverse_factor(block: Tensor, ridge: Tensor) -> Tensor:
     """Return the inverse of a small matrix's Cholesky factor, computed in float64 on the CPU."""
-    factor = np.linalg.cholesky(to_numpy(block).astype(np.float64))
-    # Inverting the transpose needs no row exchanges, so badly scaled predictors lose no digits.
-    return like(np.ascontiguousarray(np.linalg.inv(factor.T).T), block)
+    factor = np.linalg.cholesky(to_numpy(block) + np.diag(to_numpy(ridge).astype(np.float64)))
+    return like(dtrtri(factor.T)[0].T, block)

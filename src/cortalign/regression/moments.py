@@ -11,7 +11,8 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from .._core.checks import Array
-from .linalg import Tensor, quadratic_form
+from .gaps import Gaps
+from .linalg import Operator, Tensor, cast, dots, quadratic_form
 
 MIN_TEST_ROWS = 3
 
@@ -26,9 +27,10 @@ class Moments:
     n: int
     x_mean: Tensor  # (predictors,)
     y_mean: Tensor  # (targets,)
-    xx: Tensor  # (predictors, predictors)
+    xx: Tensor  # (predictors, predictors), or an `Operator`
     xy: Tensor  # (predictors, targets)
     yy: Tensor  # (targets,)
+    gaps: Gaps | None = None  # rows that single targets lack, and `n`, `x_mean` and `xx` include
 
 
 class FoldMoments(Protocol):
@@ -63,19 +65,20 @@ class TargetSums:
         self, folds: Sequence[int], n: int, x_mean: Tensor, xx: Tensor, dtype: str
     ) -> Moments:
         """Complete the predictors' moments over the `n` rows of `folds`."""
-        xp = array_namespace(xx)
+        y_mean, yy = (cast(part, dtype) for part in self.mean_and_squares(folds, n))
+        x_mean, xy = cast(x_mean, dtype), cast(add_folds(self.xy, folds), dtype)
+        if self.basis is not None:
+            xy = cast(self.basis, dtype).T @ xy
+        xy -= x_mean[:, None] * (n * y_mean)
+        return Moments(
+            n, x_mean, y_mean, xx if isinstance(xx, Operator) else cast(xx, dtype), xy, yy
+        )
 
-        def cast(array: Tensor) -> Tensor:
-            return xp.astype(array, getattr(xp, dtype), copy=False)
-
+    def mean_and_squares(self, folds: Sequence[int], n: Any) -> tuple[Tensor, Tensor]:
+        """Return the targets' means over `n` rows of `folds`, and their centred sums of squares."""
         y, squares = add_folds(self.y, folds), add_folds(self.yy, folds)
         yy = squares - y * y / n
-        yy = xp.where(yy > _FLAT_TARGET * squares, yy, xp.zeros_like(yy))
-        xy = cast(add_folds(self.xy, folds))
-        if self.basis is not None:
-            xy = cast(self.basis).T @ xy
-        xy -= cast(x_mean)[:, None] * cast(y)
-        return Moments(n, cast(x_mean), cast(y / n), cast(xx), xy, cast(yy))
+        return y / n, abs(yy) * (yy > _FLAT_TARGET * squares)
 
 
 @dataclass(frozen=True)
@@ -106,18 +109,48 @@ class StoredMoments:
         xx -= x_mean[:, None] * (n * x_mean)
         return self.targets.centred(folds, n, x_mean, xx, dtype)
 
+    def minus(self, part: "StoredMoments") -> "StoredMoments":
+        """Return the moments without those of some of the rows."""
+        own, other = self.targets, part.targets
+        targets = TargetSums(own.y - other.y, own.yy - other.yy, own.xy - other.xy)
+        return StoredMoments(self.counts - part.counts, self.x - part.x, self.xx - part.xx, targets)
+
     def in_basis(self, basis: Tensor) -> "StoredMoments":
         """Return the moments of the predictors times `basis`."""
         targets = replace(self.targets, basis=basis)
         return StoredMoments(self.counts, self.x @ basis, basis.T @ self.xx @ basis, targets)
 
+    def merged(self, groups: Sequence[Sequence[int]], basis: Tensor) -> "StoredMoments":
+        """Like `in_basis`, with each group of folds made one fold, whose XᵀY is projected once."""
+        xp, own = array_namespace(basis), self.targets
+
+        def by_group(per_fold: Tensor) -> Tensor:
+            return xp.stack([add_folds(per_fold, group) for group in groups])
+
+        shape = (len(groups), basis.shape[1], self.n_targets)
+        xy, rotation = xp.empty(shape, dtype=own.xy.dtype, device=device(basis)), basis.T
+        for group, projected in zip(groups, xy, strict=True):
+            products = own.xy[group[0]] if len(group) == 1 else add_folds(own.xy, group)
+            xp.matmul(xp.astype(rotation, xy.dtype, copy=False), products, out=projected)
+        return StoredMoments(
+            np.array([self.counts[list(group)].sum() for group in groups]),
+            by_group(self.x) @ basis,
+            rotation @ by_group(self.xx) @ basis,
+            TargetSums(by_group(own.y), by_group(own.yy), xy),
+        )
+
+
+def target_counts(moments: FoldMoments) -> Array:
+    """Return the rows that each target has in each fold, shape (folds, targets or 1)."""
+    return moments.counts[:, np.newaxis] - getattr(moments, "lacking", 0)
+
 
 def add_folds(per_fold: Tensor, folds: Sequence[int]) -> Tensor:
     """Return a new array with the sum of the entries for `folds`."""
-    total = array_namespace(per_fold).asarray(
-        per_fold[folds[0]], copy=True, device=device(per_fold)
-    )
-    for fold in folds[1:]:
+    if len(folds) == 1:
+        return 1 * per_fold[folds[0]]
+    total = per_fold[folds[0]] + per_fold[folds[1]]
+    for fold in folds[2:]:
         total += per_fold[fold]
     return total
 
@@ -127,9 +160,9 @@ def score(weights: Tensor, data: Moments, targets: Any = slice(None)) -> tuple[T
 
     No prediction is formed: its covariance with the target is wᵀ(XᵀY), its variance wᵀ(XᵀX)w.
     """
-    xp = array_namespace(weights)
-    covariance = xp.einsum("pt,pt->t", weights, data.xy[:, targets])
-    variance = quadratic_form(data.xx, weights)
+    covariance, variance = dots(weights, data.xy[:, targets]), quadratic_form(data.xx, weights)
+    if data.gaps is not None:
+        variance -= data.gaps.quadratic_form(weights, np.arange(len(data.yy))[targets])
     return pearson(covariance, variance, data.yy[targets]), 2 * covariance - variance
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, vector
-from .linalg import Cholesky, Tensor, like, to_numpy
-from .moments import FoldMoments, Moments
+from .iterative import MOST_STEPS, conjugate_gradients
+from .linalg import Cholesky, Tensor, dense, like, precision, to_numpy
+from .moments import FoldMoments, Moments, target_counts
 
 DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
 
@@ -25,6 +26,8 @@ _CONSTANT = {"float32": 1e-5, "float64": 1e-11}
 # The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
 LEAST_PENALTY = 1e-12
 _PINNING_PENALTY = 1e12
+# With fewer rows than this per predictor, leaving some out can make a design nearly singular.
+AMPLE_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,24 @@ class Ridge:
         """Whether there is no penalty at all."""
         return not self.penalties.any()
 
+    @property
+    def is_weak(self) -> bool:
+        """Whether a penalty is too small to hide float32's error in collinear predictors."""
+        return bool(self.penalties.min() < 1)
+
     def diagonal(self, candidate: int, train: Moments, energy: Tensor) -> Tensor:
         """Return what a candidate adds to the diagonal of XᵀX; it pins constant predictors to 0."""
         variance, floor = variances(train, energy), to_numpy(energy)
         ridge = self.penalties[candidate] * (variance if self.standardize else 1.0)
         ridge = np.maximum(ridge, LEAST_PENALTY * floor)
-        return like(np.where(variance > 0, ridge, _PINNING_PENALTY * (floor + 1)), train.xx)
+        return like(np.where(variance > 0, ridge, _PINNING_PENALTY * (floor + 1)), train.xy)
+
+
+class Factor(Protocol):
+    """A penalised Gram matrix in a form that solves quickly."""
+
+    def solve(self, right: Tensor) -> Tensor:
+        """Return the inverse times `right`, of shape (predictors, targets)."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,49 @@ class Solver:
     train: Moments
     tests: list[Moments]
 
+    def weights(self, targets: Any = slice(None)) -> Tensor:
+        """Return the weights of `targets`, shape (predictors, targets)."""
+        return ridge_weights(self.train, self.diagonal, self.factor, targets)
+
+
+def ridge_weights(
+    train: Moments, diagonal: Tensor, factor: Factor, targets: Any, most_steps: int | None = None
+) -> Tensor:
+    """Solve with `factor`, and iterate from there for the targets that lack some of its rows.
+
+    If `most_steps` is given, the factor is only approximate, and all targets iterate.
+    """
+    right, gaps = train.xy[:, targets], train.gaps
+    chosen = np.arange(len(train.yy))[targets]
+    unsettled = np.arange(len(chosen))
+    if most_steps is None:
+        unsettled = unsettled[:0] if gaps is None else np.flatnonzero(gaps.n_lacking[chosen])
+    if not len(unsettled):
+        return factor.solve(right)
+    diagonals = diagonal[:, None] if gaps is None else _own_diagonals(train, diagonal, chosen)
+
+    def times(vectors: Tensor, columns: Array) -> Tensor:
+        product = train.xx @ vectors
+        if gaps is None:
+            return product + diagonals * vectors
+        return product + diagonals[:, columns] * vectors - gaps.times(vectors, chosen[columns])
+
+    most_steps = most_steps or MOST_STEPS[precision(right)]
+    return conjugate_gradients(times, factor.solve, right, unsettled, most_steps)
+
+
+def _own_diagonals(train: Moments, diagonal: Tensor, targets: Array) -> Tensor:
+    """Rescale standardised penalties to the variances over each target's own rows."""
+    assert train.gaps is not None
+    xp, shared = array_namespace(diagonal), train.xx.diagonal()[:, None]
+    own = shared - train.gaps.squares[:, targets]
+    varies = own > _CONSTANT[precision(own)] * (shared + train.n * train.x_mean[:, None] ** 2)
+    share = (
+        own / xp.where(varies, shared, xp.ones_like(shared)) * train.n / train.gaps.n_left[targets]
+    )
+    # A constant predictor gets no weight under any penalty; this one stays nearest to the factor.
+    return xp.where(varies, diagonal[:, None] * share, diagonal[:, None] + shared)
+
 
 def check_alphas(alphas: ArrayLike, name: str = "alphas") -> Array:
     """Return distinct penalties in ascending order."""
@@ -76,7 +134,7 @@ def check_alphas(alphas: ArrayLike, name: str = "alphas") -> Array:
 
 def variances(train: Moments, energy: Tensor) -> Array:
     """Return each predictor's variance, as exactly 0 where it is only rounding error."""
-    squares = to_numpy(array_namespace(train.xx).linalg.diagonal(train.xx))
+    squares = to_numpy(train.xx.diagonal())
     varies = squares > _CONSTANT[squares.dtype.name] * to_numpy(energy)
     return np.where(varies, squares.astype(np.float64) / train.n, 0)
 
@@ -85,7 +143,9 @@ def precisions(moments: FoldMoments) -> list[str]:
     """Return the precisions to try, in order."""
     size = len(moments.energy)
     is_large = size**2 * (size + moments.n_targets) > _FLOAT32_OPERATIONS
-    return ["float32", "float64"] if is_large else ["float64"]
+    n_rows = target_counts(moments).sum(axis=0).min()
+    is_fragile = n_rows < min(moments.counts.sum(), AMPLE_ROWS * size)
+    return ["float32", "float64"] if is_large and not is_fragile else ["float64"]
 
 
 def solvers(
@@ -107,7 +167,7 @@ def solvers(
         testing = [moments.of(folds, dtype) for folds in tests]
         while pending:
             diagonal = ridge.diagonal(pending[-1], training, energy)
-            factor = accurate_factor(training.xx, diagonal)
+            factor = accurate_factor(dense(training.xx), diagonal)
             if factor is None:
                 break  # the smaller penalties that remain are worse still
             yield Solver(pending.pop(), diagonal, factor, training, testing)

@@ -1,18 +1,22 @@
-"""Continuous signals cut into stretches by fold, and their lagged products by block FFT."""
+"""Continuous signals cut into stretches by fold, and their lagged products by block transforms."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import fft
+from array_api_compat import array_namespace
 
 from .._core.checks import Array
+from .._core.devices import Place
 from .columns import Columns
 from .folds import Split
+from .fourier import adjoint, inverse_matrix, transform
+from .linalg import Tensor, like
 
 Stretch = tuple[int, int, int]  # run, start, stop
 
-NONE_MISSING = np.zeros((0, 2), int)
+_SCANNED_VALUES = 2**22
 
 
 class Readable(Protocol):
@@ -22,31 +26,33 @@ class Readable(Protocol):
     def n_columns(self) -> int:
         """The number of columns."""
 
-    def read(self, run: int, start: int, stop: int) -> Array:
-        """Return float64 values of shape (stop - start, columns)."""
+    def fill(self, values: Array, run: int, start: int) -> None:
+        """Write the samples from `start` on into `values`, of shape (samples, columns)."""
 
 
 @dataclass(frozen=True)
 class Series:
-    """Some columns of a signal's runs, read as ``(values - level) * gain``."""
+    """Some columns of a signal's runs, read as ``(values - level) * gain``, and NaN as 0."""
 
     runs: list[Any]
-    columns: Array
+    columns: Array  # ascending
     level: Array  # (runs, all columns)
     gain: Array  # (all columns,)
     padding: Array  # (runs, all columns) the value before and after each run
+    has_nan: bool
 
     @classmethod
     def of_stimulus(cls, runs: list[Array], survey: Columns) -> "Series":
         """Centre over all runs, and continue each run with zeros."""
         level = np.broadcast_to(survey.overall_level, survey.level.shape)
-        everything = np.arange(level.shape[1])
-        return cls(runs, everything, level, survey.overall_gain, np.zeros(level.shape))
+        centred = cls.of_response(runs, survey)
+        return replace(centred, level=level, gain=survey.overall_gain, padding=0 * level)
 
     @classmethod
     def of_response(cls, runs: list[Any], survey: Columns) -> "Series":
         """Centre each run, and continue it with its mean."""
-        return cls(runs, np.arange(len(survey.gain)), survey.level, survey.gain, survey.level)
+        everything, has_nan = np.arange(len(survey.gain)), bool(survey.incomplete.any())
+        return cls(runs, everything, survey.level, survey.gain, survey.level, has_nan)
 
     @property
     def n_columns(self) -> int:
@@ -57,25 +63,31 @@ class Series:
         """Return some of the columns."""
         return replace(self, columns=self.columns[columns])
 
-    def read(self, run: int, start: int, stop: int) -> Array:
+    def read(self, run: int, start: int, stop: int, dtype: str = "float64") -> Array:
+        """Return (stop - start, columns) values."""
+        values = np.empty((stop - start, self.n_columns), dtype)
+        self.fill(values, run, start)
+        return values
+
+    def fill(self, values: Array, run: int, start: int) -> None:
         """See `Readable`. The range may reach outside the run."""
-        length = self.runs[run].shape[0]
+        length, stop = self.runs[run].shape[0], start + len(values)
         first, last = min(max(start, 0), stop), max(min(stop, length), start)
         level = self.level[run, self.columns]
-        values = np.empty((stop - start, self.n_columns))
         values[: first - start] = values[last - start :] = self.padding[run, self.columns] - level
         if last > first:
             raw = self.runs[run][first:last, self.columns[0] : self.columns[-1] + 1]
             if raw.shape[1] != self.n_columns:
-                raw = raw[:, self.columns - self.columns[0]]
+                raw = np.take(raw, self.columns - self.columns[0], axis=1)
             np.subtract(raw, level, out=values[first - start : last - start])
-        values *= self.gain[self.columns]
-        return values
+        values *= self.gain[self.columns].astype(values.dtype)
+        if self.has_nan:
+            values[np.isnan(values)] = 0
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """The rows of one fold, as stretches of consecutive samples, cut into blocks for the FFT.
+    """The rows of one fold, as stretches of consecutive samples, cut into blocks to transform.
 
     With x continued past each block by the range of the lags and y padded with zeros, the sum of
     ``x(t - lag) y(t)`` over a block is a circular correlation, and blocks add up as spectra.
@@ -84,6 +96,7 @@ class Blocks:
     stretches: list[Stretch]
     first_lag: int
     n_lags: int
+    place: Place  # where spectra and their products are formed
 
     @property
     def n_rows(self) -> int:
@@ -99,52 +112,62 @@ class Blocks:
     def _step(self) -> int:
         return self.n_fft - self.n_lags + 1
 
-    def rows(self, series: Readable, lag: int = 0) -> Array:
+    def rows(self, series: Readable, lag: int = 0, dtype: str = "float64") -> Array:
         """Return ``series(t - lag)`` as (blocks, samples, columns), filled up with zeros."""
         sizes = [-(-(stop - start) // self._step) * self._step for _, start, stop in self.stretches]
-        values = np.zeros((sum(sizes), series.n_columns))
+        values = np.zeros((sum(sizes), series.n_columns), dtype)
         for (run, start, stop), at in zip(self.stretches, np.cumsum([0, *sizes]), strict=False):
-            values[at : at + stop - start] = series.read(run, start - lag, stop - lag)
+            series.fill(values[at : at + stop - start], run, start - lag)
         return values.reshape(-1, self._step, series.n_columns)
 
-    def spectra(self, rows: Array, dtype: str = "float64") -> Array:
-        """Turn the output of `rows` into spectra of shape (frequencies, blocks, columns)."""
-        return fft.rfft(rows.astype(dtype, copy=False), self.n_fft, axis=1).transpose(1, 0, 2)
-
-    def lagged_spectra(self, series: Readable, dtype: str = "float64") -> Array:
-        """Return conjugate spectra of all that the lags reach, (frequencies, columns, blocks)."""
-        windows = [np.zeros((0, self.n_fft, series.n_columns), dtype)]
+    def reach(self, series: Series, dtype: str = "float64") -> Iterator[Array]:
+        """Yield, for each stretch, all the samples that its lags reach."""
         for run, start, stop in self.stretches:
-            values = series.read(
-                run, start - self.first_lag - self.n_lags + 1, stop - self.first_lag
-            )
-            values = np.pad(
-                values.astype(dtype, copy=False), ((0, -(stop - start) % self._step), (0, 0))
-            )
-            view = np.lib.stride_tricks.sliding_window_view(values, self.n_fft, axis=0)
-            windows.append(view[:: self._step].transpose(0, 2, 1))
-        return fft.rfft(np.concatenate(windows), axis=1).conj().transpose(1, 2, 0)
+            first = start - self.first_lag - self.n_lags + 1
+            yield series.read(run, first, stop - self.first_lag, dtype)
 
-    def correlate(self, lagged_spectra: Array, spectra: Array, lags: Any = slice(None)) -> Array:
+    def spectra(self, rows: Array) -> Tensor:
+        """Transform the output of `rows`."""
+        return transform(rows, self.n_fft, self.place)
+
+    def lagged_spectra(self, reach: list[Array], n_columns: int, dtype: str = "float64") -> Tensor:
+        """Transform the output of `reach`."""
+        starts = [range(0, len(values) - self.n_lags + 1, self._step) for values in reach]
+        windows = np.zeros((self.n_fft, sum(map(len, starts)), n_columns), dtype).swapaxes(0, 1)
+        pieces = (values[at:] for values, own in zip(reach, starts, strict=True) for at in own)
+        for window, piece in zip(windows, pieces, strict=True):
+            window[: len(piece)] = piece[: self.n_fft]
+        return transform(windows, self.n_fft, self.place)
+
+    def correlate(self, lagged_spectra: Tensor, spectra: Tensor, lags: Any = slice(None)) -> Tensor:
         """Return the sums of ``x(t - lag) y(t)``, shape (lags, columns of x, columns of y).
 
-        `lags` picks positions among the lags. So few of the inverse transform's outputs are wanted
-        that a matrix product gives them faster than an FFT.
+        `lags` picks positions among the lags.
         """
-        products = lagged_spectra @ spectra
-        frequencies = np.arange(len(products))
-        phases = 2 * np.pi / self.n_fft * np.outer(np.arange(1 - self.n_lags, 1)[lags], frequencies)
-        weight = np.where(2 * frequencies % self.n_fft == 0, 1, 2) / self.n_fft
-        inverse = np.hstack([weight * np.cos(phases), -weight * np.sin(phases)])
-        parts = np.concatenate([products.real, products.imag]).reshape(inverse.shape[1], -1)
-        return (inverse.astype(parts.dtype) @ parts).reshape(-1, *products.shape[1:])
+        offsets = np.arange(1 - self.n_lags, 1)[lags]
+        if lagged_spectra.shape[2] <= spectra.shape[2]:
+            return self._correlate(lagged_spectra, spectra, offsets)
+        swapped = self._correlate(spectra, lagged_spectra, -offsets)
+        return array_namespace(swapped).matrix_transpose(swapped)
+
+    def _correlate(self, narrow: Tensor, wide: Tensor, offsets: Array) -> Tensor:
+        products = (adjoint(narrow) @ wide).reshape(2 * len(wide), -1)
+        sums = like(inverse_matrix(self.n_fft, offsets), wide) @ products
+        return sums.reshape(len(offsets), narrow.shape[2], wide.shape[2])
 
 
-def fold_blocks(split: Split, missing: Array, first_lag: int, n_lags: int) -> list[Blocks]:
-    """Return each fold's rows, without the (first, last + 1) ranges of rows in `missing`."""
-    fold = split.fold.copy()
-    for start, stop in missing:
-        fold[start:stop] = -1
+def check_lag_range(first: float, last: float, fs: float, longest_run: int) -> None:
+    """Refuse lags, in seconds, that reach past a run of this many samples."""
+    if max(-first, last) >= longest_run / fs:
+        raise ValueError(
+            f"The lags run from {first:g} to {last:g} s, but the longest run lasts "
+            f"{longest_run / fs:.1f} s. Lags are in seconds; divide milliseconds by 1000."
+        )
+
+
+def fold_stretches(split: Split, rows: Array) -> list[list[Stretch]]:
+    """Return each fold's stretches, of the rows in the mask `rows` alone."""
+    fold = np.where(rows, split.fold, -1)
     edges = np.union1d(np.flatnonzero(np.diff(fold)) + 1, split.run_edges)
     runs = np.searchsorted(split.run_edges, edges[:-1], side="right") - 1
     stretches: list[list[Stretch]] = [[] for _ in range(split.n_folds)]
@@ -152,17 +175,30 @@ def fold_blocks(split: Split, missing: Array, first_lag: int, n_lags: int) -> li
         if fold[start] >= 0:
             offset = split.run_edges[run]
             stretches[fold[start]].append((run, int(start - offset), int(stop - offset)))
-    return [Blocks(own, first_lag, n_lags) for own in stretches]
+    return stretches
 
 
 def missing_ranges(runs: list[Any], survey: Columns) -> list[Array]:
     """Return each column's NaN stretches as (first, last + 1) rows of the joined runs."""
-    found: list[list[Array]] = [[NONE_MISSING] for _ in survey.gain]
+    found = [[np.zeros((0, 2), int)] for _ in survey.gain]
     offset = 0
     for run, counts in zip(runs, survey.count, strict=True):
-        for column in np.flatnonzero(counts < run.shape[0]):
-            is_nan = np.isnan(run[:, column : column + 1][:, 0])
-            changes = np.flatnonzero(np.diff(is_nan, prepend=False, append=False))
-            found[column].append(offset + changes.reshape(-1, 2))
+        step = max(1, _SCANNED_VALUES // len(counts))
+        for start in range(0, run.shape[0], step) if (counts < run.shape[0]).any() else ():
+            is_nan = np.isnan(run[start : start + step, :])
+            for column in np.flatnonzero(is_nan.any(axis=0)):
+                changes = np.flatnonzero(np.diff(is_nan[:, column], prepend=False, append=False))
+                found[column].append(offset + start + changes.reshape(-1, 2))
         offset += run.shape[0]
     return [np.concatenate(ranges) for ranges in found]
+
+
+def present_rows(split: Split, missing: list[Array]) -> Array:
+    """Return a mask of the used rows that at least one column has, given each one's ranges."""
+    present = np.zeros(len(split.fold), bool)
+    for ranges in {ranges.tobytes(): ranges for ranges in missing}.values():
+        own = np.ones(len(present), bool)
+        for start, stop in ranges:
+            own[start:stop] = False
+        present |= own
+    return present & (split.fold >= 0)

@@ -1,33 +1,25 @@
 """Test whether a feature helps a temporal response function more than its shuffled controls do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Seed, whole_number
+from .._core.devices import Device
 from .._core.messages import listing
-from .._core.parallel import even_slices, parallel_map, progress_bar
 from .._core.results import Result, axes, labels_of
-from .._core.runs import as_runs
 from ..stats.pvalues import check_level, fdr, fitted_tail_p
 from .cautions import warn_unscored
-from .columns import feature_runs, survey
-from .crossval import check_nesting, select_penalties
+from .crossval import check_nesting
 from .moments import mean_over_folds
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
-from .series import Blocks, Series
-from .swaps import Version, VersionGatherer, score_versions
-from .trf_design import Design, plan_design
-
-Control = Callable[[np.random.Generator], Any]
+from .shuffle_fits import Control, score_controls
+from .trf_design import plan_design
 
 # Large models are solved in float32, which leaves this much rounding error in r.
 _R_RESOLUTION = 1e-6
-# Bounds on the targets' spectra, and on the products of the versions that are scored together.
-_SPECTRUM_VALUES = 230e6
-_VERSION_VALUES = 150e6
 
 
 class ShuffleTest(Result):
@@ -88,6 +80,7 @@ def shuffle_test(
     names: Sequence[str] | None = None,
     level: float = 0.05,
     rng: Seed = 0,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> ShuffleTest:
@@ -108,7 +101,7 @@ def shuffle_test(
     controls : dict
         For each group to test, a function that takes a `numpy.random.Generator` and returns a
         control in the group's shape. `cortalign.linguistics.speech_features` gives these.
-    fs, tmin, tmax, alphas, folds, gap, names, n_jobs, progress
+    fs, tmin, tmax, alphas, folds, gap, names, device, n_jobs, progress
         As in `fit_trf`.
     n_shuffles : int
         Controls per group.
@@ -137,40 +130,18 @@ def shuffle_test(
         folds=folds,
         gap=gap,
         names=names,
+        device=device,
         n_jobs=n_jobs,
     )
     ridge = Ridge(check_alphas(alphas)[:, np.newaxis])
     check_nesting(ridge, design.split.n_folds)
     seeds = np.random.default_rng(rng).integers(2**63, size=(len(controls), n_shuffles))
-    for (group, control), own_seeds in zip(controls.items(), seeds, strict=True):
-        _draw(design, str(group), control, own_seeds[0])  # a faulty control fails now, not midway
-
-    n_folds, n_electrodes = design.split.n_folds, len(design.electrodes)
-    # Along the second axis: without the group, with the true one, then with each control.
-    fold_r = np.empty((n_folds, 2 + n_shuffles, len(controls), n_electrodes))
-    fold_n = np.empty((n_folds, 1, n_electrodes), int)
-    longest = min(design.batch_size(), int(_SPECTRUM_VALUES / len(design.split.fold)))
-    with progress_bar(show=progress, label="Shuffling", total=fold_r[0, 1:].size) as bar:
-        for electrodes, blocks in design.batches(longest):
-            fold_n[:, 0, electrodes] = [[fold.n_rows] for fold in blocks]
-            for index, (group, control) in enumerate(controls.items()):
-                fold_r[:, :, index, electrodes] = _score_group(
-                    design,
-                    ridge,
-                    electrodes,
-                    blocks,
-                    str(group),
-                    control,
-                    [None, *seeds[index]],
-                    n_jobs,
-                    bar,
-                )
-
-    mean_r = mean_over_folds(fold_r, fold_n[:, np.newaxis])
+    fold_r, fold_n = score_controls(design, ridge, controls, seeds, n_jobs, progress)
+    mean_r = mean_over_folds(fold_r, fold_n)
     without, r, null = mean_r[0], mean_r[1], mean_r[2:]
     warn_unscored(r[0], design.electrodes, design.outputs.gain == 0)
     z, p = fitted_tail_p(r, null, resolution=_R_RESOLUTION)
-    consistency = _consistency(fold_r[:, 1:], fold_n[:, np.newaxis])
+    consistency = _consistency(fold_r[:, 1:], fold_n)
     p = np.maximum(p, fitted_tail_p(consistency[0], consistency[1:])[1])
     q = np.array([fdr(row) for row in p])
     return ShuffleTest(
@@ -227,56 +198,3 @@ def _check_controls(stimulus: Any, controls: Any) -> None:
         raise TypeError(
             "Each control must be a function that takes a Generator and returns features."
         )
-
-
-def _draw(design: Design, group: str, control: Control, seed: int | None) -> Series:
-    """Return a control for `group`, or the true features if `seed` is None."""
-    columns = np.flatnonzero(design.stimulus.groups == group)
-    if seed is None:
-        return design.inputs.select(columns)
-    label = f"controls[{group!r}]"
-    runs = feature_runs(as_runs(control(np.random.default_rng(seed))), label)
-    shapes, expected = (
-        [run.shape for run in runs],
-        [(len(run), len(columns)) for run in design.stimulus.runs],
-    )
-    if shapes != expected:
-        raise ValueError(
-            f"{label} must return the group's shapes, {listing(expected)}, but gave "
-            f"{listing(shapes)}."
-        )
-    columns_survey = survey(runs, label, n_jobs=1)
-    if (columns_survey.incomplete & ~design.incomplete_inputs).any():
-        raise ValueError(f"{label} returned NaN where the stimulus has none.")
-    return Series.of_stimulus(runs, columns_survey)
-
-
-def _score_group(
-    design: Design,
-    ridge: Ridge,
-    electrodes: Array,
-    blocks: list[Blocks],
-    group: str,
-    control: Control,
-    seeds: list[int | None],
-    n_jobs: int,
-    bar: Any,
-) -> Array:
-    """Return r without the group and with each seed's version: (folds, 1 + seeds, electrodes)."""
-    is_own = design.stimulus.groups == group
-    others = design.inputs.select(~is_own)
-    reduced = design.moments(others, electrodes, blocks, n_jobs)
-    choice = select_penalties([reduced] * len(blocks), ridge, n_jobs=n_jobs).choice
-    gatherer = VersionGatherer(others, design.outputs.select(electrodes), reduced, blocks, n_jobs)
-
-    def gather(seed: int | None) -> Version:
-        return gatherer(_draw(design, group, control, seed))
-
-    values_each = len(blocks) * design.n_lags * is_own.sum() * (len(electrodes) + 4 * len(is_own))
-    scores = []
-    for batch in even_slices(slice(0, len(seeds)), int(_VERSION_VALUES / values_each)):
-        versions = list(parallel_map(gather, seeds[batch], n_jobs=n_jobs))
-        fold_r = score_versions(reduced, versions, ridge, choice, n_jobs=n_jobs, bar=bar)
-        scores.append(fold_r[:, 1:])
-        del versions
-    return np.hstack([fold_r[:, :1], *scores])

@@ -2,100 +2,64 @@
 
 The other features are factored once per fold and penalty. A version then needs only the Schur
 complement of its own columns: their ridge regression, on what the other features leave unexplained.
+For a wide group under a strong penalty, a few steps of conjugate gradients are quicker still.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from .._core.checks import Array
-from .._core.parallel import even_slices, parallel_map
+from .._core.parallel import even_slices
 from .crossval import map_fits, testable_folds, training_folds
-from .lagged import (
-    LaggedMoments,
-    centred_products,
-    feature_spectra,
-    first_block_row,
-    join_folds,
+from .iterative import MOST_STEPS, NotConvergedError
+from .linalg import (
+    Cholesky,
+    Tensor,
+    dots,
+    gram_matrix,
+    half_product,
+    precision,
+    quadratic_form,
+    to_numpy,
 )
-from .linalg import gram_matrix, half_product, quadratic_form
-from .moments import Moments, TargetSums, add_folds, pearson
-from .ridge import Ridge, Solver, accurate_factor, solvers, targets_by_candidate
-from .series import Blocks, Series
+from .moments import pearson, score
+from .ridge import (
+    Factor,
+    Ridge,
+    Solver,
+    accurate_factor,
+    ridge_weights,
+    solvers,
+    targets_by_candidate,
+)
+from .versions import Added, Reduced, Version, interleave, separate
 
 _COLUMNS_AT_ONCE = 1024
-# From here on the targets' spectra are the bulk of the memory, and are kept in float32.
-_MANY_TARGETS = 64
-
-
-@dataclass(frozen=True)
-class Version:
-    """One version of the swapped features: its own moments, and its products with the others."""
-
-    own: LaggedMoments
-    first_row: Array  # (folds, other features, own predictors)
-    first_column: Array  # (folds, own features, other predictors)
-
-    def moments(
-        self, others: LaggedMoments, folds: Sequence[int], dtype: str
-    ) -> tuple[Moments, Array]:
-        """Return its moments over `folds`, and the (other, own) centred products."""
-        own = self.own.of(folds, dtype)
-        a, b = join_folds(others.design, folds), join_folds(self.own.design, folds)
-        row, column = add_folds(self.first_row, folds), add_folds(self.first_column, folds)
-        return own, centred_products(a, b, row, column, own.n, dtype)
-
-
-class VersionGatherer:
-    """Correlates versions with the other features and the targets, whose spectra it keeps."""
-
-    def __init__(
-        self,
-        others: Series,
-        targets: Series,
-        reduced: LaggedMoments,
-        blocks: list[Blocks],
-        n_jobs: int,
-    ) -> None:
-        self._reduced, self._blocks = reduced, blocks
-        dtype = "float32" if reduced.n_targets >= _MANY_TARGETS else "float64"
-
-        def transform(fold: Blocks) -> tuple[Any, Array]:
-            return feature_spectra(others, fold), fold.spectra(fold.rows(targets), dtype)
-
-        self._spectra = list(parallel_map(transform, blocks, n_jobs=n_jobs))
-
-    def __call__(self, features: Series) -> Version:
-        """Return the sums of one version."""
-        design, xy, rows, columns = [], [], [], []
-        for blocks, (others, targets) in zip(self._blocks, self._spectra, strict=True):
-            own = feature_spectra(features, blocks)
-            design.append(own.sums)
-            products = blocks.correlate(own.lagged.astype(targets.dtype), targets)
-            xy.append(products.reshape(-1, targets.shape[2]))
-            rows.append(first_block_row(blocks, others.at_first_lag, own.lagged))
-            columns.append(first_block_row(blocks, own.at_first_lag, others.lagged))
-        sums = TargetSums(self._reduced.targets.y, self._reduced.targets.yy, np.stack(xy))
-        return Version(
-            LaggedMoments(self._reduced.counts, design, sums), np.stack(rows), np.stack(columns)
-        )
+# With a penalty per row of at least this, a small residual proves a small error.
+_STRONG_PENALTY = 0.02
+# A step's passes over its vectors take as long as this many operations per predictor.
+_PASSES = 400
+_FEWEST_STEPS, _MOST_FAILURES = 4, 2
 
 
 def score_versions(
-    reduced: LaggedMoments,
+    reduced: Reduced,
     versions: list[Version],
     ridge: Ridge,
     choice: Array,
-    *,
+    advance: Callable[[float], Any],
     n_jobs: int,
-    bar: Any,
 ) -> Array:
     """Return r without the group and then with each version: (folds, 1 + versions, targets).
 
-    `choice` has the candidate penalty for each fold and target.
+    `choice` has the candidate penalty for each fold and target. `advance` is told how many
+    fits are done.
     """
+    moments = reduced.moments
 
     def score_fold(fold: int) -> Array:
         try:
@@ -104,12 +68,12 @@ def score_versions(
             pass
         return _score_fold(reduced, versions, ridge, fold, choice[fold], exact=True)
 
-    fold_r = np.full((len(reduced.counts), 1 + len(versions), reduced.n_targets), np.nan)
-    folds = testable_folds(reduced, ridge)
-    outputs = map_fits(score_fold, folds, reduced, n_jobs=n_jobs, progress=False, label="")
+    fold_r = np.full((len(moments.counts), 1 + len(versions), moments.n_targets), np.nan)
+    folds = testable_folds(moments, ridge)
+    outputs = map_fits(score_fold, folds, moments, n_jobs=n_jobs, progress=False, label="")
     for fold, scores in zip(folds, outputs, strict=True):
         fold_r[fold] = scores
-        bar.update(len(versions) * reduced.n_targets // len(folds))
+        advance(len(versions) * moments.n_targets // len(folds))
     return fold_r
 
 
@@ -117,128 +81,181 @@ class _ImpreciseError(ArithmeticError):
     """A Schur complement needs float64."""
 
 
+class _Model:
+    """The model without the group, for the targets that share one penalty, on the shared rows."""
+
+    def __init__(self, solver: Solver, targets: Array, has_gap: Array) -> None:
+        self.solver, self.targets, self.gapped = solver, targets, np.flatnonzero(has_gap[targets])
+        self.whitened = solver.factor.forward(solver.train.xy[:, targets])
+        self.weights = solver.factor.backward(self.whitened)
+        test = solver.tests[0]
+        self.image, self.test_xy = test.xx @ self.weights, test.xy[:, targets]
+        self.covariance = dots(self.weights, self.test_xy)
+        self.variance = dots(self.weights, self.image)
+        self.n_failures = 0  # of iteration
+
+    def r(self, covariance: Tensor = 0, variance: Tensor = 0) -> Array:
+        """Return held-out r, after these changes to the predictions' sums."""
+        yy = self.solver.tests[0].yy[self.targets]
+        return to_numpy(pearson(self.covariance + covariance, self.variance + variance, yy))
+
+
 @dataclass(frozen=True)
-class _Reduced:
-    """The model without the group, for the targets that share one penalty."""
+class _Swap:
+    """A version's moments for one fold."""
 
-    solver: Solver
-    targets: Any
-    whitened: Array  # L⁻¹ XᵀY on the training rows
-    weights: Array
-    image: Array  # the test Gram matrix times the weights
-    test_xy: Array
-    covariance: Array
-    variance: Array
+    train: Added
+    test: Added
+    energy: Tensor
 
+    def diagonal(self, model: _Model, ridge: Ridge) -> Tensor:
+        return ridge.diagonal(model.solver.candidate, self.train.own, self.energy)
 
-@dataclass(frozen=True)
-class _Added:
-    """A version's moments for one fold, and its centred products with the other features."""
+    def iterated_r(
+        self, model: _Model, own: Tensor, factor: Factor, targets: Array, steps: int | None = None
+    ) -> Array:
+        """Return held-out r on each target's own rows; `own` is the version's `diagonal`."""
+        diagonal = interleave(model.solver.diagonal, own, self.n_lags)
+        weights = ridge_weights(self.train.joined, diagonal, factor, targets, steps)
+        return to_numpy(score(weights, self.test.joined, targets)[0])
 
-    train: Moments
-    train_cross: Array
-    test: Moments
-    test_cross: Array
-    energy: Array
-
-    @classmethod
-    def of(
-        cls, version: Version, others: LaggedMoments, train: list[int], fold: int, dtype: str
-    ) -> "_Added":
-        training, testing = (version.moments(others, folds, dtype) for folds in (train, [fold]))
-        return cls(*training, *testing, version.own.energy)
+    @property
+    def n_lags(self) -> int:
+        return self.train.own.xx.sums.shape[0]
 
 
 def _score_fold(
-    reduced: LaggedMoments,
-    versions: list[Version],
-    ridge: Ridge,
-    fold: int,
-    choice: Array,
-    exact: bool,
+    reduced: Reduced, versions: list[Version], ridge: Ridge, fold: int, choice: Array, exact: bool
 ) -> Array:
-    train = training_folds(reduced, [fold])
-    models = list(_reduced_models(reduced, ridge, train, fold, choice, exact))
-    r = np.empty((1 + len(versions), reduced.n_targets))
-    for model in models:
-        r[0, model.targets] = pearson(
-            model.covariance, model.variance, model.solver.tests[0].yy[model.targets]
-        )
-    size = len(versions[0].own.energy)
-    for batch in even_slices(slice(0, len(versions)), _COLUMNS_AT_ONCE // size):
-        for dtype in {model.weights.dtype.name for model in models}:
-            added = [_Added.of(version, reduced, train, fold, dtype) for version in versions[batch]]
-            crosses = np.hstack([own.train_cross for own in added])
+    train, moments = training_folds(reduced.moments, [fold]), reduced.moments
+    targets_of, has_gap = targets_by_candidate(choice), reduced.family.has_gap
+    by_precision: dict[str, list[_Model]] = {}
+    for solver in solvers(moments, ridge, targets_of, train=train, tests=[[fold]], exact=exact):
+        model = _Model(solver, np.flatnonzero(choice == solver.candidate), has_gap)
+        by_precision.setdefault(precision(model.weights), []).append(model)
+
+    r = np.empty((1 + len(versions), moments.n_targets))
+    at_once = _COLUMNS_AT_ONCE // len(versions[0].own.energy)
+    for models in by_precision.values():
+        training, testing = models[0].solver.train, models[0].solver.tests[0]
+        own_train, own_test = reduced.with_gaps(training, train), reduced.with_gaps(testing, [fold])
+        for model in models:
+            r[0, model.targets] = model.r()
+            if len(gapped := model.targets[model.gapped]):
+                weights = ridge_weights(
+                    own_train, model.solver.diagonal, model.solver.factor, gapped
+                )
+                r[0, gapped] = to_numpy(score(weights, own_test, gapped)[0])
+        for batch in even_slices(slice(0, len(versions)), at_once):
+            swaps = [
+                _Swap(
+                    Added(version, reduced, training, train),
+                    Added(version, reduced, testing, [fold]),
+                    version.own.energy,
+                )
+                for version in versions[batch]
+            ]
             for model in models:
-                if model.weights.dtype.name == dtype:
-                    r[1:][batch, model.targets] = _score_added(model, added, crosses, ridge)
+                found = [_iterated_r(model, swap, ridge) for swap in swaps]
+                rest = [swap for swap, own in zip(swaps, found, strict=True) if own is None]
+                solved = _solved_r(model, rest, ridge)
+                r[1:][batch, model.targets] = [
+                    next(solved) if own is None else own for own in found
+                ]
     return r
 
 
-def _reduced_models(
-    reduced: LaggedMoments, ridge: Ridge, train: list[int], fold: int, choice: Array, exact: bool
-) -> Iterator[_Reduced]:
-    targets_of = targets_by_candidate(choice)
-    for solver in solvers(reduced, ridge, targets_of, train=train, tests=[[fold]], exact=exact):
-        targets = targets_of[solver.candidate]
-        whitened = solver.factor.forward(solver.train.xy[:, targets])
-        weights = solver.factor.backward(whitened)
-        image, test_xy = solver.tests[0].xx @ weights, solver.tests[0].xy[:, targets]
-        yield _Reduced(
-            solver,
-            targets,
-            whitened,
-            weights,
-            image,
-            test_xy,
-            _dots(weights, test_xy),
-            _dots(weights, image),
+def _iterated_r(model: _Model, swap: _Swap, ridge: Ridge) -> Array | None:
+    """Return held-out r by iteration, or None where a Schur complement is quicker or safer."""
+    (n_others, n_targets), n_own = model.weights.shape, len(swap.energy)
+    penalty = ridge.penalties[model.solver.candidate].min() / model.solver.train.n
+    is_safe = precision(model.weights) == "float32" and penalty >= _STRONG_PENALTY
+    if not is_safe or n_own <= n_targets or model.n_failures >= _MOST_FAILURES:
+        return None
+    size = n_others + n_own
+    solving = (size**3 - n_others**3) / 3 + 3 * size**2 * n_targets
+    product = model.solver.train.xx.operations * (size / n_others) ** 1.5
+    steps = int(solving / (n_targets * (product + 2 * n_others**2 + _PASSES * size)))
+    if steps < _FEWEST_STEPS:
+        return None
+    diagonal = swap.diagonal(model, ridge)
+    factor = _Unlinked(model.solver.factor, swap.train.own.xx.diagonal() + diagonal, swap.n_lags)
+    try:
+        return swap.iterated_r(
+            model, diagonal, factor, model.targets, min(steps, MOST_STEPS["float32"])
         )
+    except NotConvergedError:
+        model.n_failures += 1
+        return None
 
 
-def _score_added(model: _Reduced, added: list[_Added], crosses: Array, ridge: Ridge) -> Array:
-    """Return held-out r, (versions, targets), once each version's columns are added to `model`.
+def _solved_r(model: _Model, swaps: list[_Swap], ridge: Ridge) -> Iterator[Array]:
+    """Yield held-out r once each version's columns are added to `model`.
 
-    `crosses` has their `train_cross` side by side, which makes the large products efficient.
+    The versions' products with the others go side by side, which makes the large ones efficient.
     """
-    factor, others_test, targets = model.solver.factor, model.solver.tests[0].xx, model.targets
-    all_explained = factor.forward(crosses)
-    size = crosses.shape[1] // len(added)
-    # The others' weights change with the new ones; with few new columns, that has low rank.
-    is_low_rank = size < model.weights.shape[1]
-    if is_low_rank:
-        per_column = factor.backward(all_explained)
-        half_image = half_product(others_test, per_column)
-
-    r = []
-    for index, own in enumerate(added):
-        columns = slice(index * size, (index + 1) * size)
-        explained = all_explained[:, columns]
-        diagonal = ridge.diagonal(model.solver.candidate, own.train, own.energy)
-        schur = accurate_factor(own.train.xx - gram_matrix(explained), diagonal)
+    xp, factor, targets = array_namespace(model.weights), model.solver.factor, model.targets
+    size = len(swaps[0].energy)
+    all_explained = factor.forward(xp.concat([swap.train.cross for swap in swaps], axis=1))
+    all_shared, solved = all_explained.T @ model.whitened, []
+    for swap, own in zip(swaps, even_slices(slice(0, len(all_shared)), size), strict=True):
+        explained, diagonal = all_explained[:, own], swap.diagonal(model, ridge)
+        schur = accurate_factor(swap.train.own.xx.dense - gram_matrix(explained), diagonal)
         if schur is None:
             raise _ImpreciseError
-        weights = schur.solve(own.train.xy[:, targets] - explained.T @ model.whitened)
-        test_xy = own.test.xy[:, targets]
-        if is_low_rank:
+        weights = schur.solve(swap.train.own.xy[:, targets] - all_shared[own])
+        solved.append((weights, diagonal, _Linked(factor, explained, schur, swap.n_lags)))
+
+    # The others' weights drop as the new ones rise: by new column, or by target if those are fewer.
+    is_by_column = size < len(targets)
+    if not is_by_column:
+        all_explained = xp.concat([own.explained @ weights for weights, _, own in solved], axis=1)
+    drops = factor.backward(all_explained)
+    half_images = half_product(model.solver.tests[0].xx, drops)
+    parts = even_slices(slice(0, drops.shape[1]), min(size, len(targets)))
+    for swap, own, (weights, diagonal, linked) in zip(swaps, parts, solved, strict=True):
+        test, cross, drop = swap.test.own, swap.test.cross, drops[:, own]
+        if is_by_column:
             # The new columns, less their regression on the others, on the test rows.
-            drop = per_column[:, columns]
-            half = drop.T @ (half_image[:, columns] - 2 * own.test_cross)
-            covariance = _dots(weights, test_xy - drop.T @ model.test_xy)
-            shared = own.test_cross.T @ model.weights - drop.T @ model.image
-            test_xx = own.test.xx + (half + half.T) / 2
-            variance = 2 * _dots(weights, shared) + quadratic_form(test_xx, weights)
+            half = drop.T @ (half_images[:, own] - 2 * cross)
+            covariance = dots(weights, test.xy[:, targets] - drop.T @ model.test_xy)
+            variance = 2 * dots(weights, cross.T @ model.weights - drop.T @ model.image)
+            variance += quadratic_form(test.xx.dense + (half + half.T) / 2, weights)
         else:
-            drop = factor.backward(explained @ weights)
-            covariance = _dots(weights, test_xy) - _dots(drop, model.test_xy)
-            variance = quadratic_form(others_test, drop) - 2 * _dots(drop, model.image)
-            variance += 2 * _dots(weights, own.test_cross.T @ (model.weights - drop))
-            variance += quadratic_form(own.test.xx, weights)
-        r.append(
-            pearson(model.covariance + covariance, model.variance + variance, own.test.yy[targets])
-        )
-    return np.array(r)
+            covariance = dots(weights, test.xy[:, targets]) - dots(drop, model.test_xy)
+            variance = dots(drop, half_images[:, own] - 2 * model.image)
+            variance += 2 * dots(weights, cross.T @ (model.weights - drop))
+            variance += quadratic_form(test.xx, weights)
+        r = model.r(covariance, variance)
+        if len(model.gapped):
+            r[model.gapped] = swap.iterated_r(model, diagonal, linked, targets[model.gapped])
+        yield r
 
 
-def _dots(first: Array, second: Array) -> Array:
-    return np.einsum("pt,pt->t", first, second)
+@dataclass(frozen=True)
+class _Linked:
+    """The exact `Factor` of the joined predictors."""
+
+    others: Cholesky
+    explained: Tensor
+    schur: Cholesky
+    n_lags: int
+
+    def solve(self, right: Tensor) -> Tensor:
+        others, own = separate(right, len(self.explained), self.n_lags)
+        whitened = self.others.forward(others)
+        own = self.schur.solve(own - self.explained.T @ whitened)
+        return interleave(self.others.backward(whitened - self.explained @ own), own, self.n_lags)
+
+
+@dataclass(frozen=True)
+class _Unlinked:
+    """The `Factor` that the joined predictors would have if each new one were uncorrelated."""
+
+    others: Cholesky
+    diagonal: Tensor
+    n_lags: int
+
+    def solve(self, right: Tensor) -> Tensor:
+        others, own = separate(right, len(right) - len(self.diagonal), self.n_lags)
+        return interleave(self.others.solve(others), own / self.diagonal[:, None], self.n_lags)

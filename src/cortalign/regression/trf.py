@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Seed, whole_number
+from .._core.devices import Device
 from .._core.parallel import progress_bar
 from .._core.results import Result, axes, labels_of
 from .cautions import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
-from .crossval import check_nesting, cross_validate, fit_all_rows
+from .crossval import Fit, Validation, check_nesting, cross_validate, fit_all_rows
+from .families import Family
 from .moments import mean_over_folds
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from .trf_design import Design, plan_design
@@ -100,6 +102,7 @@ def fit_trf(
     n_candidates: int = 64,
     names: Sequence[str] | None = None,
     rng: Seed = 0,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> TRF:
@@ -114,7 +117,7 @@ def fit_trf(
         A dict names groups of features. Samples within the lags of a NaN are left out.
     response : array, shape (times, electrodes), or a list with one per run
         It may be memory-mapped, and is centred per run. A NaN sample is left out for that
-        electrode alone; each distinct pattern of NaN costs a fit of its own.
+        electrode alone.
     fs : float
         The sampling rate of both, in Hz.
     tmin, tmax : float
@@ -139,6 +142,8 @@ def fit_trf(
         Electrode names; by default a DataFrame's columns, or the column numbers.
     rng : int or numpy.random.Generator
         Draws those combinations.
+    device : str or torch.device
+        Where to multiply and solve: "cpu", "auto", or a CUDA card such as "cuda".
     n_jobs : int
         Cores to use; -1 is all.
     progress : bool
@@ -162,6 +167,7 @@ def fit_trf(
         folds=folds,
         gap=gap,
         names=names,
+        device=device,
         n_jobs=n_jobs,
     )
     group_names = list(dict.fromkeys(design.stimulus.groups))
@@ -205,6 +211,7 @@ def fit_backward(
     nested: bool = True,
     gap: float | None = None,
     names: Sequence[str] | None = None,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> BackwardModel:
@@ -212,7 +219,7 @@ def fit_backward(
 
     Parameters
     ----------
-    stimulus, response, fs, tmin, tmax, alphas, folds, nested, gap, names, n_jobs, progress
+    stimulus, response, fs, tmin, tmax, alphas, folds, nested, gap, names, device, n_jobs, progress
         As in `fit_trf`. A positive lag still means that the response follows the stimulus. Every
         electrode is needed for every sample, so samples within the lags of a NaN in any electrode
         are left out: drop electrodes that are absent for long.
@@ -232,6 +239,7 @@ def fit_backward(
         gap=gap,
         names=names,
         backward=True,
+        device=device,
         n_jobs=n_jobs,
     )
     ridge = Ridge(alphas[:, np.newaxis], nested=nested)
@@ -271,22 +279,25 @@ def _fit(
     fold_r, fold_n = np.empty((n_folds, n_outputs)), np.empty((n_folds, n_outputs), int)
     merit, intercept = np.empty((len(ridge.penalties), n_outputs)), np.empty(n_outputs)
     weights: Array = np.empty((design.n_predictors, n_outputs))
-    with progress_bar(show=progress, label="Fitting", total=n_outputs) as bar:
-        for outputs, blocks in design.batches(design.batch_size()):
-            moments = design.moments(design.inputs, outputs, blocks, n_jobs)
-            is_only_batch = len(outputs) == n_outputs
-            validation = cross_validate(
-                [moments] * n_folds, ridge, n_jobs=n_jobs, progress=progress and is_only_batch
-            )
+    dtype = design.precision(ridge, n_outputs)
+    batches = design.batches(ridge, design.batch_size(dtype))
+    by_batch = len(batches) > 1
+
+    def fit_family(family: Family) -> tuple[Validation, Fit, Array]:
+        moments = family.moments(
+            design.inputs, design.outputs.select(family.targets), dtype, n_jobs
+        )
+        options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress and not by_batch}
+        validation = cross_validate([moments] * n_folds, ridge, **options)
+        choice = validation.selection.overall.argmax(axis=0)
+        return validation, fit_all_rows(moments, ridge, choice), family.counts
+
+    for batch in progress_bar(batches, show=progress and by_batch, label="Fitting"):
+        for outputs, (validation, fit, counts) in design.solve(fit_family, batch):
+            fold_r[:, outputs], fold_n[:, outputs] = validation.fold_r, counts
             merit[:, outputs] = validation.selection.overall
-            fit = fit_all_rows(moments, ridge, merit[:, outputs].argmax(axis=0))
-            fold_r[:, outputs], fold_n[:, outputs] = (
-                validation.fold_r,
-                moments.counts[:, np.newaxis],
-            )
             weights[:, outputs], intercept[outputs] = fit.weights, fit.intercept
-            bar.update(0 if is_only_batch else len(outputs))
-            del moments, fit
+            del fit
 
     r, gain = mean_over_folds(fold_r, fold_n), design.outputs.gain
     warn_unscored(r, names, gain == 0)

@@ -1,25 +1,32 @@
 """Check the inputs of a temporal response function, and settle its lags, rows and folds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._core.checks import Array, finite_number, positive_number
+from .._core.devices import Device, Place, fitting_bytes, regression_place
 from .._core.memory import check_memory
 from .._core.parallel import even_slices
 from .._core.runs import matching_runs
 from .._core.signals import signal_runs
 from .._core.timebase import n_samples
 from .columns import check_rows, feature_runs, shared_patterns, survey
+from .families import Family, find_families
 from .folds import Split, split_rows
-from .lagged import LaggedMoments, column_groups, lagged_moments
-from .ridge import BYTES_PER_GRAM_ENTRY
-from .series import Blocks, Series, fold_blocks, missing_ranges
+from .iterative import NotConvergedError
+from .ridge import AMPLE_ROWS, BYTES_PER_GRAM_ENTRY, Ridge
+from .series import Series, check_lag_range, missing_ranges
 
-# Targets are solved together while their XᵀY over all folds has fewer values than this.
-_PRODUCT_VALUES = 230e6
+Output = TypeVar("Output")
+
+# Targets are solved together while their XᵀY over all folds takes fewer bytes than this.
+_PRODUCT_BYTES = 920e6
+# Up to this many values, XᵀY is gathered in float64.
+_FLOAT64_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Design:
     first_lag: int  # in samples, by which the outputs follow the inputs
     n_lags: int
     lags: Array  # in seconds, by which the brain follows the stimulus
+    place: Place
     settings: dict[str, Any]
 
     @property
@@ -53,28 +61,42 @@ class Design:
         """The number of inputs times the number of lags."""
         return self.n_lags * self.inputs.n_columns
 
-    def blocks(self, missing: Array) -> list[Blocks]:
-        """Return each fold's rows without the ranges in `missing`."""
-        return fold_blocks(self.split, missing, self.first_lag, self.n_lags)
+    def precision(self, ridge: Ridge, n_targets: int) -> str:
+        """Return the precision to gather XᵀY in."""
+        is_small = self.split.n_folds * self.n_predictors * n_targets <= _FLOAT64_VALUES
+        return "float64" if is_small or ridge.is_weak else "float32"
 
-    def batch_size(self) -> int:
-        """Return how many targets may be solved together."""
-        return max(1, int(_PRODUCT_VALUES / (self.split.n_folds * self.n_predictors)))
+    def batch_size(self, dtype: str, values_each: int = 0) -> int:
+        """Return how many targets may be solved together, if each also needs `values_each`."""
+        values = max(self.split.n_folds * self.n_predictors, values_each)
+        return max(
+            1, int(fitting_bytes(self.place, _PRODUCT_BYTES) / np.dtype(dtype).itemsize / values)
+        )
 
-    def batches(self, longest: int) -> Iterator[tuple[Array, list[Blocks]]]:
-        """Yield groups of outputs that miss the same rows, with the rows that they have."""
-        for outputs, missing in shared_patterns(self.missing):
-            blocks = self.blocks(missing)
-            for batch in even_slices(slice(0, len(outputs)), longest):
-                yield outputs[batch], blocks
+    def batches(self, ridge: Ridge, longest: int) -> list[Array]:
+        """Return groups of outputs that miss much the same rows."""
+        fewest_rows = AMPLE_ROWS * self.n_predictors * ridge.is_weak
+        sizes = (self.n_lags, self.inputs.n_columns, fewest_rows)
+        return [
+            outputs[batch]
+            for outputs in find_families(self.missing, self.split, *sizes)
+            for batch in even_slices(slice(0, len(outputs)), longest)
+        ]
 
-    def moments(
-        self, inputs: Series, outputs: Array, blocks: list[Blocks], n_jobs: int
-    ) -> LaggedMoments:
-        """Gather the moments of one batch."""
-        groups = column_groups(len(outputs), inputs.n_columns, blocks)
-        targets = [self.outputs.select(outputs[group]) for group in groups]
-        return lagged_moments(inputs, targets, blocks, n_jobs=n_jobs)
+    def solve(
+        self, function: Callable[[Family], Output], batch: Array
+    ) -> list[tuple[Array, Output]]:
+        """Return outputs with their ``function(family)``: all at once, or else by their gaps."""
+
+        def solved(outputs: Array) -> tuple[Array, Output]:
+            missing = [self.missing[output] for output in outputs]
+            layout = (self.split, self.first_lag, self.n_lags, self.place)
+            return outputs, function(Family.of(outputs, missing, *layout))
+
+        with suppress(NotConvergedError):
+            return [solved(batch)]
+        patterns = shared_patterns([self.missing[output] for output in batch])
+        return [solved(batch[alike]) for alike, _ in patterns]
 
 
 def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
@@ -110,22 +132,20 @@ def plan_design(
     gap: float | None,
     names: Sequence[str] | None,
     backward: bool = False,
+    device: Device,
     n_jobs: int,
 ) -> Design:
     """Take the arguments of `fit_trf`; raise every error before the work starts."""
-    fs = positive_number(fs, "fs")
+    fs, place = positive_number(fs, "fs"), regression_place(device)
     tmin = finite_number(tmin, "tmin")
-    first, last = n_samples(tmin, fs), n_samples(finite_number(tmax, "tmax", minimum=tmin), fs)
+    tmax = finite_number(tmax, "tmax", minimum=tmin)
     features = join_groups(stimulus)
     signals, electrodes = signal_runs(response, "response", names=names, fs=fs)
     matching_runs(stimulus=features.runs, response=response)
     lengths = [run.shape[0] for run in signals]
     check_rows(features.runs, "stimulus", lengths, "response")
-    if max(-first, last) >= max(lengths):
-        raise ValueError(
-            f"The lags run from {tmin:g} to {tmax:g} s, but the longest run lasts "
-            f"{max(lengths) / fs:.1f} s. tmin and tmax are in seconds; divide milliseconds by 1000."
-        )
+    check_lag_range(tmin, tmax, fs, max(lengths))
+    first, last = n_samples(tmin, fs), n_samples(tmax, fs)
     n_lags = last - first + 1
     _check_memory(len(electrodes if backward else features.names), n_lags)
 
@@ -166,10 +186,11 @@ def plan_design(
         first_lag=first_lag,
         n_lags=n_lags,
         lags=np.arange(first, last + 1) / fs,
+        place=place,
         settings={
             "fs": fs,
             "tmin": tmin,
-            "tmax": float(tmax),
+            "tmax": tmax,
             "folds": split.n_folds,
             "gap": split.gap,
         },

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import Array, Seed, finite_number, whole_number
+from .._core.devices import Device
 from .._core.parallel import even_slices, progress_bar
 from .._core.results import Result, axes, labels_of
 from ..stats.pvalues import permutation_p
@@ -15,7 +16,7 @@ from .crossval import cross_validate
 from .lagged import column_groups, lagged_moments
 from .moments import mean_over_folds
 from .ridge import Ridge
-from .series import NONE_MISSING
+from .series import Blocks, fold_stretches
 from .shifts import check_shiftable, corrected_p, reachable_level
 from .trf_design import Design, plan_design
 
@@ -64,6 +65,7 @@ def trf_shift_test(
     names: Sequence[str] | None = None,
     level: float = 0.05,
     rng: Seed = 0,
+    device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> TRFShiftTest:
@@ -74,7 +76,7 @@ def trf_shift_test(
 
     Parameters
     ----------
-    stimulus, response, fs, tmin, tmax, folds, gap, names, n_jobs, progress
+    stimulus, response, fs, tmin, tmax, folds, gap, names, device, n_jobs, progress
         As in `fit_trf`.
     n_shifts : int
         The number of shifts.
@@ -100,6 +102,7 @@ def trf_shift_test(
         folds=folds,
         gap=gap,
         names=names,
+        device=device,
         n_jobs=n_jobs,
     )
     n_rows = int(design.split.counts.sum())
@@ -137,31 +140,33 @@ class _Shifted:
     def n_columns(self) -> int:
         return len(self.shifts) * self.values.shape[1]
 
-    def read(self, run: int, start: int, stop: int) -> Array:
-        rows = self.positions[run][start:stop, np.newaxis] + self.shifts
-        return self.values.take(rows, axis=0, mode="wrap").reshape(stop - start, -1)
+    def fill(self, values: Array, run: int, start: int) -> None:
+        rows = self.positions[run][start : start + len(values), np.newaxis] + self.shifts
+        self.values.take(rows, axis=0, mode="wrap", out=values.reshape(*rows.shape, -1))
 
 
 def _shifted_r(design: Design, ridge: Ridge, shifts: Array, n_jobs: int, progress: bool) -> Array:
     """Return held-out r, shape (shifts, electrodes). Shifted copies are just more targets."""
     used = design.split.fold >= 0
     positions = design.split.per_run(np.cumsum(used) - 1)
-    blocks = design.blocks(NONE_MISSING)
+    layout = (design.first_lag, design.n_lags, design.place)
+    blocks = [Blocks(own, *layout) for own in fold_stretches(design.split, used)]
     width = design.inputs.n_columns
     r = np.empty((len(shifts), design.outputs.n_columns))
+    dtype = design.precision(ridge, r.size)
     with progress_bar(show=progress, label="Shifting", total=r.size) as bar:
         for electrodes in column_groups(r.shape[1], width, blocks):
             outputs = design.outputs.select(electrodes)
-            runs = [outputs.read(i, 0, len(run)) for i, run in enumerate(positions)]
-            values = np.nan_to_num(np.concatenate(runs)[used], copy=False)
-            at_once = min(design.batch_size(), _MOST_TARGETS) // outputs.n_columns
+            runs = [outputs.read(i, 0, len(run), dtype) for i, run in enumerate(positions)]
+            values = np.concatenate(runs)[used]
+            at_once = min(design.batch_size(dtype), _MOST_TARGETS) // outputs.n_columns
             for batch in even_slices(slice(0, len(shifts)), at_once):
                 own = shifts[batch]
                 groups = np.array_split(
                     own, min(len(own), len(column_groups(r[batch, electrodes].size, width, blocks)))
                 )
                 targets = [_Shifted(values, positions, group) for group in groups]
-                moments = lagged_moments(design.inputs, targets, blocks, n_jobs=n_jobs)
+                moments = lagged_moments(design.inputs, targets, blocks, dtype, n_jobs)
                 fold_r = cross_validate([moments] * len(blocks), ridge, n_jobs=n_jobs).fold_r
                 mean = mean_over_folds(np.nan_to_num(fold_r), moments.counts[:, np.newaxis])
                 r[batch, electrodes] = mean.reshape(len(own), -1)

@@ -1,15 +1,16 @@
 """Feed the responses of every electrode and lag to the shifted scores, in bounded memory."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import psutil
 
 from .._core.checks import Array
-from .._core.cluster import spread_map
+from .._core.cluster import spread_maps
 from .._core.devices import fitting_bytes
-from .._core.parallel import even_slices
-from .epochs import Windows, samples_of
+from .._core.parallel import count_workers, even_slices, parallel_map, progress_bar
+from .epochs import Stretch, Windows, samples_of
 from .shift_grid import ShiftedScores
 from .words import Words
 
@@ -20,7 +21,7 @@ _CARD_BYTES = 2e9
 # A target's responses, their spectrum and what lies between, per word; and its products per shift.
 _BYTES_PER_WORD, _BYTES_PER_PRODUCT = 20, 20
 # A shift needs all of an electrode's data, so each pass over the signal takes up to this much.
-_PASS_BYTES, _PASS_ELECTRODES = 700e6, 16
+_PASS_BYTES, _PASS_ELECTRODES = 700e6, 32
 _SHARE_OF_MEMORY = 0.25
 
 
@@ -50,45 +51,41 @@ def shifted_statistics(
         block_size = max(1, int(fitting_bytes(words.place, _CARD_BYTES) / per_target))
     windows = words.windows(rows, np.zeros(len(rows)))
     per_task = -(-max(block_size, _MOST_TARGETS) // n_lags)
-    signal = _Columns(words, windows, per_task)
     task_bytes = 4 * len(rows) * n_lags * per_task + per_target * block_size
-    parts = spread_map(
-        _task_statistics,
-        _Plan(windows, scores, n_positions * step, block_size, statistic),
-        list(signal.pass_of),
-        load=signal.load,
-        n_jobs=words.options.n_jobs,
-        at_once=max(1, int(_SHARE_OF_MEMORY * psutil.virtual_memory().total / task_bytes)),
-        progress=words.options.progress,
-        label="Shifting",
-    )
-    return np.hstack(list(parts)).astype(np.float64)
+    at_once = max(1, int(_SHARE_OF_MEMORY * psutil.virtual_memory().total / task_bytes))
+    plan = _Plan(windows, scores, n_positions * step, block_size, statistic)
+    n_jobs, n_electrodes, statistics = words.options.n_jobs, len(words.names), []
+    per_pass = _pass_size(words, windows, per_task * count_workers(n_jobs))
+    with (
+        spread_maps(_task_statistics, plan, n_jobs=n_jobs, at_once=at_once) as spread,
+        progress_bar(show=words.options.progress, label="Shifting", total=n_electrodes) as bar,
+    ):
+        for first in range(0, n_electrodes, per_pass):
+            electrodes = slice(first, min(first + per_pass, n_electrodes))
+            read = partial(_columns, words, electrodes)
+            held = list(parallel_map(read, windows.stretches, n_jobs=n_jobs))
+            for part in spread(even_slices(electrodes, per_task), partial(_task, held, first)):
+                statistics.append(part)
+                bar.update(part.shape[1])
+            held.clear()
+    return np.hstack(statistics).astype(np.float64)
 
 
-class _Columns:
-    """Hands out a few electrodes' samples at a time, going over a file as seldom as fits."""
+def _pass_size(words: Words, windows: Windows, per_round: int) -> int:
+    """Return the electrodes to read at once: whole rounds of tasks, if those fit."""
+    n_samples = sum(own.samples.stop - own.samples.start for own in windows.stretches)
+    fitting = int(_PASS_BYTES / (n_samples * words.signal[0].dtype.itemsize))
+    size = max(1, min(fitting, max(per_round, _PASS_ELECTRODES)))
+    return size // per_round * per_round or size
 
-    def __init__(self, words: Words, windows: Windows, per_task: int) -> None:
-        self._signal, self._stretches = words.signal, windows.stretches
-        n_samples = sum(s.samples.stop - s.samples.start for s in self._stretches)
-        fitting = int(_PASS_BYTES / (n_samples * words.signal[0].dtype.itemsize))
-        passes = even_slices(
-            slice(0, len(words.names)), min(fitting, max(per_task, _PASS_ELECTRODES))
-        )
-        self.pass_of = {
-            (task.start, task.stop): own for own in passes for task in even_slices(own, per_task)
-        }
-        self._held: tuple[slice | None, list[Array]] = (None, [])
 
-    def load(self, task: tuple[int, int]) -> tuple[list[Array], slice]:
-        """Return the samples of a range of electrodes in each stretch, and that range."""
-        own = self.pass_of[task]
-        if self._held[0] != own:
-            self._held = (None, [])  # frees the last pass first
-            read = (samples_of(self._signal, stretch, own) for stretch in self._stretches)
-            self._held = (own, [np.array(samples, order="F") for samples in read])
-        local = slice(task[0] - own.start, task[1] - own.start)
-        return [samples[:, local].copy() for samples in self._held[1]], slice(*task)
+def _columns(words: Words, electrodes: slice, stretch: Stretch) -> Array:
+    return np.array(samples_of(words.signal, stretch, electrodes), order="F")
+
+
+def _task(held: list[Array], first: int, electrodes: slice) -> tuple[list[Array], slice]:
+    local = slice(electrodes.start - first, electrodes.stop - first)
+    return [samples[:, local] for samples in held], electrodes
 
 
 def _task_statistics(plan: _Plan, task: tuple[list[Array], slice]) -> Array:

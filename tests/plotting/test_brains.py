@@ -66,13 +66,13 @@ def test_patients_who_share_names_are_matched_by_both():
 
 
 @both
-def test_electrodes_that_are_not_significant_are_white_and_set_no_limit(draw):
+def test_electrodes_that_are_not_significant_are_grey_and_set_no_limit(draw):
     table = LATERAL.assign(significant=[False, True, True])
     ax = draw(table, "peak_r", ax=new())
-    coloured, white = dots(ax)
+    coloured, grey = dots(ax)
     assert coloured.get_clim() == (0.1, 0.2)
-    assert len(white.get_offsets()) == 1
-    assert tuple(white.get_facecolor()[0]) == to_rgba("white")
+    assert len(grey.get_offsets()) == 1
+    assert tuple(grey.get_facecolor()[0]) == to_rgba("0.62")
     assert legend(ax) == ["Not significant"]
     assert len(dots(draw(table, "peak_r", significant=False, ax=new()))[0].get_array()) == 3
 

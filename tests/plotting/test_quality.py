@@ -79,3 +79,9 @@ def test_sync_residuals_are_in_milliseconds(ax):
 def test_bad_input(ax, draw, options, message):
     with pytest.raises(ValueError, match=message):
         draw(np.ones((500, 2)), **options, ax=ax)
+
+
+def test_a_bad_channel_is_named_even_if_ticks_skip_it(rng, ax):
+    plotting.signal_quality(rng.standard_normal((300, 200)), fs=100, bad_channels=["3"], ax=ax)
+    assert "3" not in ticks(ax.yaxis)
+    assert [(text.get_text(), text.get_position()[1]) for text in ax.texts] == [("3", 3)]

@@ -54,3 +54,17 @@ def test_the_palette_stays_distinct_for_dichromats(kind):
         return min(np.linalg.norm(a - b) for a, b in combinations(seen, 2))
 
     assert least_distance(PALETTE) > 0.1 > least_distance(matplotlib.colormaps["tab10"].colors)
+
+
+def test_long_names_widen_a_new_figure_but_not_the_users(ax):
+    names, width = (
+        [f"a long name of a region, number {i}" for i in range(27)],
+        ax.figure.get_figwidth(),
+    )
+    plotting.tsne(np.eye(27, 2), names, ax=ax)
+    assert ax.figure.get_figwidth() == width
+    new = plotting.tsne(np.eye(27, 2), names)
+    new.figure.draw_without_rendering()
+    pyplot.close(new.figure)
+    assert new.bbox.width > 3 * new.figure.dpi
+    assert new.get_legend().get_window_extent().x1 <= new.figure.bbox.x1

@@ -111,3 +111,11 @@ def test_every_one_of_27_classes_looks_different(rng, ax):
 def test_bad_input(ax, draw, arguments, message):
     with pytest.raises(ValueError, match=message):
         draw(*arguments, ax=ax)
+
+
+def test_only_classes_that_cluster_are_named_on_the_plot(rng, ax):
+    points, labels = rng.standard_normal((400, 2)), np.repeat(list("abcdefgh"), 50)
+    points[labels == "c"] = points[labels == "c"] / 10 + 3
+    (name,) = plotting.tsne(points, labels, ax=ax).texts
+    assert name.get_text() == "c"
+    assert_allclose(name.get_position(), [3, 3], atol=0.1)

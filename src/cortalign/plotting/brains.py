@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from .._core.checks import Array, one_of, positive_number
 from .._core.messages import listing, warn
 from ..anatomy.points import hemispheres_of, positions_of
-from .canvas import axes_for
+from .canvas import Style, axes_for
 from .choices import PerElectrode, check_table, electrode_names
 from .colours import Colours
 from .dots import Dots
@@ -55,7 +55,7 @@ def glass_brain(
         A column, or values by electrode name or by (patient, name). Numbers get a colour bar, and
         anything else a legend. An ordered categorical, or ``"best_layer"``, gets graded colours.
     significant : bool, str, Series or dict
-        Which electrodes to colour; the rest are small and white. True takes the column
+        Which electrodes to colour; the rest are small and grey. True takes the column
         ``significant``, if there is one, and False colours all.
     contrast : pair of str, optional
         What positive and negative values favour, such as ``("speech", "language")``.
@@ -87,7 +87,7 @@ def glass_brain(
     >>> ax = ca.plotting.glass_brain(table, {"G2": 0.1, "G1": 0.3}, label="Peak r")
     """
     positions, sides = _locate(electrodes)
-    look: dict[str, Any] = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
+    look: Style = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     seen = _choose_views(views, GLASS_VIEWS, lambda v: np.isin(sides, [*VIEWS[v].sides]), sides)
     outlines = [outline(view) for view in seen]
@@ -152,7 +152,7 @@ def surface_brain(
     >>> ax = ca.plotting.surface_brain(table.assign(region=["STG", "IFG"]), "region")
     """
     positions, sides = _locate(electrodes)
-    look: dict[str, Any] = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
+    look: Style = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     if inflated:
         positions = _inflate(positions, sides)
@@ -191,7 +191,9 @@ def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
     for lost, reason in ((~known, "have no position"), (known & ~inside, "lie outside the head")):
         if lost.any():
             names = listing(electrode_names(electrodes)[lost])
-            warn(f"{lost.sum()} of {len(lost)} electrodes {reason}, and are not drawn: {names}.")
+            warn(
+                f"{lost.sum()} of {len(positions)} electrodes {reason}, and are not drawn: {names}."
+            )
     stated = hemispheres_of(electrodes, "electrodes")
     sides = np.where(stated == "", np.where(positions[:, 0] > 0, "R", "L"), stated)
     return positions, np.where(inside, sides, "").astype(str)
@@ -247,7 +249,7 @@ def _panels(ax: Axes | None, views: list[str], size: float | None) -> tuple[Axes
     ax.set(xlim=(left, left + span[0]), ylim=(top - span[1], top), aspect="equal")
     ax.set_axis_off()
     for view, (x, y) in zip(views, centres, strict=True):
-        style: dict[str, Any] = {"size": "small", "color": "0.3", "va": "center", "ha": "center"}
+        style: Style = {"size": "small", "color": "0.3", "va": "center", "ha": "center"}
         if len(VIEWS[view].sides) == 2:
             for side, sign in (("L", -1), ("R", 1)):
                 ax.text(x + 82 * sign * VIEWS[view].right[0], y + 45, side, **style)

@@ -8,7 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 
-GUIDE = {"color": "0.6", "linewidth": 0.6, "zorder": 0}
+# Keywords for a matplotlib call.
+Style = dict[str, Any]
+
+GUIDE: Style = {"color": "0.6", "linewidth": 0.6, "zorder": 0}
 WORD_LAG, HELD_OUT_R = "Lag from word onset (s)", "Held-out r"
 
 _TITLES = {
@@ -27,6 +30,9 @@ _TITLES = {
     **{axis: f"{axis} (mm)" for axis in "xyz"},
 }
 _LEGEND_ROWS = 14
+_OUR_FIGURE = "cortalign"
+# A letter of a tick label is about this wide. A new figure has room for a short label and legend.
+_LETTER_INCHES, _SPARE_INCHES = 0.085, 1.0
 
 
 def axes_for(ax: Axes | None, size: tuple[float, float] = (4.8, 3.4)) -> Axes:
@@ -34,7 +40,7 @@ def axes_for(ax: Axes | None, size: tuple[float, float] = (4.8, 3.4)) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        return pyplot.subplots(figsize=size, layout="constrained")[1]
+        return pyplot.subplots(figsize=size, layout="constrained", gid=_OUR_FIGURE)[1]
     if not isinstance(ax, Axes) or ax.name != "rectilinear":
         raise TypeError(
             f"ax must be one flat matplotlib Axes, such as axes[0, 0], but got {type(ax).__name__}."
@@ -67,7 +73,10 @@ def name_ticks(axis: Any, names: Iterable[Any], *, most: int = 40, **style: Any)
     """Write names at 0, 1, 2 and so on, skipping evenly if there are more than `most`."""
     texts = [literal(name) for name in names]
     step = -(-len(texts) // most)
-    if axis.axis_name == "x" and len(texts[::step]) * max(map(len, texts)) > 30:
+    longest, room = _LETTER_INCHES * max(map(len, texts)), axis.axes.bbox.width / axis.figure.dpi
+    if axis.axis_name == "y":
+        _make_room(axis.axes, longest)
+    elif longest * len(texts[::step]) > 0.8 * room:
         style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(range(0, len(texts), step), texts[::step], **style)
 
@@ -78,15 +87,19 @@ def add_legend(
     """Name each handle by its key, beside the axes if asked or if there are many."""
     if not handles:
         return
-    if outside or len(handles) > 5:
+    if beside := outside or len(handles) > 5:
         columns = -(-len(handles) // _LEGEND_ROWS)
         options = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": columns} | options
-    style = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
-    spacing = {"handlelength": 1.4, "handletextpad": 0.5, "columnspacing": 1, "labelspacing": 0.3}
+    style: Style = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+    style |= {"handlelength": 1.4, "handletextpad": 0.5, "columnspacing": 1, "labelspacing": 0.3}
     # The names go in afterwards, since matplotlib may skip one that starts with an underscore.
-    legend = ax.legend(handles.values(), ["-"] * len(handles), **(style | spacing | options))
+    legend = ax.legend(handles.values(), ["-"] * len(handles), **(style | options))
     for text, name in zip(legend.get_texts(), handles, strict=True):
         text.set_text(literal(name))
+    if beside:
+        # An axes of fixed shape would otherwise drift away, and push the legend off the page.
+        ax.set_anchor("E")
+        _make_room(ax, legend.get_window_extent().width / ax.figure.dpi)
 
 
 def add_colour_bar(ax: Axes, shown: ScalarMappable, label: str, **options: Any) -> Colorbar:
@@ -101,3 +114,10 @@ def add_colour_bar(ax: Axes, shown: ScalarMappable, label: str, **options: Any) 
     bar = ax.figure.colorbar(shown, ax=ax, label=label, extend=extend, pad=0.03, **options)
     bar.outline.set_linewidth(0.5)
     return bar
+
+
+def _make_room(ax: Axes, inches: float) -> None:
+    """Widen a figure that we made for long names. A user's own figure keeps its size."""
+    figure: Any = ax.figure
+    if figure.get_gid() == _OUR_FIGURE:
+        figure.set_figwidth(figure.get_figwidth() + max(inches - _SPARE_INCHES, 0))

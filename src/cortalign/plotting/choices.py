@@ -1,7 +1,7 @@
 """Pick what to draw out of results and tables, by name."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from .._core.tables import check_columns
 from .canvas import literal
 
 Electrodes = str | int | Sequence[str] | Sequence[int] | Array | None
-PerElectrode = str | pd.Series | Mapping[Any, Any]
+PerElectrode: TypeAlias = str | pd.Series | Mapping[Any, Any]
 
 
 def check_result(result: Any, name: str, *kinds: type) -> Any:
@@ -75,7 +75,7 @@ def mean(values: Array, axis: int = -1) -> Array:
 def standard_error(values: Array, axis: int = 0) -> Array:
     """Return the standard error of `mean`, or 0 for fewer than two values."""
     known = np.ma.masked_invalid(values).astype(float)
-    count = known.count(axis=axis)
+    count = np.isfinite(values).sum(axis=axis)
     return np.ma.filled(known.std(axis=axis), 0) / np.sqrt(np.maximum(count - 1, 1))
 
 

@@ -13,7 +13,7 @@ from .. import regression
 from .._core.checks import Array
 from ..regression.pairs import encoding_of
 from ..regression.shifts import corrected_p
-from .canvas import HELD_OUT_R, WORD_LAG, add_legend, axes_for, finish, literal
+from .canvas import HELD_OUT_R, WORD_LAG, Style, add_legend, axes_for, finish, literal
 from .choices import (
     Electrodes,
     check_result,
@@ -235,19 +235,19 @@ def draw_curves(
     ax, lines = axes_for(ax), {}
     for (name, curve), colour in zip(curves.items(), colours, strict=True):
         x, y, error = (values[np.argsort(curve[0])] for values in curve)
-        look = {"marker": "o" if len(x) == 1 else None} | style
+        look: Style = {"marker": "o" if len(x) == 1 else None} | style
         (lines[name],) = ax.plot(x, y, color=colour, label=literal(name), **look)
         if np.any(error > 0):
             ax.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
     ax.margins(x=0, y=0.05 if marks is None else 0.12)
     if marks is not None:
-        heights = [np.interp(marks, *line.get_data()) for line in lines.values()]
+        heights = [np.interp(marks, *np.transpose(line.get_xydata())) for line in lines.values()]
         higher = [colours[i] if len(lines) == 2 else "0.2" for i in np.argmax(heights, axis=0)]
         top = np.full(len(marks), 0.97)
         ax.scatter(marks, top, c=higher, s=9, marker="s", lw=0, transform=ax.get_xaxis_transform())
     if list(lines) != [""]:
         # Inside the axes, the legend keeps below the marks.
-        room = {} if marks is None or len(lines) > 5 else {"bbox_to_anchor": (0, 0, 1, 0.95)}
+        room: Style = {} if marks is None or len(lines) > 5 else {"bbox_to_anchor": (0, 0, 1, 0.95)}
         add_legend(ax, lines, **room)
     return ax
 

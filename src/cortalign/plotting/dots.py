@@ -10,13 +10,13 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.lines import Line2D
 
 from .._core.checks import Array, vector
-from .canvas import add_colour_bar, add_legend, literal, title_of
+from .canvas import Style, add_colour_bar, add_legend, literal, title_of
 from .choices import PerElectrode, passing, per_electrode
 from .colours import Colours, as_classes, class_styles, colour_scale, colours_of
 
-_RIM = {"edgecolors": "0.15", "linewidths": 0.3, "zorder": 3}
+_RIM: Style = {"edgecolors": "0.15", "linewidths": 0.3, "zorder": 3}
 _SIGNED = {"difference": True, "r": False, "peak_r": False, "best_r": False}
-_FAINT = {"color": "white", "edgecolors": "0.35", "linewidths": 0.4, "zorder": 2}
+_FAINT: Style = {"color": "0.62", "edgecolors": "0.35", "linewidths": 0.3, "zorder": 2}
 
 
 class Dots:
@@ -57,47 +57,47 @@ class Dots:
             names = {True: str(name), False: f"not {name}"}
             given = pd.Categorical(given.map(names), list(names.values()))
             self.passed |= significant is True  # the column may be the test's own verdict
-            colors = colours_of(["yes"]) + ["0.75"] if colors is None else colors  # noqa: RUF005
+            colors = colours_of(["yes"]) + ["0.9"] if colors is None else colors  # noqa: RUF005
         self.classes = as_classes(given)
         self.known, self.styles = self.classes.notna(), class_styles(self.classes, colors)
 
     def draw(self, ax: Axes, rows: Array, points: Array, *, size: float, legend: bool) -> None:
         """Draw the table's `rows`, which may repeat, at `points`."""
         coloured = (self.known & self.passed)[rows]
-        handles = {}
+        (x, y), handles = points.T, {}
         if self.classes is None:
             self._draw_numbers(ax, rows[coloured], points[coloured], size, legend)
         else:
             for name, style in self.styles.items():
                 own = coloured & (self.classes[rows] == name)
                 if own.any():
-                    ax.scatter(*points[own].T, s=size, **style, **_RIM)
+                    ax.scatter(x[own], y[own], s=size, **style, **_RIM)
                     handles[name] = Line2D([], [], linestyle="", mec="0.15", mew=0.3, **style)
         faint = {}
         if not coloured.all():
-            ax.scatter(*points[~coloured].T, s=size / 3, **_FAINT)
+            ax.scatter(x[~coloured], y[~coloured], s=size / 3, **_FAINT)
             reasons = {
                 "not significant": (self.known & ~self.passed)[rows].any(),
                 "no value": not self.known[rows].all(),
             }
             text = " or ".join(reason for reason, holds in reasons.items() if holds).capitalize()
-            faint[text] = Line2D([], [], ls="", marker="o", ms=3, mfc="white", mec="0.35", mew=0.5)
+            faint[text] = Line2D([], [], ls="", marker="o", ms=3, mfc="0.62", mec="0.35", mew=0.5)
         if legend and self.has_key and handles:
             add_legend(ax, handles | faint, outside=True, title=self.title or None)
         elif legend:
-            add_legend(ax, faint, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+            below: Style = {"loc": "upper center", "bbox_to_anchor": (0.5, 0.04)}
+            add_legend(ax, faint, **({} if ax.axison else below))
 
     def _draw_numbers(self, ax: Axes, rows: Array, points: Array, size: float, key: bool) -> None:
         # The strongest go on top.
         order = np.argsort(np.abs(self.numbers[rows]), kind="stable")
-        dots = ax.scatter(
-            *points[order].T, c=self.numbers[rows][order], s=size, **self.scale, **_RIM
-        )
+        x, y = points[order].T
+        dots = ax.scatter(x, y, c=self.numbers[rows][order], s=size, **self.scale, **_RIM)
         if not key or not len(rows):
             return
         bar = add_colour_bar(ax, dots, self.title, shrink=0.65, aspect=14)
-        for name, y, va in zip(self.contrast, (1.05, -0.05), ("bottom", "top"), strict=False):
-            bar.ax.text(0, y, literal(name), va=va, size="small", transform=bar.ax.transAxes)
+        for name, end, va in zip(self.contrast, (1.05, -0.05), ("bottom", "top"), strict=False):
+            bar.ax.text(0, end, literal(name), va=va, size="small", transform=bar.ax.transAxes)
 
 
 def _check_contrast(contrast: Any) -> list[str]:

@@ -18,6 +18,7 @@ from ..regression.pairs import encoding_of
 from .canvas import (
     HELD_OUT_R,
     WORD_LAG,
+    Style,
     add_colour_bar,
     axes_for,
     finish,
@@ -85,19 +86,22 @@ def heat_map(
             table.debiased, rows, pd.Index(table.second, name="Layer of the second model")
         )
         limits, label = (0, 1) if limits is None else limits, "CKA" if label is None else label
-    values = numeric_array(check_table(table, "table"), "table").astype(float)
+    frame = check_table(table, "table")
+    values = numeric_array(frame, "table").astype(float)
     scale = colour_scale(values, limits, cmap)
     size = np.clip(np.array(values.shape[::-1]) * [0.45, 0.3] + [2.4, 1.3], [4, 2.6], [10, 8])
     ax = axes_for(ax, tuple(size))
-    cells = _draw_rows(ax, np.arange(values.shape[1]), _last_level(table.index), values, scale)
-    name_ticks(ax.xaxis, _last_level(table.columns))
-    ax.set(xlabel=title_of(table.columns.names[-1]), ylabel=title_of(table.index.names[-1]))
+    cells = _draw_rows(ax, np.arange(values.shape[1]), _last_level(frame.index), values, scale)
+    name_ticks(ax.xaxis, _last_level(frame.columns))
+    ax.set(xlabel=title_of(frame.columns.names[-1]), ylabel=title_of(frame.index.names[-1]))
     ax.tick_params(length=0)
     ax.invert_yaxis()
     add_colour_bar(ax, cells, literal(label or ""))
-    if table.columns.nlevels > 1:
-        _draw_blocks(ax, table.columns.get_level_values(0))
-    if (0.9 * ax.bbox.size * 72 / ax.figure.dpi / values.shape[::-1] >= _CELL_POINTS).all():
+    if frame.columns.nlevels > 1:
+        _draw_blocks(ax, frame.columns.get_level_values(0))
+    if (
+        0.9 * np.array(ax.bbox.size) * 72 / ax.figure.dpi / values.shape[::-1] >= _CELL_POINTS
+    ).all():
         _write_values(ax, values, cells.to_rgba(values))
     return ax
 
@@ -241,7 +245,7 @@ def trf_weights(
 
 
 def _draw_rows(
-    ax: Axes, x: Array, rows: Sequence[Any], values: Array, scale: dict[str, Any], most: int = 40
+    ax: Axes, x: Array, rows: Sequence[Any], values: Array, scale: Style, most: int = 40
 ) -> Any:
     """Draw named rows of cells that are centred on `x`, which may be uneven or unsorted."""
     order = np.argsort(x)

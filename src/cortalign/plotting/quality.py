@@ -15,11 +15,11 @@ from matplotlib.ticker import NullFormatter
 from scipy.signal import periodogram
 
 from .. import transcripts
-from .._core.checks import Array, one_of, positive_number
+from .._core.checks import Array, one_of, positive_number, vector
 from .._core.signals import Signal, signal_runs
 from .._core.tables import check_columns
-from .._core.timebase import n_samples
-from .canvas import add_colour_bar, add_legend, axes_for, finish, name_ticks
+from .._core.timebase import check_seconds, n_samples
+from .canvas import Style, add_colour_bar, add_legend, axes_for, finish, literal, name_ticks
 from .choices import check_result, columns_of
 from .colours import PALETTE, Colours, colours_of
 
@@ -92,7 +92,7 @@ def signal_quality(
     """Draw every electrode's amplitude through one run, with bad channels and stretches boxed.
 
     The amplitude is the range in each window, over the median of all windows and electrodes. Flat
-    windows are white, noisy ones dark, and missing ones yellow.
+    windows are white, noisy ones dark, and those with a NaN yellow.
 
     Parameters
     ----------
@@ -124,26 +124,40 @@ def signal_quality(
         whole = check_columns(bad_channels, "bad_channels", "electrode")
         boxes["Bad channel"] = _boxes(whole.assign(onset=0, offset=duration), run, labels)
     if bad_stretches is not None:
-        check_columns(bad_stretches, "bad_stretches", "onset", "offset")
+        onsets = check_columns(bad_stretches, "bad_stretches", "onset", "offset")["onset"]
+        longest = max(each.shape[0] for each in runs)
+        check_seconds(
+            vector(onsets, "bad_stretches.onset"),
+            "bad_stretches",
+            n_times=longest,
+            fs=fs,
+            of="signal",
+        )
         boxes["Bad stretch"] = _boxes(bad_stretches, run, labels)
     amplitude = _relative_ranges(shown, fs)
 
     ax = axes_for(ax, (7, float(np.clip(1.5 + 0.13 * len(labels), 3, 9))))
     extent = (0, duration, len(labels) - 0.5, -0.5)
-    look: dict[str, Any] = {"aspect": "auto", "interpolation": "none", "norm": LogNorm(0.1, 30)}
+    look: Style = {"aspect": "auto", "interpolation": "none", "norm": LogNorm(0.1, 30)}
     image = ax.imshow(np.maximum(amplitude.T, 1e-3), extent=extent, cmap="Greys", **look)
     image.set_cmap(image.get_cmap().with_extremes(bad="#F0E442"))
-    bar = add_colour_bar(ax, image, "Range (× the median)", format="{x:g}")
+    bar = add_colour_bar(ax, image, "Range (× the median)", format="{x:g}", aspect=35)
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
     handles: dict[str, Any] = {}
     for (name, corners), colour in zip(boxes.items(), PALETTE, strict=False):
-        style: dict[str, Any] = {"facecolor": "none", "edgecolor": colour, "linewidth": 1}
+        style: Style = {"facecolor": "none", "edgecolor": colour, "linewidth": 1}
         ax.add_collection(PolyCollection(corners, zorder=3, **style), autolim=False)
         handles[name] = Patch(**style)
     if np.isnan(amplitude).any():
         handles["Missing"] = Patch(color="#F0E442")
     fitting = max(int(ax.bbox.height * 72 / ax.figure.dpi / 8), 2)
     name_ticks(ax.yaxis, labels, most=fitting, size="x-small")
+    if len(labels) > fitting:
+        for (_, top), *_ in boxes.get("Bad channel", []):
+            tag: Style = {"size": "x-small", "bbox": {"color": "white", "pad": 0.5}}
+            ax.text(
+                0.01 * duration, top + 0.5, literal(labels[round(top + 0.5)]), va="center", **tag
+            )
     add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
     ax.set(xlabel="Time (s)", ylabel="Electrode")
     return ax
@@ -208,18 +222,17 @@ def _relative_ranges(run: Signal, fs: float) -> Array:
     n_times, n_electrodes = run.shape
     shortest = max(n_samples(_WINDOW_SECONDS, fs), _FEWEST_SAMPLES)
     edges = np.linspace(0, n_times, np.clip(n_times // shortest, 1, _MOST_WINDOWS) + 1).astype(int)
-    low, high = np.full((2, len(edges) - 1, n_electrodes), np.nan)
+    low, high = np.multiply.outer([np.inf, -np.inf], np.ones((len(edges) - 1, n_electrodes)))
     step = max(_VALUES_AT_ONCE // n_electrodes, 1)
     for start in range(0, n_times, step):
         block = np.asarray(run[start : start + step])
         first, last = np.searchsorted(edges, [start, start + len(block) - 1], "right") - 1
         for window in range(first, last + 1):
             part = block[max(edges[window] - start, 0) : edges[window + 1] - start]
-            low[window] = np.fmin(low[window], np.fmin.reduce(part))
-            high[window] = np.fmax(high[window], np.fmax.reduce(part))
-    with np.errstate(invalid="ignore"):
-        ranges = high - low
-    active = ranges[np.isfinite(ranges) & (ranges > 0)]
+            low[window] = np.minimum(low[window], part.min(axis=0))
+            high[window] = np.maximum(high[window], part.max(axis=0))
+    ranges = np.where(np.isfinite(low) & np.isfinite(high), high, np.nan) - low
+    active = ranges[ranges > 0]
     return ranges / (np.median(active) if active.size else 1)
 
 

@@ -1,4 +1,4 @@
-"""Points that sum up electrodes, features or probes."""
+"""Points that sum up electrodes or features."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from numpy.typing import ArrayLike
 
 from .. import regression
-from .._core.checks import numeric_array, vector
+from .._core.checks import vector
 from .._core.messages import warn
-from .canvas import GUIDE, add_legend, axes_for, finish, literal, name_ticks, title_of
+from .canvas import GUIDE, Style, add_legend, axes_for, finish, literal, name_ticks, title_of
 from .choices import (
     PerElectrode,
     check_result,
@@ -24,13 +22,11 @@ from .choices import (
     per_electrode,
     position,
 )
-from .colours import Colours, as_classes, class_styles, colours_of
+from .colours import PALETTE, Colours, as_classes, class_styles, colours_of
 from .dots import Dots
 
 # Multiples of the golden ratio spread dots evenly, and the same way every time.
 _GOLDEN = (np.sqrt(5) - 1) / 2
-# More dots than this are saved as pixels, to keep a PDF small.
-_MOST_VECTOR_DOTS = 20_000
 _LEVELS = (0.05, 0.01, 0.001)
 
 
@@ -88,6 +84,8 @@ def peak_lags(
         rows["No region"] = lags[kept & classes.isna()]
     if not rows:
         raise ValueError("No electrode has a region or a value, so there is nothing to draw.")
+    if colors is None and len(classes.categories) > len(PALETTE):
+        colors = PALETTE[1]
     colours = [*colours_of(list(classes.categories), colors), "0.6"]
     ax = axes_for(ax, (4.8, max(2.4, 1 + 0.35 * len(rows))))
     for y, (own, colour) in enumerate(zip(rows.values(), colours, strict=False)):
@@ -108,7 +106,7 @@ def peak_lags(
 def _draw_brackets(ax: Axes, test: pd.DataFrame, regions: list[Any]) -> None:
     """Mark the significant rows of a test in the right margin."""
     names = np.array([str(region) for region in regions])
-    style: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "clip_on": False}
+    style: Style = {"transform": ax.get_yaxis_transform(), "clip_on": False}
     x = 1.04
     for first, second, q in test.loc[test["q"] <= _LEVELS[0], ["first", "second", "q"]].to_numpy():
         stars, y = "*" * sum(q <= level for level in _LEVELS), position(names, str(first), "region")
@@ -164,14 +162,17 @@ def latencies(
     return finish(ax, "Latency (s)", "")
 
 
-def decoding(result: regression.Decoding, *, ax: Axes | None = None) -> Axes:
+def decoding(
+    result: regression.Decoding | list[regression.Decoding], *, ax: Axes | None = None
+) -> Axes:
     """Place each feature at the layer and the lag from which it is decoded best.
 
     For every score, draw `regression.relative_scores` with `heat_map`, or use `layer_lags`.
 
     Parameters
     ----------
-    result : Decoding
+    result : Decoding, or a list of them
+        Several, such as one of phones and one of words, must have the same layers.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -179,69 +180,26 @@ def decoding(result: regression.Decoding, *, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
         Features with the same layer and lag stand side by side within that layer's row.
     """
-    check_result(result, "result", regression.Decoding)
-    features = result.features.tolist()
+    parts = result if isinstance(result, list) and result else [result]
+    parts = [check_result(part, "result", regression.Decoding) for part in parts]
+    layers, best = parts[0].layers, pd.concat([part.to_frame("feature") for part in parts])
+    features = best["feature"].tolist()
+    if len(set(features)) < len(features) or any(list(p.layers) != list(layers) for p in parts):
+        raise ValueError("The decodings in result must have the same layers and distinct features.")
     styles, ax = class_styles(pd.Categorical(features, features)), axes_for(ax)
-    depth = pd.Index(result.layers).get_indexer(result.best_layer)
-    places = pd.DataFrame({"lag": result.best_lag, "y": np.where(depth < 0, np.nan, depth)})
+    depth = pd.Index(layers).get_indexer(best["best_layer"])
+    places = pd.DataFrame({"lag": list(best["best_lag"]), "y": np.where(depth < 0, np.nan, depth)})
     ties = places.groupby(["lag", "y"], dropna=False)["y"]
     places["y"] += 0.8 * ((ties.cumcount() + 0.5) / ties.transform("size") - 0.5)
     handles = {
         name: ax.plot(*place, ls="", ms=7, mec="white", mew=0.5, clip_on=False, **styles[name])[0]
         for name, place in zip(features, places.to_numpy(), strict=True)
     }
-    name_ticks(ax.yaxis, result.layers, most=15)
-    ax.set_ylim(-0.5, len(result.layers) - 0.5)
+    name_ticks(ax.yaxis, layers, most=15)
+    ax.set_ylim(-0.5, len(layers) - 0.5)
     ax.grid(axis="y", color="0.92")
     add_legend(ax, handles, outside=True)
     return finish(ax, "Best lag (s)", "Best layer", zero="x")
-
-
-def probe_scores(
-    table: pd.DataFrame, *, bars: bool = False, colors: Colours = None, ax: Axes | None = None
-) -> Axes:
-    """Draw how well each label is classified from each layer, with dashed lines at chance.
-
-    Parameters
-    ----------
-    table : DataFrame
-        From `regression.probe_layers`.
-    bars : bool
-        Draw a group of bars per label, which suits unordered layers such as speech and language.
-        By default each label gets a line over the layers.
-    colors : list or dict, optional
-        A colour per label, or with `bars` per layer.
-    ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        The error bars are the table's ``error``.
-    """
-    check_table(table, "table", "layer", "label", "score", "error", "chance")
-    if table.duplicated(["layer", "label"]).any():
-        raise ValueError("table has a layer and label twice. Give each model's layers own names.")
-    along, series = ("label", "layer") if bars else ("layer", "label")
-    places, names = pd.Index(table[along].unique()), table[series].unique().tolist()
-    colours, ax, handles = colours_of(names, colors), axes_for(ax), dict[Any, Any]()
-    for i, (name, colour) in enumerate(zip(names, colours, strict=True)):
-        own = table[table[series] == name].set_index(along).reindex(places)
-        score, error, chance = (
-            vector(own[c], c, allow_nan=True) for c in ("score", "error", "chance")
-        )
-        x, width = np.arange(len(places), dtype=float), 0.8 / len(names)
-        if bars:
-            x += (i + 0.5) * width - 0.4
-            handles[name] = ax.bar(x, score, width, yerr=error, color=colour, error_kw={"lw": 1})
-            ax.hlines(chance, x - width / 2, x + width / 2, "black", "dashed", linewidth=0.8)
-        else:
-            handles[name] = ax.errorbar(x, score, error, color=colour, marker="o", ms=4).lines[0]
-            ax.plot(x, chance, "--" if len(x) > 1 else "_", color=colour, linewidth=0.8)
-    handles["Chance"] = Line2D([], [], color="black", linestyle="--", linewidth=0.8)
-    name_ticks(ax.xaxis, places, most=15)
-    ax.set_ylim(0, 1.02)
-    add_legend(ax, handles, outside=True)
-    return finish(ax, "" if bars else "Layer", "Balanced accuracy")
 
 
 def scatter(
@@ -298,44 +256,3 @@ def scatter(
         ax.plot(ends, ends, **GUIDE)
         ax.set(xlim=ends, ylim=ends, aspect="equal")
     return finish(ax, title_of(across.name), title_of(up.name))
-
-
-def tsne(
-    points: ArrayLike, labels: ArrayLike, *, colors: Colours = None, ax: Axes | None = None
-) -> Axes:
-    """Draw a two-dimensional embedding, with a colour and marker for each of up to 56 classes.
-
-    Parameters
-    ----------
-    points : array, shape (rows, 2)
-        From `stats.tsne`.
-    labels : array, shape (rows,)
-        Each row's class. Those with none are grey.
-    colors : list or dict, optional
-        A colour per class.
-    ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-    """
-    xy = numeric_array(points, "points")
-    if xy.shape[1:] != (2,) or np.shape(labels) != xy.shape[:1] or not len(xy):
-        raise ValueError(
-            f"points must have shape (rows, 2) and labels (rows,), but they have {xy.shape} and "
-            f"{np.shape(labels)}. Reduce features with stats.tsne first."
-        )
-    classes = as_classes(labels)
-    styles, ax = class_styles(classes, colors), axes_for(ax, (5.2, 4))
-    size = float(np.clip(15_000 / len(xy), 3, 25))
-    look: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(xy) > _MOST_VECTOR_DOTS}
-    handles = {name: Line2D([], [], ls="", mew=0, **style) for name, style in styles.items()}
-    if classes.isna().any():
-        ax.scatter(*xy[classes.isna()].T, color="0.8", **look)
-        handles["No label"] = Line2D([], [], ls="", mew=0, marker="o", color="0.8")
-    # Large classes go first, so that they do not bury the small ones.
-    for name in classes.value_counts().sort_values(ascending=False, kind="stable").index:
-        ax.scatter(*xy[classes == name].T, alpha=0.8, **styles[name], **look)
-    ax.set(xticks=[], yticks=[], aspect="equal")
-    add_legend(ax, handles, outside=True)
-    return finish(ax, "t-SNE 1", "t-SNE 2")

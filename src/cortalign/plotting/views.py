@@ -108,7 +108,7 @@ def picture(view: str, inflated: bool) -> Picture:
     size = np.ceil((high - low) * _PIXELS_PER_MM).astype(int)
     # One pass paints both: the shade goes in the red channel, and the nearness in the green.
     nearness, ones = points[..., 2] / (2 * _REACH) + 0.5, np.ones_like(shade)
-    renderer: Any = RendererAgg(*size.tolist(), 72)
+    renderer: Any = RendererAgg(int(size[0]), int(size[1]), 72)
     renderer.draw_gouraud_triangles(
         renderer.new_gc(),
         points[..., :2],

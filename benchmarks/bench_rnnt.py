@@ -75,7 +75,7 @@ def bench_rnnt_activations():
         ("T1 to T6 and P, one run of 1 min", 1, 60, None),
     ]:
         runs = [_noise(seconds, seed) for seed in range(n_runs)]
-        run = timed(lambda: ca.rnnt.activations(runs, layers=layers, **options))  # noqa: B023
+        run = timed(lambda: ca.rnnt.activations(runs, layer=layers, **options))  # noqa: B023
         _print_rate(f"rnnt.activations, the paper's model: {job}", n_runs * seconds, run)
 
 

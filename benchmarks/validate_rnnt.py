@@ -54,7 +54,7 @@ def one_long_recording(model, clips):
     options = {"fs": FS, "model": model, "progress": False}
     error = ca.rnnt.character_error_rate(text, ca.rnnt.transcribe(audio, **options))
     print(f"joined into {len(audio) / FS / 60:.1f} min: character error {error:.1%}")
-    run = timed(lambda: ca.rnnt.activations(audio, transcript=text, layers=["P"], **options))
+    run = timed(lambda: ca.rnnt.activations(audio, transcript=text, layer=["P"], **options))
     print(f"aligning its {len(text)} characters: peak {run.peak_gb:.2f} GB")
 
     counts = align(model, audio, text)

@@ -160,7 +160,7 @@ def test_limits_of_the_model_are_explained(make_causal, gpt2, tokenizer, llama_t
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"words": pd.DataFrame({"word": ["we"]})}, TypeError, "word column"),
+        ({"words": pd.DataFrame({"word": ["we"]})}, TypeError, "column of a table"),
         ({"words": [["we"], ["can", None]]}, TypeError, r"words\[1\] must hold strings"),
         ({"context": 0}, ValueError, "context must be at least 1"),
         ({"pooling": "max"}, ValueError, "'last', 'mean'"),

@@ -75,7 +75,7 @@ def test_waveform_windows_keep_their_place(make_waveform_model, audio, monkeypat
 
 def test_runs_are_separate_and_fit_the_signal(make_waveform_model, audio, tmp_path):
     options = {"fs": 22050, "model": make_waveform_model(), "layer": [2, 0], "fs_out": 64}
-    layers = speech_layers([audio[:9], audio], n_times=[1, 300], folder=tmp_path, **options)
+    layers = speech_layers([audio[:9], audio], n_times=[1, 300], cache=tmp_path, **options)
     assert list(layers) == ["L0", "L2"]
     assert [run.shape for run in layers["L2"]] == [(1, 16), (300, 16)]
     alone = speech_layers(audio, n_times=300, **options)

@@ -6,7 +6,13 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cortalign import CortalignWarning
-from cortalign.embeddings import causal_lm, whisper_full, whisper_language, whisper_speech
+from cortalign.embeddings import (
+    causal_lm,
+    untrained,
+    whisper_full,
+    whisper_language,
+    whisper_speech,
+)
 
 AUDIO = np.sin(np.arange(16000) / 5) / 4
 
@@ -110,3 +116,34 @@ def test_changes_to_whisper_are_not_ignored_silently(make_whisper, gpt2):
         whisper_speech(AUDIO, [0.1], fs=16000, model=model)
     with pytest.raises(ValueError, match="whole Whisper model"):
         whisper_speech(AUDIO, [0.1], fs=16000, model=gpt2)
+
+
+def test_untrained_keeps_the_architecture_and_the_tokenizer(gpt2, tokenizer, tmp_path):
+    gpt2.config.architectures = ["GPT2LMHeadModel"]
+    gpt2.config.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    before = snapshot(gpt2), torch.get_rng_state().tolist()
+    named, loaded, other = untrained(tmp_path), untrained(gpt2), untrained(gpt2, rng=1)
+    assert (snapshot(gpt2), torch.get_rng_state().tolist()) == before
+    assert type(named) is type(loaded) is type(gpt2) and not named.training
+    assert named.transformer.wte.weight.std().item() == pytest.approx(0.02, rel=0.1)
+    states = causal_lm(["we", "can"], model=named)
+    assert_array_equal(states, causal_lm(["we", "can"], model=loaded, tokenizer=tokenizer))
+    assert not np.allclose(states, causal_lm(["we", "can"], model=other, tokenizer=tokenizer))
+
+
+def test_loading_shows_no_bar_and_leaves_transformers_bars_as_they_were(
+    gpt2, tokenizer, tmp_path, capsys
+):
+    gpt2.save_pretrained(tmp_path)
+    capsys.readouterr()
+    causal_lm(["we"], model=tmp_path, tokenizer=tokenizer, progress=False)
+    assert "Loading weights" not in capsys.readouterr().err
+    assert transformers.logging.set_tqdm_hook(None) is None
+
+
+def test_a_prefix_opens_every_window(gpt2, tokenizer):
+    ids = tokenizer.encode("<|en|> we")
+    expected = gpt2.transformer(torch.tensor([ids])).last_hidden_state[:, -1].detach()
+    states = causal_lm(["we"], model=gpt2, tokenizer=tokenizer, prefix=["<|en|>"])
+    assert_allclose(states, expected, atol=1e-5)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from cortalign import CortalignWarning, io
+from cortalign import CortalignWarning, acoustics, io
 
 
 @pytest.fixture
@@ -65,3 +65,34 @@ def test_real_audio(real_data):
         audio, rate = io.read_audio(path)
         assert rate == fs
         np.testing.assert_allclose(audio, expected.mean(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg"])
+def test_lazy_audio_equals_the_whole(tmp_path, rng, monkeypatch, name):
+    monkeypatch.setattr("cortalign.io.audio._BLOCK_FRAMES", 20_000)
+    times = np.arange(130_000)[:, np.newaxis]
+    sound = np.sin(times / [9, 14]) * np.sin(times / 3000) ** 8 / 2
+    soundfile.write(tmp_path / name, sound + rng.normal(0, 0.003, sound.shape), 44100)
+    expected = soundfile.read(tmp_path / name, dtype="float32")[0][:, 1]
+    np.testing.assert_allclose(io.read_audio(tmp_path / name, channel=1)[0], expected, atol=1e-6)
+    lazy, fs = io.read_audio(tmp_path / name, channel=1, lazy=True)
+    assert (lazy.shape, fs) == (expected.shape, 44100)
+    for part in np.s_[100_003:150_000, 59_999:60_001, 7:3, -5:, :50_000:3, :]:
+        np.testing.assert_allclose(lazy[part], expected[part], atol=1e-6)
+    np.testing.assert_array_equal(np.asarray(lazy), lazy[:])
+
+
+def test_lazy_audio_notices_what_is_wrong(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", [0, np.nan] * 500, 8000, "FLOAT")
+    lazy, _ = io.read_audio(path, lazy=True)
+    with pytest.raises(ValueError, match="holds NaN"):
+        lazy[:5]
+    with pytest.raises(ValueError, match="fs is 16000, but audio is at 8000 Hz"):
+        acoustics.log_mel(lazy, fs=16000)
+    with pytest.raises(TypeError, match=r"got the path .* io\.read_audio"):
+        acoustics.log_mel(path, fs=8000)
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        lazy[:5]
+    with pytest.raises(ValueError, match="truncated"):
+        io.read_audio(path, lazy=True)

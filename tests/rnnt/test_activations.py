@@ -1,5 +1,6 @@
 import itertools
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortalign import CortalignWarning, rnnt
+from cortalign._core.cache import Cache
 from cortalign._core.framewise import overlapping_windows
 from cortalign.rnnt import alignment, listening
 from cortalign.rnnt.alphabets import encode_text
@@ -51,7 +53,7 @@ def test_later_audio_changes_nothing(trained, speak, sentence, fs_out):
 def test_a_click_arrives_at_the_next_frame(tiny):
     quiet = np.zeros(FS, np.float32)
     click = np.where(np.arange(FS) == int(0.507 * FS), 1, quiet)
-    first, second = (activations(x, rnnt.Transducer(tiny()), layers="T1") for x in (quiet, click))
+    first, second = (activations(x, rnnt.Transducer(tiny()), layer="T1") for x in (quiet, click))
     assert np.flatnonzero((first["T1"] != second["T1"]).any(1))[0] == 52
 
 
@@ -59,7 +61,7 @@ def test_a_click_arrives_at_the_next_frame(tiny):
 def test_chunks_and_batches_equal_one_pass(tiny, speak, sentence, changes):
     model = rnnt.Transducer(tiny(**changes))
     runs = [speak(sentence(n_words, n_words)) for n_words in (1, 45, 20, *[2] * 15)]
-    for run, layer in zip(runs, activations(runs, model, layers=["T2"])["T2"], strict=True):
+    for run, layer in zip(runs, activations(runs, model, layer=["T2"])["T2"], strict=True):
         expected = one_pass(model, run).repeat_interleave(2, dim=0)
         assert layer.dtype == np.float32
         np.testing.assert_allclose(layer, expected, atol=2e-5)
@@ -69,7 +71,7 @@ def test_bidirectional_windows_join_up(tiny, speak, sentence, monkeypatch):
     monkeypatch.setattr(listening, "_WINDOW", 200)
     monkeypatch.setattr(listening, "_CONTEXT", 80)
     model, audio = rnnt.Transducer(tiny(bidirectional=True)), speak(sentence(40, 0))
-    layer = activations(audio, model, layers=["T2"], fs_out=50)["T2"]
+    layer = activations(audio, model, layer=["T2"], fs_out=50)["T2"]
     np.testing.assert_allclose(layer, one_pass(model, audio), atol=1e-3)
 
 
@@ -100,17 +102,85 @@ def test_n_times_cuts_or_continues_in_silence(trained, speak):
 
 
 def test_a_single_sample(tiny):
-    assert activations(np.ones(1), rnnt.Transducer(tiny()), layers="T2")["T2"].shape == (1, 24)
+    assert activations(np.ones(1), rnnt.Transducer(tiny()), layer="T2")["T2"].shape == (1, 24)
 
 
-def test_folder_holds_the_same_and_is_never_overwritten(trained, speak, tmp_path):
+@pytest.fixture
+def short_pieces(monkeypatch):
+    monkeypatch.setattr(listening, "_CHUNK", 16)
+    monkeypatch.setattr(listening, "_PIECE", 32)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """What each shard holds that is computed from now on."""
+    names, write = [], Cache.write
+
+    def record(cache, key, arrays):
+        names.extend([sorted(arrays)] * bool(cache))
+        write(cache, key, arrays)
+
+    monkeypatch.setattr(Cache, "write", record)
+    return names
+
+
+def stacked(layers):
+    return {name: np.vstack(runs) for name, runs in layers.items()}
+
+
+def test_a_long_run_in_pieces_equals_one_pass(tiny, speak, sentence):
+    model, audio = rnnt.Transducer(tiny()), speak(sentence(450, 0))
+    assert len(audio) / FS > 125
+    layer = activations(audio, model, layer="T2", fs_out=50)["T2"]
+    np.testing.assert_allclose(layer, one_pass(model, audio), atol=5e-5)
+
+
+def test_a_lost_piece_is_redone_from_the_state_before_it(
+    trained, speak, sentence, tmp_path, short_pieces, written
+):
+    audio = speak(sentence(10, 0))
+    expected = activations(audio, trained)
+    assert_same(activations(audio, trained, cache=tmp_path), expected, atol=0)
+    shards = list(tmp_path.rglob("*.shard"))
+    assert len(shards) > 4
+    for shard in shards:
+        written.clear()
+        for path in (shard, *tmp_path.rglob("*.result")):
+            path.write_bytes(b"")
+        assert_same(activations(audio, trained, cache=tmp_path), expected, atol=0)
+        assert len(written) == 1
+
+
+def test_a_change_reaches_later_pieces_through_the_state(trained, speak, tmp_path, monkeypatch):
+    monkeypatch.setattr("cortalign._core.cache._AUDIO_BLOCK", 100)
+    monkeypatch.setattr(listening, "_RUN_UP", 0)
+    monkeypatch.setattr(listening, "_PIECE", 50)
+    for text in ("aéc ca éca é aca", "cac ca éca é aca"):
+        stored = activations(speak(text), trained, cache=tmp_path)
+        assert_same(stored, activations(speak(text), trained), atol=0)
+
+
+def test_a_corrected_transcript_realigns_only_its_run(trained, tiny, speak, tmp_path, written):
     runs = [speak("a c"), speak("cécé a")]
-    stored, held = activations(runs, trained, folder=tmp_path), activations(runs, trained)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["P.npy", "T1.npy", "T2.npy"]
-    assert isinstance(stored["P"][1], np.memmap)
-    assert_same(*({k: np.vstack(v) for k, v in layers.items()} for layers in (stored, held)))
-    with pytest.raises(FileExistsError, match=r"T1\.npy exists"):
-        activations(runs, trained, folder=tmp_path)
+    activations(runs, trained, transcript=["a c", "cécé é"], cache=tmp_path)
+    written.clear()
+    corrected = {"transcript": ["a c", "cécé a"]}
+    activations(runs, trained, cache=tmp_path, **corrected)
+    assert written == [["counts", "labels"]]
+    controls = [rnnt.Transducer(tiny(), rng=seed) for seed in range(2)]
+    calls = [(trained, options) for options in (corrected, {}, {"alignment": "lattice"})]
+    calls += [(model, {"aligner": trained, "layer": "P"}) for model in controls]
+    for model, options in calls:
+        stored, held = (activations(runs, model, cache=at, **options) for at in (tmp_path, None))
+        assert isinstance(stored["P"][1], np.memmap)
+        assert_same(stacked(stored), stacked(held), atol=0)
+
+
+def test_on_a_cluster_that_loses_a_worker(trained, speak, sentence, short_pieces, dying_cluster):
+    runs = [speak(sentence(2 + run % 5, run)) for run in range(20)]
+    with joblib.parallel_config(backend="dask"):
+        spread = activations(runs, trained)
+    assert_same(stacked(spread), stacked(activations(runs, trained)))
 
 
 def test_emission_equals_a_plain_loop_over_frames(trained, speak):
@@ -127,7 +197,7 @@ def test_emission_equals_a_plain_loop_over_frames(trained, speak):
             waited, written = 1.0, torch.zeros(4)
         expected.append(state)
     assert len(labels) > 5
-    layers = activations(audio, trained, fs_out=50, layers=["P"])
+    layers = activations(audio, trained, fs_out=50, layer=["P"])
     np.testing.assert_allclose(layers["P"], torch.stack(expected), atol=1e-5)
 
 
@@ -146,7 +216,7 @@ def test_a_wide_beam_finds_the_most_probable_text(tiny, rng, seed):
     heard, decoder = torch.tensor(rng.normal(0, 2, (5, 16)), dtype=torch.float32), Decoder.of(model)
 
     def loss(text):
-        read = decoder.projection(decoder.states(np.array(text, dtype=int)))
+        read = decoder.prediction_term(np.array(text, dtype=int))
         return rnnt.transducer_loss(
             model.joint(heard[:, None], read)[None], [text], [5], [len(text)]
         )
@@ -163,7 +233,7 @@ def test_beam_search_follows_a_long_run(trained, speak, sentence):
 def test_p_carries_its_state_through_a_long_text(trained, rng):
     labels = rng.integers(1, 5, 2100)
     expected = trained.predict(torch.from_numpy(labels)[None])[0]
-    torch.testing.assert_close(Decoder.of(trained).states(labels), expected)
+    torch.testing.assert_close(torch.cat([*Decoder.of(trained).states(labels)]), expected)
 
 
 def test_a_model_that_never_pauses_is_held_to_a_rate(tiny):
@@ -188,7 +258,7 @@ def test_lattice_finds_the_planted_times(trained, speak, sentence, given_text):
 def test_lattice_median_matches_the_textbook_recursion(tiny, speak):
     model, labels = rnnt.Transducer(tiny()), np.array([2, 3, 1, 4])
     heard, decoder = model.acoustic_term(one_pass(model, speak("aé c"))), Decoder.of(model)
-    p = model.joint(heard[:, None], decoder.projection(decoder.states(labels))).double().softmax(-1)
+    p = model.joint(heard[:, None], decoder.prediction_term(labels)).double().softmax(-1)
     blank, write = p[..., 0].numpy(), np.pad(p[:, range(4), labels].numpy(), ((0, 0), (0, 1)))
     before, after = np.zeros((2, len(heard) + 1, 6))
     before[0, 0] = after[-1, 4] = 1
@@ -232,7 +302,7 @@ def test_anchors_keep_their_order_when_the_text_repeats(rng):
 def test_an_aligner_lends_its_text_and_timing(trained, tiny, speak):
     control, audio = rnnt.Transducer(tiny()), speak("aé ca é")
     layers = activations(audio, control, aligner=trained)
-    assert_same({"T2": layers["T2"]}, activations(audio, control, layers=["T2"]))
+    assert_same({"T2": layers["T2"]}, activations(audio, control, layer=["T2"]))
     np.testing.assert_array_equal(
         change_times(layers["P"]), change_times(activations(audio, trained)["P"])
     )
@@ -257,7 +327,7 @@ def test_warnings(trained, speak):
         ({"audio": [np.ones(9)] * 2, "transcript": "aa"}, ValueError, "each of the 2 runs"),
         ({"transcript": "a", "alignment": "emission"}, ValueError, "cannot take a transcript"),
         ({"alignment": "viterbi"}, ValueError, "alignment must be one of"),
-        ({"layers": ["T3"]}, ValueError, "some of T1 to T2 and P"),
+        ({"layer": ["T3"]}, ValueError, "some of T1 to T2 and P"),
         ({"n_times": 8000}, ValueError, "samples of the signal, not of the audio"),
         ({"model": torch.nn.Identity()}, TypeError, "pretrained_activations"),
     ],
@@ -268,7 +338,7 @@ def test_bad_input(trained, options, error, message):
 
 
 def test_refuses_to_fill_the_memory(trained, speak, tmp_path, monkeypatch):
-    monkeypatch.setattr("cortalign._core.framewise._MOST_BYTES_IN_MEMORY", 1000)
-    with pytest.raises(ValueError, match="Pass folder="):
+    monkeypatch.setattr("cortalign._core.memory._USABLE_SHARE", 1e-9)
+    with pytest.raises(ValueError, match="Pass cache="):
         activations(speak("a"), trained)
-    assert activations(speak("a"), trained, folder=tmp_path)["P"].shape == (30, 8)
+    assert activations(speak("a"), trained, cache=tmp_path)["P"].shape == (30, 8)

@@ -31,7 +31,7 @@ def test_untrained_control_is_seeded_and_leaves_torchs_generator_alone(tiny):
 @pytest.mark.parametrize("bidirectional", [False, True])
 def test_sound_reaches_the_top_of_an_untrained_stack(tiny, speak, bidirectional):
     model = rnnt.Transducer(tiny(encoder_layers=6, bidirectional=bidirectional))
-    layers = rnnt.activations(speak("aéc céa"), fs=8000, model=model, layers=["T1", "T6"])
+    layers = rnnt.activations(speak("aéc céa"), fs=8000, model=model, layer=["T1", "T6"])
     assert layers["T6"][30:-30].std(0).mean() > 0.1 * layers["T1"].std(0).mean()
 
 

@@ -1,3 +1,4 @@
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -79,12 +80,31 @@ def test_nemotron_is_causal_to_the_sample(audio):
     assert np.abs(first["T1"][136] - second["T1"][136]).max() > 1e-3
 
 
+def test_a_stream_in_pieces_equals_one_pass(audio, monkeypatch):
+    model, audio = tiny_transducer("nemotron_asr_streaming"), np.tile(audio, 5)
+    whole = activations(audio, model)
+    monkeypatch.setattr(pretrained, "_STREAM_PIECE", 70)
+    for name, layer in activations(audio, model).items():
+        np.testing.assert_allclose(layer, whole[name], atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_cache_and_a_cluster_give_the_same(kind, audio, tmp_path, dask_cluster):
+    model, runs = tiny_transducer(kind), [audio, audio[5000:]]
+    expected = activations(runs, model)
+    with joblib.parallel_config(backend="dask"):
+        stored = activations(runs, model, cache=tmp_path)
+    for name in expected:
+        assert isinstance(stored[name][1], np.memmap)
+        np.testing.assert_allclose(np.vstack(stored[name]), np.vstack(expected[name]), atol=1e-5)
+
+
 def test_long_audio_is_heard_in_windows(audio, monkeypatch):
     model = tiny_transducer("parakeet_rnnt")
-    middle = activations(audio[10 * 1280 : 26 * 1280], model, fs_out=12.5, layers=["T2"])["T2"]
+    middle = activations(audio[10 * 1280 : 26 * 1280], model, fs_out=12.5, layer=["T2"])["T2"]
     monkeypatch.setattr(pretrained, "_WINDOW", 16)
     monkeypatch.setattr(pretrained, "_CONTEXT", 3)
-    whole = activations(audio, model, fs_out=12.5, layers=["T2"])["T2"]
+    whole = activations(audio, model, fs_out=12.5, layer=["T2"])["T2"]
     np.testing.assert_array_equal(whole[13:23], middle[3:13])
     assert len(model.encoder.layers) == 3
 
@@ -94,7 +114,7 @@ def test_runs_from_a_folder_at_another_rate(kind, audio, tmp_path):
     model = tiny_transducer(kind)
     model.save_pretrained(tmp_path)
     getattr(transformers, pretrained._CLASSES[kind][1])(feature_size=16).save_pretrained(tmp_path)
-    options = {"fs": 22050, "n_times": [200, 1], "layers": ["T3"]}
+    options = {"fs": 22050, "n_times": [200, 1], "layer": ["T3"]}
     stored = rnnt.pretrained_activations([audio, audio[:9]], model=tmp_path, **options)["T3"]
     assert [run.shape for run in stored] == [(200, 16), (1, 16)] and np.isfinite(stored[1]).all()
     loaded = rnnt.pretrained_activations([audio, audio[:9]], model=model, **options)["T3"]

@@ -1,18 +1,62 @@
-"""Bring any audio array to mono float32 at a chosen rate."""
+"""Bring any audio to mono float32 at a chosen rate, whole or a stretch at a time."""
 
-from typing import Any
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import soxr
 
 from .checks import Array, numeric_array, sampling_rate
+from .runs import run_label
 
 _MAX_CHANNELS = 8
+_LOWEST_SPEECH_RATE = 4000
+_RESAMPLER_SETTLES_SECONDS = 0.1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LazyAudio:
+    """Mono float32 audio that reads only the slice that is indexed."""
+
+    dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float32)
+    ndim: ClassVar[int] = 1
+
+    read: Callable[[int, int], Array]
+    n_samples: int
+    fs: float
+    # A digest of what the samples are decoded from, which is quicker than decoding them.
+    source_digest: Callable[[], str] | None = None
+
+    @property
+    def shape(self) -> tuple[int]:
+        """The number of samples."""
+        return (self.n_samples,)
+
+    def __len__(self) -> int:
+        return self.n_samples
+
+    def __repr__(self) -> str:
+        return f"<audio of shape {self.shape}, read when sliced>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype=dtype)
+
+    def __getitem__(self, index: slice, /) -> Array:
+        if not isinstance(index, slice) or (index.step or 1) < 0:
+            raise TypeError(f"Lazy audio takes a slice, as in audio[:16000], but got {index!r}.")
+        start, stop, step = index.indices(self.n_samples)
+        return self.read(start, stop)[::step] if stop > start else np.empty(0, self.dtype)
+
+
+Sound: TypeAlias = Array | LazyAudio
 
 
 def mono_audio(audio: Any, *, fs: float, fs_out: float | None = None, name: str = "audio") -> Array:
     """Return (samples,) float32 audio: integers scaled to ±1, channels averaged, resampled."""
-    fs = sampling_rate(fs)
+    fs = _rate_of(audio, fs, name)
     samples = numeric_array(audio, name)
     if samples.ndim not in (1, 2) or samples.size == 0:
         raise ValueError(
@@ -31,6 +75,71 @@ def mono_audio(audio: Any, *, fs: float, fs_out: float | None = None, name: str 
     if not np.isfinite(mono).all():
         raise ValueError(f"{name} holds NaN or infinite samples. Replace them with zeros.")
     return mono if fs_out in (None, fs) else soxr.resample(mono, fs, fs_out)
+
+
+def speech_rate(fs: float) -> float:
+    """Return `fs` as a sampling rate that can carry speech."""
+    if sampling_rate(fs) < _LOWEST_SPEECH_RATE:
+        raise ValueError(
+            f"fs={fs:g} is too low for speech. Give the audio's own rate in Hz, not that of the "
+            "brain signal."
+        )
+    return float(fs)
+
+
+def speech_runs(runs: list[Any], fs: float) -> list[Sound]:
+    """Return each run as mono float32 to slice. Files and memory maps stay unread."""
+    speech_rate(fs)
+    return [_sound(run, fs, run_label("audio", i, len(runs))) for i, run in enumerate(runs)]
+
+
+def _sound(run: Any, fs: float, name: str) -> Sound:
+    _rate_of(run, fs, name)
+    if isinstance(run, np.memmap) and run.ndim and len(run) > fs:
+        return LazyAudio(lambda i, j: mono_audio(run[i:j], fs=fs, name=name), len(run), fs)
+    return run if isinstance(run, LazyAudio) else mono_audio(run, fs=fs, name=name)
+
+
+def source_spans(
+    starts: Any, stops: Any, *, fs: float, fs_out: float, look_ahead: bool
+) -> tuple[Array, Array, Array]:
+    """Return the samples at `fs` that make samples [start, stop) at `fs_out`, and what to skip.
+
+    A span begins where the two rates' grids coincide, early enough for the filter to settle. Unless
+    it may `look_ahead`, it holds no audio from after its stop.
+    """
+    margin = 0 if fs == fs_out else int(_RESAMPLER_SETTLES_SECONDS * fs_out)
+    period = (Fraction(fs) / Fraction(fs_out)).limit_denominator(int(fs_out)).denominator
+    origins = np.maximum(np.subtract(starts, margin), 0) // period * period
+    firsts = np.rint(origins * float(fs) / fs_out)
+    lasts = np.add(stops, margin * look_ahead) * float(fs) // fs_out
+    return firsts.astype(np.int64), lasts.astype(np.int64), starts - origins
+
+
+def resampled_span(span: Array, skip: int, length: int, *, fs: float, fs_out: float) -> Array:
+    """Return `length` samples from one of `source_spans`, with silence where it has none."""
+    heard = span if fs == fs_out or not span.size else soxr.resample(span, fs, fs_out)
+    return zero_padded(heard, skip, skip + length)
+
+
+def zero_padded(audio: Sound, start: int, stop: int) -> Array:
+    """Return a copy of samples [start, stop), with silence before and after the audio."""
+    stretch = np.zeros(stop - start, np.float32)
+    inside = audio[max(start, 0) : stop]
+    stretch[max(-start, 0) :][: len(inside)] = inside
+    return stretch
+
+
+def _rate_of(audio: Any, fs: float, name: str) -> float:
+    if isinstance(audio, os.PathLike | str):
+        raise TypeError(
+            f"{name} must hold samples, but got the path {str(audio)!r}. Open it with "
+            "io.read_audio, and lazy=True if it is long."
+        )
+    fs = sampling_rate(fs)
+    if isinstance(audio, LazyAudio) and audio.fs != fs:
+        raise ValueError(f"fs is {fs:g}, but {name} is at {audio.fs:g} Hz. Pass its own rate.")
+    return fs
 
 
 def _full_scale(mono: Array, dtype: np.dtype[Any], name: str) -> Array:

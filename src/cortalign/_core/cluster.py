@@ -6,7 +6,8 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from joblib.parallel import LokyBackend, get_active_backend
 from .parallel import core_share, count_workers, limit_blas, parallel_map, progress_bar
 
 Output = TypeVar("Output")
+Spread = Callable[[Sequence[Any], Callable[[Any], Any]], Iterator[Any]]
 
 # Tasks handed out per worker thread, so that none waits for its next.
 _TASKS_AHEAD = 2
@@ -48,26 +50,43 @@ def spread_map(
     ``load(item)`` runs in this process just before the item is due, and `function` gets its
     output. `at_once` caps the calls that one process runs side by side.
     """
-    job, load = partial(function, shared), load or (lambda item: item)
-    if not is_spread():
-        options: dict[str, Any] = {"at_once": at_once, "progress": progress, "label": label}
-        yield from parallel_map(lambda item: job(load(item)), items, n_jobs=n_jobs, **options)
-    elif len(items):
-        count_workers(n_jobs)
+    with spread_maps(function, shared, n_jobs=n_jobs, at_once=at_once) as spread:
+        outputs = spread(items, load or (lambda item: item))
+        yield from progress_bar(outputs, show=progress, label=label, total=len(items))
+
+
+@contextmanager
+def spread_maps(
+    function: Callable[[Any, Any], Any], shared: Any, *, n_jobs: int, at_once: int | None = None
+) -> Iterator[Spread]:
+    """Give ``spread(items, load)``, for several of `spread_map` that send `shared` only once."""
+    job = partial(function, shared)
+    count_workers(n_jobs)
+
+    @cache
+    def elsewhere() -> Callable[[Iterator[Any]], Any]:
         backend, _ = get_active_backend()
         if hasattr(backend, "client"):
-            outputs = _on_dask(backend, job, map(load, items), n_jobs, at_once)
+            return stack.enter_context(_on_dask(backend, job, n_jobs, at_once))
+        return stack.enter_context(_on_processes(backend, job, n_jobs))
+
+    def spread(items: Sequence[Any], load: Callable[[Any], Any]) -> Iterator[Any]:
+        if is_spread() and len(items):
+            outputs = elsewhere()(map(load, items))
         else:
-            outputs = _on_processes(backend, job, map(load, items), n_jobs)
-        try:
-            yield from progress_bar(outputs, show=progress, label=label, total=len(items))
-        finally:
-            outputs.close()
+            outputs = parallel_map(
+                lambda item: job(load(item)), items, n_jobs=n_jobs, at_once=at_once
+            )
+        return stack.enter_context(closing(outputs))
+
+    with ExitStack() as stack:
+        yield spread
 
 
+@contextmanager
 def _on_dask(
-    backend: Any, job: Callable[[Any], Any], items: Iterator[Any], n_jobs: int, at_once: int | None
-) -> Any:
+    backend: Any, job: Callable[[Any], Any], n_jobs: int, at_once: int | None
+) -> Iterator[Any]:
     """Run on the backend's client, with all that a task needs held by the scheduler.
 
     `joblib.Parallel` scatters large arguments to a worker, which loses them if it is killed.
@@ -75,22 +94,25 @@ def _on_dask(
     import dask
 
     client, name = backend.client, f"cortalign-{uuid.uuid4().hex}"
-    backend.effective_n_jobs(n_jobs)  # waits for a first worker, or says that none came
     pending: deque[Any] = deque()
+
+    def run(items: Iterator[Any]) -> Iterator[Any]:
+        for item in items:
+            task, key = partial(_dask_task, name, item, at_once), f"cortalign-{uuid.uuid4().hex}"
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+                pending.append(client.submit(task, key=key, **backend.submit_kwargs))
+            # Counted anew each time, since workers come and go.
+            most = n_jobs if n_jobs > 0 else _TASKS_AHEAD * sum(client.nthreads().values())
+            while len(pending) >= max(most, 1):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    backend.effective_n_jobs(n_jobs)  # waits for a first worker, or says that none came
     client.publish_dataset(job, name=name)
     try:
         with backend.retrieval_context():
-            for item in items:
-                task = partial(_dask_task, name, item, at_once)
-                with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-                    key = f"cortalign-{uuid.uuid4().hex}"
-                    pending.append(client.submit(task, key=key, **backend.submit_kwargs))
-                # Counted anew each time, since workers come and go.
-                most = n_jobs if n_jobs > 0 else _TASKS_AHEAD * sum(client.nthreads().values())
-                while len(pending) >= max(most, 1):
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield run
     finally:
         client.cancel(list(pending))
         client.unpublish_dataset(name)
@@ -114,22 +136,24 @@ def _forget(name: str) -> None:
     _fetched.pop(name, None)
 
 
-def _on_processes(
-    backend: Any, job: Callable[[Any], Any], items: Iterator[Any], n_jobs: int
-) -> Any:
+@contextmanager
+def _on_processes(backend: Any, job: Callable[[Any], Any], n_jobs: int) -> Iterator[Any]:
     """Run on any other backend. Local processes read the job from a private, temporary file."""
     workers = backend.effective_n_jobs(n_jobs)
-    parallel = joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+
+    def run(task: Callable[[Any], Any], items: Iterator[Any]) -> Any:
+        parallel = joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+        return parallel(map(joblib.delayed(task), items))
+
     if workers == 1 or not isinstance(backend, LokyBackend):
-        yield from parallel(joblib.delayed(job)(item) for item in items)
+        yield partial(run, job)
         return
-    cores = max(1, joblib.cpu_count() // workers)
     with tempfile.TemporaryDirectory(prefix="cortalign-", ignore_cleanup_errors=True) as folder:
         (path,) = joblib.dump(job, Path(folder, "job"))
-        yield from parallel(joblib.delayed(_stored_task)(path, item, cores) for item in items)
+        yield partial(run, partial(_stored_task, path, max(1, joblib.cpu_count() // workers)))
 
 
-def _stored_task(path: str, item: Any, cores: int) -> Any:
+def _stored_task(path: str, cores: int, item: Any) -> Any:
     return _with_cores(cores, _stored_job(path), item)
 
 

@@ -1,16 +1,18 @@
 """Plan and cut the audio that Whisper hears for each word."""
 
-from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
-from .._core.audio import mono_audio
-from .._core.checks import Array, positive_number
+from .._core.audio import Sound, resampled_span, source_spans, speech_runs
+from .._core.cache import Cache, digest
+from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.runs import run_label
 from .._core.timebase import check_seconds
+from .rows import shard_edges
 
 RATE = 16_000
 HOP = 160
@@ -19,56 +21,107 @@ SAMPLES_PER_STATE = 2 * HOP
 STATES_PER_WORD = 10
 SECONDS_HEARD = 0.2325
 
-_LOWEST_AUDIO_RATE = 4000
 _LOUDEST_SAMPLE = 16
-_RESAMPLER_RUN_UP = RATE // 10
+# Of audio that stays on disk, only so much is checked for its level.
+_SAMPLES_CHECKED = 1 << 20
+
+# A word's window is made from samples [first, last) of its run: resampled, less the first `skip`,
+# and `length` long. Its last `n_states` are wanted. A word with no window has a length of -1.
+_WINDOW = np.dtype(
+    [(name, "<i8") for name in ("run", "first", "last", "skip", "length", "n_states")]
+)
 
 
 @dataclass(frozen=True)
-class AudioWindows:
-    """Each word's window of audio. Words are numbered across runs."""
+class Speech:
+    """Checked audio, and where each word's window ends. Words are numbered across runs."""
 
-    audio: list[Array]  # mono, at fs
+    audio: list[Sound]
     fs: float
     run: Array
     ends: Array  # seconds; NaN where the word has no window
 
-    @property
-    def rows(self) -> Array:
-        """The words that have a window."""
-        return np.flatnonzero(~np.isnan(self.ends))
+    def windows(self, n_positions: int, n_states: Array | int = 0) -> "AudioWindows":
+        """Return the windows for an encoder of `n_positions`.
 
-    def stops(self, rows: Array) -> Array:
-        """Return the 16 kHz sample that follows each window."""
+        A resampler looks ahead, so each window is cut first and then resampled by itself.
+        """
         # Truncated as by Goldstein et al., and so that no later sample is ever heard.
-        return (self.ends[rows] * RATE).astype(np.int64)
+        stops = (np.nan_to_num(self.ends) * RATE).astype(np.int64)
+        starts = np.maximum(stops - n_positions * SAMPLES_PER_STATE, 0)
+        table = np.empty(len(stops), _WINDOW)
+        table["first"], table["last"], table["skip"] = source_spans(
+            starts, stops, fs=self.fs, fs_out=RATE, look_ahead=False
+        )
+        table["length"] = np.where(np.isnan(self.ends), -1, stops - starts)
+        table["run"], table["n_states"] = self.run, n_states
+        return AudioWindows(self.audio, self.fs, n_positions, table)
 
-    def cut(self, rows: Array, n_samples: int) -> Array:
-        """Return (rows, n_samples) at 16 kHz. A window that starts its run is padded after it."""
-        windows = np.zeros((len(rows), n_samples), np.float32)
-        for window, run, stop in zip(windows, self.run[rows], self.stops(rows), strict=True):
-            heard = _at_whisper_rate(self.audio[run], self.fs, max(0, stop - n_samples), stop)
-            window[: len(heard)] = heard
+
+@dataclass(frozen=True)
+class AudioWindows:
+    """Each word's window of audio, as `rows.Windows`."""
+
+    audio: list[Sound]  # mono, at fs
+    fs: float
+    n_positions: int
+    table: Array
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def shards(self) -> list[Array]:
+        """Group the words that have a window, in order of time."""
+        order = np.lexsort([self.table[name] for name in ("n_states", "last", "run")])
+        rows = order[self.table["length"][order] >= 0]
+        return [rows[i:j] for i, j in pairwise(shard_edges(self.table["last"][rows, np.newaxis]))]
+
+    def batches(self, rows: Array, n_positions: int) -> list[Array]:
+        """Group `rows`, each of which needs a pass of the encoder."""
+        size = max(1, n_positions // self.n_positions)
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def part(self, rows: Array) -> Self:
+        """Read the audio of `rows`, once where their windows overlap."""
+        table, stretches = self._in_stretches(rows)
+        return replace(self, audio=[run[i:j] for run, i, j in stretches], table=table)
+
+    def key(self, rows: Array, cache: Cache) -> str:
+        """Return a digest of the audio that `rows` hear."""
+        table, stretches = self._in_stretches(rows)
+        return digest(float(self.fs), table, [cache.audio_key(*stretch) for stretch in stretches])
+
+    def cut(self, rows: Array) -> Array:
+        """Return (rows, samples) at 16 kHz. A window that starts its run is padded after it."""
+        windows = np.zeros((len(rows), self.n_positions * SAMPLES_PER_STATE), np.float32)
+        for window, entry in zip(windows, self.table[rows].tolist(), strict=True):
+            run, first, last, skip, length, _ = entry
+            span = self.audio[run][first:last]
+            window[:length] = resampled_span(span, skip, length, fs=self.fs, fs_out=RATE)
         return windows
 
+    def _in_stretches(self, rows: Array) -> tuple[Array, list[tuple[Sound, int, int]]]:
+        """Return the table of `rows` as if each stretch of overlapping windows were a run."""
+        table, stretches = self.table[rows], []
+        apart = (np.diff(table["run"]) != 0) | (table["first"][1:] > table["last"][:-1])
+        for index, words in enumerate(np.split(table, np.flatnonzero(apart) + 1)):
+            first, last = int(words["first"].min()), int(words["last"].max())
+            stretches.append((self.audio[words["run"][0]], first, last))
+            words["run"] = index
+            words["first"] -= first
+            words["last"] -= first
+        return table, stretches
 
-def plan_windows(
-    audio: list[Any], fs: float, onsets: list[Array], ends: list[Array]
-) -> AudioWindows:
-    """Check the runs of `audio`, and give a window to each word that begins within its run."""
-    fs = positive_number(fs, "fs")
-    if fs < _LOWEST_AUDIO_RATE:
-        raise ValueError(
-            f"fs={fs:g} is too low for speech. Give the audio's own rate in Hz, not that of the "
-            "brain signal."
-        )
-    runs, kept_ends, outside = [], [], []
-    for index, (sound, onset, end) in enumerate(zip(audio, onsets, ends, strict=True)):
+
+def checked_speech(audio: list[Any], fs: float, onsets: list[Array], ends: list[Array]) -> Speech:
+    """Check the runs of `audio`, and keep the `ends` of the words that begin within their run."""
+    runs, kept_ends, outside = speech_runs(audio, fs), [], []
+    for index, (sound, onset, end) in enumerate(zip(runs, onsets, ends, strict=True)):
         audio_name = run_label("audio", index, len(audio))
         onset_name = run_label("onsets", index, len(audio))
-        runs.append(_checked_audio(sound, fs, audio_name))
-        check_seconds(onset, onset_name, n_times=len(runs[-1]), fs=fs, of=audio_name)
-        unheard = (onset < 0) | (onset >= len(runs[-1]) / fs)
+        _check_level(sound, audio_name)
+        check_seconds(onset, onset_name, n_times=len(sound), fs=fs, of=audio_name)
+        unheard = (onset < 0) | (onset >= len(sound) / fs)
         outside += [f"{onset_name}[{row}]" for row in np.flatnonzero(unheard)]
         kept_ends.append(np.where(unheard | np.isnan(onset), np.nan, end))
     if outside:
@@ -77,32 +130,14 @@ def plan_windows(
             f"{listing(outside)}."
         )
     run = np.repeat(np.arange(len(runs)), [len(end) for end in ends])
-    return AudioWindows(runs, fs, run, np.concatenate(kept_ends))
+    return Speech(runs, fs, run, np.concatenate(kept_ends))
 
 
-def _checked_audio(audio: Any, fs: float, name: str) -> Array:
-    mono = mono_audio(audio, fs=fs, name=name)
-    peak = max(mono.max(), -mono.min())
+def _check_level(audio: Sound, name: str) -> None:
+    samples = audio if isinstance(audio, np.ndarray) else audio[:_SAMPLES_CHECKED]
+    peak = max(samples.max(), -samples.min())
     if peak > _LOUDEST_SAMPLE:
         warn(
             f"{name} peaks at {peak:.0f}, but Whisper expects floats within ±1 and its states "
             "depend on the level. If these were 16-bit integers, divide them by 32768."
         )
-    return mono
-
-
-def _at_whisper_rate(audio: Array, fs: float, start: int, stop: int) -> Array:
-    """Return 16 kHz samples [start, stop), or those that exist, made from no later audio.
-
-    A resampler looks ahead, so the audio is cut first and each window is resampled by itself.
-    """
-    if fs == RATE:
-        return audio[start:stop]
-    # Begin where the two rates' grids coincide, early enough for the filter to settle.
-    ratio = Fraction(fs) / RATE
-    period = ratio.limit_denominator(RATE).denominator
-    first = max(0, int(start) - _RESAMPLER_RUN_UP) // period * period
-    source = audio[round(first * ratio) : int(int(stop) * ratio)]
-    if not source.size:
-        return source
-    return mono_audio(source, fs=fs, fs_out=RATE)[start - first : stop - first]

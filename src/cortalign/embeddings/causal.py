@@ -1,6 +1,7 @@
 """Word embeddings, surprisal and entropy from causal language models."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -10,17 +11,25 @@ import pandas as pd
 import torch
 
 from .._core.checks import Array, one_of, whole_number
+from .._core.devices import Device
 from .._core.runs import as_runs, like_input
-from .causal_models import causal_runner, load_causal
+from .causal_models import causal_runner, is_plain_gpt2, layer_widths, load_causal
 from .engine import Engine
-from .layers import Layer, as_requested
+from .extraction import Extraction, Folder, Network
+from .layers import Layer, as_requested, layer_depths
 from .loading import load_tokenizer
+from .rows import fill_rows
 from .text_windows import TextWindows
-from .tokens import Tokens, opening_ids, tokenize, without_closing_punctuation, word_runs
+from .tokens import (
+    Tokens,
+    opening_ids,
+    prefix_tokens,
+    tokenize,
+    without_closing_punctuation,
+    word_runs,
+)
 
 _DEFAULT_MODEL = "openai-community/gpt2"
-# Each position that is read takes a vocabulary's worth of memory.
-_MOST_PREDICTIONS_AT_ONCE = 2048
 
 
 def causal_lm(
@@ -32,9 +41,11 @@ def causal_lm(
     pooling: str = "last",
     position: str = "own",
     punctuation: bool = True,
+    prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
     precision: str = "float32",
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Any:
@@ -52,7 +63,7 @@ def causal_lm(
     layer : int or sequence of int
         An index into transformers' ``hidden_states``: 0 is the input to the first block.
     context : int
-        The most tokens in a window, counting a start token if the tokenizer adds one.
+        The most tokens in a window, counting those of `prefix`.
     pooling : {"last", "mean"}
         One state for the word, or the mean of one for each of its tokens.
     position : {"own", "previous"}
@@ -61,44 +72,41 @@ def causal_lm(
     punctuation : bool
         Whether punctuation at the end of a word counts among its tokens. Later words read it
         either way.
+    prefix : sequence of str, optional
+        The tokens that open each window. By default the tokenizer's start token, if it adds one.
+        GPT-2's adds none; ``["<|endoftext|>"]`` gives a run's first word an ordinary state.
     tokenizer : str, path or transformers tokenizer, optional
         By default the one stored with `model`.
-    precision, device, n_jobs, progress
+    precision, cache, device, n_jobs, progress
         As in `whisper_speech`.
 
     Returns
     -------
     array of shape (words, width)
-        With ``position="previous"``, a run's first word is NaN unless the model has a start token.
+        With ``position="previous"``, a run's first word is NaN unless there is a `prefix`.
         Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
     """
-    engine = Engine.create(device, precision, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     averaged = one_of(pooling, "pooling", ("last", "mean")) == "mean"
     own = one_of(position, "position", ("own", "previous")) == "own"
     context = whole_number(context, "context")
     texts = word_runs(as_runs(words))
 
-    loaded = load_causal(engine, model, with_head=False)
-    tokens, prefix = _read(texts, loaded, tokenizer, punctuation)
+    loaded = load_causal(model, extraction.dtype, with_head=False)
+    tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
     if not averaged:
         chosen = tokens.last if own else tokens.first
         tokens = replace(tokens, first=chosen, last=chosen)
-    windows = _plan(tokens, prefix, context, loaded, own=own)
-    runner = causal_runner(engine, loaded, layer)
-    del loaded  # the runner has what it needs, and a large model should not be held twice
+    windows = _plan(tokens, opening, context, loaded, own=own)
+    all_widths = layer_widths(loaded)
+    depths = layer_depths(layer, len(all_widths) - 1)
+    widths = {depth: all_widths[depth] for depth in sorted(depths.values())}
+    network = _network(extraction, _states, loaded, max(all_widths), list(widths))
+    del loaded  # a large model should not be held twice
 
-    states = engine.fill_rows(
-        lambda rows: runner.states(windows.gather(engine, rows)),
-        windows.batches(engine.batch_positions),
-        n_rows=len(windows.starts),
-        widths=runner.widths,
-        label="Language model",
-        thread_safe=runner.thread_safe,
-    )
-    if averaged:
-        counts = tokens.counts[:, np.newaxis].astype(np.float32)
-        states = {depth: tokens.sum_by_word(value) / counts for depth, value in states.items()}
-    return as_requested(states, layer, runner.depths, [len(text) for text in texts], words)
+    pooled = tokens.counts if averaged else None
+    states = fill_rows(extraction, network, windows, widths, label="Language model", pooled=pooled)
+    return as_requested(states, layer, depths, [len(text) for text in texts], words)
 
 
 def word_surprisal(
@@ -107,9 +115,11 @@ def word_surprisal(
     model: Any = _DEFAULT_MODEL,
     context: int = 512,
     punctuation: bool = True,
+    prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
     precision: str = "float32",
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> pd.DataFrame | list[pd.DataFrame]:
@@ -117,7 +127,7 @@ def word_surprisal(
 
     Parameters
     ----------
-    words, model, punctuation, tokenizer, precision, device, n_jobs, progress
+    words, model, punctuation, prefix, tokenizer, precision, cache, device, n_jobs, progress
         As in `causal_lm`. A loaded model needs its output head.
     context : int
         The most tokens from which a token is predicted.
@@ -127,31 +137,22 @@ def word_surprisal(
     DataFrame, or a list with one per run
         A row for each word: ``word``; ``surprisal``, the sum of −log₂ p over its tokens; and
         ``entropy``, that of the prediction of its first token. Both are in bits, and NaN for a
-        run's first word unless the model has a start token.
+        run's first word unless there is a `prefix`.
     """
-    engine = Engine.create(device, precision, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     context = whole_number(context, "context")
     texts = word_runs(as_runs(words))
 
-    loaded = load_causal(engine, model, with_head=True)
-    tokens, prefix = _read(texts, loaded, tokenizer, punctuation)
-    windows = _plan(tokens, prefix, context, loaded, own=False)
-    runner = causal_runner(engine, loaded, -1)
+    loaded = load_causal(model, extraction.dtype, with_head=True)
+    tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
+    windows = _plan(tokens, opening, context, loaded, own=False)
+    windows = replace(windows, targets=windows.ids[windows.stops])
+    *beneath, width = layer_widths(loaded)
+    network = _network(extraction, _scores, loaded, width, [len(beneath)])
     del loaded
 
-    def score(rows: Array) -> dict[str, torch.Tensor]:
-        log_p = runner.logits(windows.gather(engine, rows)).float().log_softmax(-1)
-        actual = engine.tensor(windows.ids[windows.stops[rows], np.newaxis])
-        entropy = torch.special.entr(log_p.exp()).sum(-1, keepdim=True)
-        return {"surprisal": -log_p.gather(1, actual), "entropy": entropy}
-
-    nats = engine.fill_rows(
-        score,
-        windows.batches(min(engine.batch_positions, _MOST_PREDICTIONS_AT_ONCE)),
-        n_rows=len(windows.starts),
-        widths={"surprisal": 1, "entropy": 1},
-        label="Surprisal",
-        thread_safe=runner.thread_safe,
+    nats = fill_rows(
+        extraction, network, windows, {"surprisal": 1, "entropy": 1}, label="Surprisal"
     )
     table = pd.DataFrame(
         {
@@ -164,8 +165,32 @@ def word_surprisal(
     return like_input([table.iloc[rows].reset_index(drop=True) for rows in rows_by_run], words)
 
 
+def _network(
+    extraction: Extraction, builder: Callable[..., Any], model: Any, width: int, depths: list[int]
+) -> Network:
+    stateless = is_plain_gpt2(model)
+    return Network(extraction, builder, model, width=width, side_by_side=stateless, depths=depths)
+
+
+def _states(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., Any]:
+    runner = causal_runner(engine, model, depths)
+    return lambda windows, rows: runner.states(windows.gather(engine, rows))
+
+
+def _scores(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., Any]:
+    runner = causal_runner(engine, model, depths)
+
+    def score(windows: TextWindows, rows: Array) -> dict[str, torch.Tensor]:
+        log_p = runner.logits(windows.gather(engine, rows)).float().log_softmax(-1)
+        actual = engine.tensor(windows.targets)[rows, None]
+        entropy = torch.special.entr(log_p.exp()).sum(-1, keepdim=True)
+        return {"surprisal": -log_p.gather(1, actual), "entropy": entropy}
+
+    return score
+
+
 def _read(
-    texts: list[list[str]], model: Any, tokenizer: Any, punctuation: bool
+    texts: list[list[str]], model: Any, tokenizer: Any, punctuation: bool, prefix: Any
 ) -> tuple[Tokens, list[int]]:
     """Return the words' tokens, and the tokens that open every window."""
     one_of(punctuation, "punctuation", (True, False))
@@ -176,7 +201,7 @@ def _read(
         bare = [[without_closing_punctuation(word) for word in text] for text in texts]
         counts = np.minimum(tokens.counts, tokenize(bare, tokenizer, n_ids).counts)
         tokens = replace(tokens, last=tokens.first + counts - 1)
-    return tokens, opening_ids(tokenizer)
+    return tokens, opening_ids(tokenizer) if prefix is None else prefix_tokens(tokenizer, prefix)
 
 
 def _plan(tokens: Tokens, prefix: list[int], context: int, model: Any, *, own: bool) -> TextWindows:

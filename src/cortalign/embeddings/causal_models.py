@@ -11,21 +11,21 @@ from torch.nn import functional
 
 from .engine import Engine
 from .kernels import Linear
-from .layers import Layer, layer_depths
-from .loading import has_hooks, has_plain_weights, load_model, private_copy
+from .loading import load_model, private_copy
 from .text_windows import TextBatch
 from .transformer import Attention, Block, Decoder, Stack, layer_norm, linear
+from .weights import is_plain
 
 # Families whose upper blocks can be dropped without changing the states beneath.
 _CUTTABLE = {"gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3"}
 
 
-def load_causal(engine: Engine, model: Any, *, with_head: bool) -> Any:
+def load_causal(model: Any, dtype: torch.dtype, *, with_head: bool) -> Any:
     """Return the language model that `model` names or holds, with or without its output head."""
     loaded = load_model(
         model,
         auto_class="AutoModelForCausalLM" if with_head else "AutoModel",
-        dtype=torch.float32 if engine.dtype == torch.float32 else "auto",
+        dtype=torch.float32 if dtype == torch.float32 else "auto",
     )
     if loaded.config.is_encoder_decoder or "input_ids" not in _arguments(loaded):
         raise _not_causal(loaded)
@@ -37,25 +37,40 @@ def load_causal(engine: Engine, model: Any, *, with_head: bool) -> Any:
     return loaded if with_head else loaded.base_model
 
 
-def causal_runner(engine: Engine, model: Any, layer: Layer) -> "Gpt2Runner | GenericRunner":
+def layer_widths(model: Any) -> list[int]:
+    """Return the width of each hidden state, having seen that later tokens do not change them."""
+    if is_plain_gpt2(model):
+        return [model.config.n_embd] * (len(model.base_model.h) + 1)
+    copied = private_copy(model, model.device, model.dtype)
+    with torch.inference_mode():
+        first, second = (
+            _forward(copied, ids, output_hidden_states=True).hidden_states
+            for ids in torch.tensor([[[3, 4, 5, 6]], [[3, 7, 8, 9]]], device=model.device)
+        )
+    one, other = first[-1][0, 0].float(), second[-1][0, 0].float()
+    rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
+    if (one - other).norm() > rounding * one.norm():
+        raise _not_causal(model)
+    return [states.shape[-1] for states in first]
+
+
+def is_plain_gpt2(model: Any) -> bool:
+    """Tell whether `model` can be run from its weights, which keeps no state between calls."""
+    return model.config.model_type == "gpt2" and is_plain(model)
+
+
+def causal_runner(engine: Engine, model: Any, depths: list[int]) -> "Gpt2Runner | GenericRunner":
     """Return the fastest runner that is right for `model`."""
-    is_gpt2 = (
-        model.config.model_type == "gpt2" and has_plain_weights(model) and not has_hooks(model)
-    )
-    return (Gpt2Runner if is_gpt2 else GenericRunner)(engine, model, layer)
+    return (Gpt2Runner if is_plain_gpt2(model) else GenericRunner)(engine, model, depths)
 
 
 class Gpt2Runner:
     """GPT-2 of any size, computing only the layers and positions that are read."""
 
-    thread_safe = True
-
-    def __init__(self, engine: Engine, model: Any, layer: Layer) -> None:
+    def __init__(self, engine: Engine, model: Any, depths: list[int]) -> None:
         body, head = model.base_model, model.get_output_embeddings()
-        self.depths = layer_depths(layer, len(body.h))
-        self.widths = dict.fromkeys(self.depths.values(), body.config.n_embd)
         convert = partial(_gpt2_block, engine, body.config)
-        stack = Stack(body.h, convert, layer_norm(engine, body.ln_f), self.widths)
+        stack = Stack(body.h, convert, layer_norm(engine, body.ln_f), depths)
         self.states = Decoder(engine, body.wte, body.wpe, stack)
         self.head = None if head is None else engine.tensor(head.weight)
 
@@ -98,54 +113,32 @@ def _tanh_gelu(inputs: Tensor) -> Tensor:
 class GenericRunner:
     """Any causal model, through its own forward pass on a private copy."""
 
-    thread_safe = False  # some models keep state between calls
-
-    def __init__(self, engine: Engine, model: Any, layer: Layer) -> None:
-        self.model = private_copy(model, engine.device, engine.dtype)
+    def __init__(self, engine: Engine, model: Any, depths: list[int]) -> None:
+        self.model, self.depths = private_copy(model, engine.device, engine.dtype), depths
         for part in self.model.modules():
             if type(part) is torch.nn.Linear:
                 part.forward = Linear(part.weight, part.bias)  # type: ignore[assignment]
-        hidden_states = self._probe(engine)
-        self.depths = layer_depths(layer, len(hidden_states) - 1)
-        self.widths = {depth: hidden_states[depth].shape[-1] for depth in self.depths.values()}
         if model.config.model_type in _CUTTABLE:
-            _drop_upper_blocks(self.model, self.widths)
+            _drop_upper_blocks(self.model, self.depths)
 
     def states(self, batch: TextBatch) -> dict[int, Tensor]:
         """Return each wanted depth's states, of shape (windows, width)."""
-        hidden_states = self._forward(batch.ids.T, output_hidden_states=True).hidden_states
+        hidden_states = _forward(self.model, batch.ids.T, output_hidden_states=True).hidden_states
         passes, positions = batch.slots[1], batch.positions[batch.slots]
-        return {depth: hidden_states[depth][passes, positions] for depth in self.widths}
+        return {depth: hidden_states[depth][passes, positions] for depth in self.depths}
 
     def logits(self, batch: TextBatch) -> Tensor:
         """Return (windows, vocabulary). The runner must have the head and the last layer only."""
         from_end = batch.positions[batch.slots] - len(batch.ids)
         can_skip = "logits_to_keep" in _arguments(self.model)
         options = {"logits_to_keep": -int(from_end.min())} if can_skip else {}
-        return self._forward(batch.ids.T, **options).logits[batch.slots[1], from_end]
+        return _forward(self.model, batch.ids.T, **options).logits[batch.slots[1], from_end]
 
-    def _forward(self, ids: Tensor, **options: Any) -> Any:
-        ids = ids.contiguous()
-        return self.model(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            use_cache=False,
-            return_dict=True,
-            **options,
-        )
 
-    def _probe(self, engine: Engine) -> tuple[Tensor, ...]:
-        """Return some hidden states, having seen that later tokens do not change them."""
-        with torch.inference_mode():
-            first, second = (
-                self._forward(engine.tensor([ids]), output_hidden_states=True).hidden_states
-                for ids in ([3, 4, 5, 6], [3, 7, 8, 9])
-            )
-        one, other = first[-1][0, 0].float(), second[-1][0, 0].float()
-        rounding = max(1e-4, 4 * torch.finfo(engine.dtype).eps)
-        if (one - other).norm() > rounding * one.norm():
-            raise _not_causal(self.model)
-        return first
+def _forward(model: Any, ids: Tensor, **options: Any) -> Any:
+    ids = ids.contiguous()
+    mask = torch.ones_like(ids)
+    return model(input_ids=ids, attention_mask=mask, use_cache=False, return_dict=True, **options)
 
 
 def _drop_upper_blocks(model: Any, depths: Collection[int]) -> None:

@@ -1,23 +1,21 @@
 """Every frame of a speech encoder's layers: Whisper, wav2vec2, HuBERT and WavLM."""
 
 import math
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 import transformers
 from torch import Tensor
 
-from .._core.audio import mono_audio
-from .._core.checks import Array
-from .._core.framewise import LayerStore, as_long_as_signal, overlapping_windows, padded_to
-from .._core.parallel import progress_bar
-from ..acoustics.frames import audio_runs, count_frames
+from .._core.audio import zero_padded
+from .._core.devices import Device
+from .._core.framewise import FrameGrid, overlapping_windows
 from .audio_windows import RATE, SAMPLES_PER_STATE
 from .engine import Engine
+from .extraction import Extraction, Folder, Network
 from .layers import Layer, layer_depths
 from .loading import load_model, private_copy
+from .pieces import Clip, Hearing, Piece, Timeline
 from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper
 
 _WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm")
@@ -25,7 +23,6 @@ _WAVEFORM_WINDOW_SECONDS = 30
 _CONTEXT_SHARE = 6  # a sixth of each end of a window is context only
 
 
-@torch.inference_mode()
 def speech_layers(
     audio: Any,
     *,
@@ -34,9 +31,10 @@ def speech_layers(
     layer: Layer | None = None,
     fs_out: float = 100,
     n_times: int | Sequence[int] | None = None,
-    folder: str | Path | None = None,
     precision: str = "float32",
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
+    n_jobs: int = -1,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Return the layers of a speech encoder on the time base of a signal.
@@ -47,7 +45,7 @@ def speech_layers(
     Parameters
     ----------
     audio : array (samples,), or a list of runs
-        Floats within ±1, or integers. Channels, if any, are averaged.
+        As in `whisper_speech`.
     fs : float
         The audio's rate in Hz.
     model : str, path or transformers model
@@ -59,9 +57,7 @@ def speech_layers(
         centred at or before it.
     n_times : int, or one per run, optional
         The signal's length, with silence after the audio's end. By default, the audio's duration.
-    folder : str or Path, optional
-        Write ``L0.npy`` and so on here, runs end to end, and return read-only memory maps.
-    precision, device, progress
+    precision, cache, device, n_jobs, progress
         As in `whisper_speech`.
 
     Returns
@@ -69,85 +65,90 @@ def speech_layers(
     dict of str to float32 array (times, units), or to a list of runs
         ``"L0"`` is the input to the first block and ``"L1"`` its output, in order of depth.
     """
-    engine = Engine.create(device, precision, -1, progress)
-    runs = audio_runs(audio, fs)
-    lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
-    runs = as_long_as_signal(runs, lengths, fs=fs, fs_out=fs_out)
-    model = load_model(model)
-    kind = _encoder_kind(model)
-    n_blocks = model.config.num_hidden_layers
-    layer = range(n_blocks + 1) if layer is None else layer
-    depths = sorted(set(layer_depths(layer, n_blocks).values()))
-    encoder = kind(engine, model, depths)
-
-    runs = [padded_to(mono_audio(run, fs=fs, fs_out=RATE), encoder.span) for run in runs]
-    n_frames = [(len(run) - encoder.span) // encoder.hop + 1 for run in runs]
-    store = LayerStore(
-        {f"L{depth}": model.config.hidden_size for depth in depths},
-        lengths,
-        n_frames,
-        fs_out=fs_out,
-        frame_rate=RATE / encoder.hop,
-        first_time=encoder.span // 2 / RATE,
-        folder=folder,
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    timeline = Timeline(audio, fs, fs_out, n_times)
+    model, settings = load_model(model), {}
+    builder: Callable[..., Any]
+    config = model.config
+    if config.model_type == "whisper":
+        model, builder = load_whisper(model), _whisper_frames
+        # Frame k is centred on sample k × hop, and exists if that one sample does.
+        hop, span, size = SAMPLES_PER_STATE, 1, config.max_source_positions
+    elif config.model_type in _WAVEFORM_MODELS:
+        model, builder, settings = model.base_model, _waveform_frames, _preprocessing(model)
+        kernels, strides = config.conv_kernel, config.conv_stride
+        hop = math.prod(strides)
+        span = 1 + sum((k - 1) * math.prod(strides[:i]) for i, k in enumerate(kernels))
+        size = _WAVEFORM_WINDOW_SECONDS * RATE // hop
+    else:
+        raise ValueError(
+            f"model must be a Whisper, wav2vec2, HuBERT or WavLM model, but got a "
+            f"{type(model).__name__}. For a transducer, use rnnt.pretrained_activations."
+        )
+    layer = range(config.num_hidden_layers + 1) if layer is None else layer
+    depths = sorted(set(layer_depths(layer, config.num_hidden_layers).values()))
+    network = Network(
+        extraction,
+        builder,
+        model,
+        width=config.hidden_size,
+        side_by_side=False,
+        depths=depths,
+        fs=timeline.fs,
+        **settings,
     )
-    size = encoder.n_frames
-    with progress_bar(show=progress, label="Speech layers", total=sum(n_frames)) as bar:
-        for run, (sound, count) in enumerate(zip(runs, n_frames, strict=True)):
-            for window, kept in overlapping_windows(count, size, size // _CONTEXT_SHARE):
-                stop = (
-                    None if window.stop == count else window.stop * encoder.hop + encoder.span - 1
-                )
-                for depth, states in encoder(sound[window.start * encoder.hop : stop]).items():
-                    values = states[kept].float().cpu().numpy()
-                    store.write(f"L{depth}", run, window.start + kept.start, values)
-                bar.update(kept.stop - kept.start)
-    return store.finish(audio)
-
-
-def _encoder_kind(model: Any) -> Any:
-    if model.config.model_type == "whisper":
-        return _Whisper
-    if model.config.model_type in _WAVEFORM_MODELS:
-        return _Waveform
-    raise ValueError(
-        f"model must be a Whisper, wav2vec2, HuBERT or WavLM model, but got a "
-        f"{type(model).__name__}. For a transducer, use rnnt.pretrained_activations."
+    pieces, grid = _windows(timeline, hop, span, size)
+    hearing = Hearing(extraction, network, timeline, [[[piece] for piece in pieces]], grid)
+    return timeline.layers(
+        extraction.cache,
+        network.key,
+        {f"L{depth}": config.hidden_size for depth in depths},
+        grid,
+        lambda store: hearing.run(store.write, "Speech layers"),
     )
 
 
-class _Whisper:
-    """Frame k is centred on sample k × hop, and exists if that one sample does."""
-
-    hop, span = SAMPLES_PER_STATE, 1
-
-    def __init__(self, engine: Engine, model: Any, depths: Collection[int]) -> None:
-        self.engine, self.encoder = engine, AudioEncoder(engine, load_whisper(model), depths)
-        self.n_frames = self.encoder.n_samples // self.hop
-
-    def __call__(self, audio: Array) -> dict[int, Tensor]:
-        window = self.engine.tensor(padded_to(audio, self.encoder.n_samples).copy())
-        return {depth: states[:, 0] for depth, states in self.encoder(window[None], None).items()}
+def _windows(timeline: Timeline, hop: int, span: int, size: int) -> tuple[list[Piece], FrameGrid]:
+    """Plan windows of `size` frames, where frame k is made from `span` samples from k × hop on."""
+    pieces, n_frames = [], []
+    for run, n_samples in enumerate(timeline.samples_at(RATE)):
+        end = max(n_samples, span)
+        n_frames.append((end - span) // hop + 1)
+        for window, kept in overlapping_windows(n_frames[-1], size, size // _CONTEXT_SHARE):
+            samples = slice(window.start * hop, min(window.stop * hop + span - 1, end))
+            pieces.append(timeline.window(run, samples, RATE, window.start, kept))
+    return pieces, FrameGrid(n_frames, RATE / hop, span // 2 / RATE)
 
 
-class _Waveform:
-    """Frame k is made from the `span` samples that start at k × hop."""
+def _preprocessing(model: Any) -> dict[str, Any]:
+    kind, source = transformers.Wav2Vec2FeatureExtractor, model.name_or_path
+    return {"extractor": kind.from_pretrained(source) if source else kind()}
 
-    def __init__(self, engine: Engine, model: Any, depths: Collection[int]) -> None:
-        kernels, strides = model.config.conv_kernel, model.config.conv_stride
-        self.hop = math.prod(strides)
-        self.span = 1 + sum((k - 1) * math.prod(strides[:i]) for i, k in enumerate(kernels))
-        self.n_frames = _WAVEFORM_WINDOW_SECONDS * RATE // self.hop
-        extractor = transformers.Wav2Vec2FeatureExtractor
-        source = model.name_or_path
-        self.extractor = extractor.from_pretrained(source) if source else extractor()
-        self.engine, self.depths = engine, depths
-        self.model = private_copy(model.base_model, engine.device, engine.dtype)
-        # One block more than is needed, because some models normalise their last hidden state.
-        del self.model.encoder.layers[max(depths) + 1 :]
 
-    def __call__(self, audio: Array) -> dict[int, Tensor]:
-        values = self.extractor(audio, sampling_rate=RATE, return_tensors="pt").input_values
-        values = values.to(self.engine.device, self.engine.dtype)
-        states = self.model(values, output_hidden_states=True).hidden_states
-        return {depth: states[depth][0] for depth in self.depths}
+def _whisper_frames(
+    engine: Engine, whisper: Any, *, depths: list[int], fs: float
+) -> Callable[..., Any]:
+    encoder = AudioEncoder(engine, whisper, depths)
+
+    def hear(clip: Clip) -> dict[str, Tensor]:
+        audio, kept = clip.window(fs, RATE)
+        states = encoder(engine.tensor(zero_padded(audio, 0, encoder.n_samples))[None], None)
+        return {f"L{depth}": states[depth][kept, 0] for depth in depths}
+
+    return lambda clips: [hear(clip) for clip in clips]
+
+
+def _waveform_frames(
+    engine: Engine, model: Any, *, depths: list[int], fs: float, extractor: Any
+) -> Callable[..., Any]:
+    encoder = private_copy(model, engine.device, engine.dtype)
+    # One block more than is needed, because some models normalise their last hidden state.
+    del encoder.encoder.layers[max(depths) + 1 :]
+
+    def hear(clip: Clip) -> dict[str, Tensor]:
+        audio, kept = clip.window(fs, RATE)
+        values = extractor(audio, sampling_rate=RATE, return_tensors="pt").input_values
+        states = encoder(values.to(engine.device, engine.dtype), output_hidden_states=True)
+        return {f"L{depth}": states.hidden_states[depth][0, kept] for depth in depths}
+
+    return lambda clips: [hear(clip) for clip in clips]

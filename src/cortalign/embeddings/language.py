@@ -1,28 +1,26 @@
 """Language embeddings: the states of Whisper's decoder as it reads each word."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from .._core.cache import Cache, digest
 from .._core.checks import Array, one_of
+from .._core.devices import Device
 from .._core.runs import matching_runs
-from .audio_windows import SECONDS_HEARD, plan_windows
+from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
 from .engine import Engine
+from .extraction import Extraction, Folder, Network
 from .layers import Layer, as_requested, layer_depths
 from .loading import load_tokenizer
+from .rows import Windows, fill_rows
 from .text_windows import TextWindows
 from .tokens import tokenize, word_runs
-from .whisper_model import (
-    DEFAULT_WHISPER,
-    AudioEncoder,
-    load_whisper,
-    prefix_ids,
-    text_decoder,
-    window_batches,
-)
+from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper, prefix_ids, text_decoder
 from .word_times import check_lengths, word_spans
 
 _CONTEXT_SECONDS = 30.0
@@ -39,7 +37,8 @@ def whisper_language(
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
     precision: str = "float32",
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Any:
@@ -66,7 +65,7 @@ def whisper_language(
         The tokens that open each window. By default those of a transcript with no timestamps.
     tokenizer : str, path or transformers tokenizer, optional
         By default the one stored with `model`.
-    precision, device, n_jobs, progress
+    precision, cache, device, n_jobs, progress
         As in `whisper_speech`.
 
     Returns
@@ -75,19 +74,12 @@ def whisper_language(
         A row for each word, in the order given. Runs give a list of arrays, and a sequence of
         layers a dict with an entry for each.
     """
-    engine = Engine.create(device, precision, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     texts, starts, ends = _timed_words(*matching_runs(words=words, onsets=onsets, offsets=offsets))
     whisper = load_whisper(model)
     layer, depths = _decoder_depths(layer, whisper)
     windows = _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix)
-    decoder = text_decoder(engine, whisper, depths.values(), hears=False)
-    features = engine.fill_rows(
-        lambda rows: decoder(windows.gather(engine, rows)),
-        windows.batches(engine.batch_positions),
-        n_rows=len(windows.starts),
-        widths=dict.fromkeys(depths.values(), whisper.config.d_model),
-        label="Whisper language",
-    )
+    features = _decode(extraction, _reading, whisper, depths, windows, "Whisper language")
     return as_requested(features, layer, depths, [len(text) for text in texts], words)
 
 
@@ -105,7 +97,8 @@ def whisper_full(
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
     precision: str = "float32",
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Any:
@@ -122,7 +115,7 @@ def whisper_full(
     audio_until : {"offset", "onset"}
         Where the 30 s of audio end: at the word's offset, or 232.5 ms after its onset as in
         `whisper_speech`.
-    language, prefix, tokenizer, precision, device, n_jobs, progress
+    language, prefix, tokenizer, precision, cache, device, n_jobs, progress
         As in `whisper_language`.
 
     Returns
@@ -131,33 +124,73 @@ def whisper_full(
         A row for each word, in the order given; NaN for a word with no time or outside the audio.
         Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
     """
-    engine = Engine.create(device, precision, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     until_offset = one_of(audio_until, "audio_until", ("offset", "onset")) == "offset"
     sounds, *table = matching_runs(audio=audio, words=words, onsets=onsets, offsets=offsets)
     texts, starts, ends = _timed_words(*table)
     heard_until = ends if until_offset else [start + SECONDS_HEARD for start in starts]
-    audio_windows = plan_windows(sounds, fs, starts, heard_until)
+    speech = checked_speech(sounds, fs, starts, heard_until)
 
     whisper = load_whisper(model)
     layer, depths = _decoder_depths(layer, whisper)
-    text_windows = _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix)
-    encoder = AudioEncoder(engine, whisper, [whisper.config.encoder_layers])
-    decoder = text_decoder(engine, whisper, depths.values(), hears=True)
-
-    def embed(rows: Array) -> dict[int, torch.Tensor]:
-        (memory,) = encoder(
-            engine.tensor(audio_windows.cut(rows, encoder.n_samples)), None
-        ).values()
-        return decoder(text_windows.gather(engine, rows, share=False), memory)
-
-    features = engine.fill_rows(
-        embed,
-        window_batches(engine, whisper, audio_windows.rows),
-        n_rows=len(text_windows.starts),
-        widths=dict.fromkeys(depths.values(), whisper.config.d_model),
-        label="Whisper, full model",
+    windows = _HeardText(
+        speech.windows(whisper.config.max_source_positions),
+        _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix),
     )
+    features = _decode(extraction, _hearing, whisper, depths, windows, "Whisper, full model")
     return as_requested(features, layer, depths, [len(text) for text in texts], words)
+
+
+@dataclass(frozen=True)
+class _HeardText:
+    """Each word's audio and text, as `rows.Windows`. The audio decides the grouping."""
+
+    audio: AudioWindows
+    text: TextWindows
+
+    def __len__(self) -> int:
+        return len(self.audio)
+
+    def shards(self) -> list[Array]:
+        return self.audio.shards()
+
+    def batches(self, rows: Array, n_positions: int) -> list[Array]:
+        return self.audio.batches(rows, n_positions)
+
+    def part(self, rows: Array) -> "_HeardText":
+        return _HeardText(self.audio.part(rows), self.text.part(rows))
+
+    def key(self, rows: Array, cache: Cache) -> str:
+        return digest(self.audio.key(rows, cache), self.text.key(rows, cache))
+
+
+def _decode(
+    extraction: Extraction,
+    builder: Callable[..., Any],
+    whisper: Any,
+    depths: dict[int, int],
+    windows: Windows,
+    label: str,
+) -> dict[int, Array]:
+    width, wanted = whisper.config.d_model, sorted(set(depths.values()))
+    network = Network(extraction, builder, whisper, width=width, side_by_side=True, depths=wanted)
+    return fill_rows(extraction, network, windows, dict.fromkeys(wanted, width), label=label)
+
+
+def _reading(engine: Engine, whisper: Any, *, depths: list[int]) -> Callable[..., Any]:
+    decoder = text_decoder(engine, whisper, depths, hears=False)
+    return lambda windows, rows: decoder(windows.gather(engine, rows))
+
+
+def _hearing(engine: Engine, whisper: Any, *, depths: list[int]) -> Callable[..., Any]:
+    encoder = AudioEncoder(engine, whisper, [whisper.config.encoder_layers])
+    decoder = text_decoder(engine, whisper, depths, hears=True)
+
+    def embed(windows: _HeardText, rows: Array) -> dict[int, torch.Tensor]:
+        (memory,) = encoder(engine.tensor(windows.audio.cut(rows)), None).values()
+        return decoder(windows.text.gather(engine, rows, share=False), memory)
+
+    return embed
 
 
 def _timed_words(

@@ -2,14 +2,56 @@
 
 import copy
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 
+from .._core.checks import Seed
 from .._core.messages import listing
+from .weights import seeded_torch
 
-_OWN_PACKAGES = ("torch.nn.modules.", "transformers.")
+_loading = threading.Lock()
+
+
+def untrained(model: Any, *, rng: Seed = 0) -> Any:
+    """Return a model of the same architecture with fresh random weights, as a control.
+
+    It shows how much of a result is owed to the architecture and the input, and not to training.
+
+    Parameters
+    ----------
+    model : str, path or transformers model
+        Only its configuration is read, so no weights are downloaded.
+    rng : int or numpy.random.Generator
+        Seeds the weights, which are drawn as transformers draws them before training.
+
+    Returns
+    -------
+    transformers model
+        To pass as ``model=``. It finds the tokenizer of the model that it came from.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> from transformers import GPT2Config, GPT2Model
+    >>> small = GPT2Model(GPT2Config(n_layer=1, n_head=1, n_embd=4))
+    >>> control = ca.embeddings.untrained(small, rng=1)
+    >>> bool((control.wte.weight == small.wte.weight).all())
+    False
+    """
+    if isinstance(model, str | os.PathLike):
+        config = transformers.AutoConfig.from_pretrained(os.fspath(model), trust_remote_code=False)
+        name = (config.architectures or [""])[0]
+        build = getattr(transformers, name, None) or transformers.AutoModel.from_config
+    else:
+        config, build = copy.deepcopy(load_model(model).config), type(model)
+    config.dtype = torch.float32
+    with seeded_torch(rng):
+        return build(config).eval()
 
 
 def load_model(model: Any, *, auto_class: str = "AutoModel", dtype: Any = torch.float32) -> Any:
@@ -33,9 +75,14 @@ def load_model(model: Any, *, auto_class: str = "AutoModel", dtype: Any = torch.
 
 
 def _from_pretrained(name: str, auto_class: str, dtype: Any) -> Any:
-    model, report = getattr(transformers, auto_class).from_pretrained(
-        name, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
+    with _no_loading_bar():
+        model, report = getattr(transformers, auto_class).from_pretrained(
+            name,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
     # transformers fills missing weights with random numbers. The mask vector serves training only.
     missing = sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key)
     if missing:
@@ -46,19 +93,17 @@ def _from_pretrained(name: str, auto_class: str, dtype: Any) -> Any:
     return model
 
 
-def has_plain_weights(model: Any) -> bool:
-    """Tell whether the weights say all that the model does, which adapters such as LoRA spoil."""
-    parts = (part for part in model.modules() if part is not model)
-    return all(type(part).__module__.startswith(_OWN_PACKAGES) for part in parts)
-
-
-def has_hooks(model: Any) -> bool:
-    """Tell whether someone other than transformers has put forward hooks on the model."""
-    return any(
-        not (getattr(hook, "__module__", None) or "").startswith(_OWN_PACKAGES)
-        for part in model.modules()
-        for hook in (*part._forward_pre_hooks.values(), *part._forward_hooks.values())
-    )
+@contextmanager
+def _no_loading_bar() -> Iterator[None]:
+    """Hide the bar that transformers shows for even the quickest load. Downloads keep theirs."""
+    with _loading:
+        before = transformers.logging.set_tqdm_hook(
+            lambda bar, args, options: bar(*args, **options | {"disable": True})
+        )
+        try:
+            yield
+        finally:
+            transformers.logging.set_tqdm_hook(before)
 
 
 def private_copy(model: Any, device: torch.device, dtype: torch.dtype) -> Any:

@@ -1,11 +1,13 @@
 """Speech embeddings: the states of Whisper's encoder as it hears each word."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._core.checks import Array
+from .._core.devices import Device
 from .._core.runs import matching_runs
 from .audio_windows import (
     RATE,
@@ -13,11 +15,13 @@ from .audio_windows import (
     SECONDS_HEARD,
     STATES_PER_WORD,
     AudioWindows,
-    plan_windows,
+    checked_speech,
 )
 from .engine import Engine
+from .extraction import Extraction, Folder, Network
 from .layers import Layer, as_requested, layer_depths
-from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper, window_batches
+from .rows import fill_rows
+from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper
 from .word_times import time_runs, word_spans
 
 # Goldstein et al. count two states in a word this long, and one more for every 20 ms beyond.
@@ -33,7 +37,8 @@ def whisper_speech(
     layer: Layer = -1,
     precision: str = "float32",
     offsets: Any = None,
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
 ) -> Any:
@@ -45,7 +50,8 @@ def whisper_speech(
     Parameters
     ----------
     audio : array of shape (samples,) or (samples, channels), or a list with one per run
-        Floats within ±1, or integers. Channels are averaged.
+        Floats within ±1, or integers. Channels are averaged. A memory map, or the audio of
+        ``io.read_audio(path, lazy=True)``, is read as it is needed.
     onsets : array of shape (words,), or a list with one per run
         Seconds from the start of the run, in any order. NaN marks a word with no time.
     fs : float
@@ -60,10 +66,13 @@ def whisper_speech(
     offsets : array of shape (words,), or a list with one per run, optional
         If given, the audio ends at each word's offset instead, and the embedding is the mean of
         the states within the word, of shape (words, width).
+    cache : str or path, optional
+        A folder in which to keep the work. A later call computes only what is missing there, and
+        the result is a read-only memory map. By default nothing is written.
     device : str
         ``"auto"``, ``"cpu"``, or a torch device such as ``"cuda:1"``.
     n_jobs : int
-        The number of cores to use; -1 is all of them.
+        The number of cores to use; -1 is all of them, or all of a cluster's.
     progress : bool
         Whether to show a progress bar.
 
@@ -73,7 +82,7 @@ def whisper_speech(
         A row for each word, in the order given; NaN for a word with no time or outside the audio.
         Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
     """
-    engine = Engine.create(device, precision, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     if offsets is None:
         audio_runs, starts = matching_runs(audio=audio, onsets=onsets)
         starts = time_runs(starts, "onsets")
@@ -81,47 +90,55 @@ def whisper_speech(
     else:
         audio_runs, starts, ends = matching_runs(audio=audio, onsets=onsets, offsets=offsets)
         starts, ends = word_spans(starts, ends)
-    windows = plan_windows(audio_runs, fs, starts, ends)
-    durations = windows.ends - np.concatenate(starts)
+    speech = checked_speech(audio_runs, fs, starts, ends)
+    averaged = offsets is not None
+    n_states = _states_within(speech.ends - np.concatenate(starts)) if averaged else STATES_PER_WORD
 
     whisper = load_whisper(model)
-    depths = layer_depths(layer, whisper.config.encoder_layers)
-    encoder = AudioEncoder(engine, whisper, depths.values())
+    config = whisper.config
+    depths = layer_depths(layer, config.encoder_layers)
+    network = Network(
+        extraction,
+        _speech_states,
+        whisper,
+        width=config.d_model,
+        side_by_side=True,
+        depths=sorted(set(depths.values())),
+        averaged=averaged,
+    )
+    windows = speech.windows(config.max_source_positions, n_states)
+    widths = dict.fromkeys(depths.values(), config.d_model * (1 if averaged else STATES_PER_WORD))
+    features = fill_rows(extraction, network, windows, widths, label="Whisper speech")
+    return as_requested(features, layer, depths, [len(start) for start in starts], onsets)
 
-    def embed(rows: Array) -> dict[int, torch.Tensor]:
-        counts = STATES_PER_WORD if offsets is None else _states_within(durations[rows])
-        positions, weights = _last_states(windows, rows, counts, len(encoder.places))
-        heard = engine.tensor(windows.cut(rows, encoder.n_samples))
-        states = encoder(heard, engine.tensor(positions))
-        if offsets is None:
+
+def _speech_states(
+    engine: Engine, whisper: Any, *, depths: list[int], averaged: bool
+) -> Callable[..., Any]:
+    encoder = AudioEncoder(engine, whisper, depths)
+
+    def embed(windows: AudioWindows, rows: Array) -> dict[int, torch.Tensor]:
+        positions, weights = _last_states(windows.table[rows], windows.n_positions)
+        states = encoder(engine.tensor(windows.cut(rows)), engine.tensor(positions))
+        if not averaged:
             return {depth: value.transpose(0, 1).flatten(1) for depth, value in states.items()}
         shares = engine.tensor(weights[..., np.newaxis])
         return {depth: (value * shares).sum(0) for depth, value in states.items()}
 
-    width = whisper.config.d_model * (STATES_PER_WORD if offsets is None else 1)
-    features = engine.fill_rows(
-        embed,
-        window_batches(engine, whisper, windows.rows),
-        n_rows=len(durations),
-        widths=dict.fromkeys(depths.values(), width),
-        label="Whisper speech",
-    )
-    return as_requested(features, layer, depths, [len(start) for start in starts], onsets)
+    return embed
 
 
 def _states_within(durations: Array) -> Array:
-    spare = np.floor(durations * RATE - _TWO_STATE_SAMPLES + 1e-6).astype(np.int64)
+    spare = np.floor(np.nan_to_num(durations) * RATE - _TWO_STATE_SAMPLES + 1e-6).astype(np.int64)
     return np.maximum(1, spare // SAMPLES_PER_STATE + 2)
 
 
-def _last_states(
-    windows: AudioWindows, rows: Array, counts: Array | int, n_states: int
-) -> tuple[Array, Array]:
-    """Return the last `counts` states that each word hears, and their weights in a mean.
+def _last_states(windows: Array, n_positions: int) -> tuple[Array, Array]:
+    """Return the last states that each word hears, and their weights in a mean.
 
-    Both have shape (states, rows); a word with fewer states than the others has zero weights.
+    Both have shape (states, words); a word with fewer states than the others has zero weights.
     """
-    last = np.minimum(windows.stops(rows) // SAMPLES_PER_STATE, n_states - 1)
-    counts = np.minimum(counts, last + 1)
+    last = np.minimum(windows["length"] // SAMPLES_PER_STATE, n_positions - 1)
+    counts = np.minimum(windows["n_states"], last + 1)
     steps_back = np.arange(counts.max())[::-1, np.newaxis]
     return np.maximum(last - steps_back, 0), (steps_back < counts) / counts

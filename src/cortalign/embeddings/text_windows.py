@@ -6,12 +6,18 @@ padding on the right needs no mask.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from torch import Tensor
 
+from .._core.cache import Cache, digest
 from .._core.checks import Array
 from .engine import Engine
+from .rows import shard_edges
+
+# Enough tokens to tell one place in a text from most others.
+_MARK_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -25,25 +31,51 @@ class TextBatch:
 
 @dataclass(frozen=True)
 class TextWindows:
-    """Window i is `prefix` and then ``ids[starts[i]:stops[i]]``, and is read at its last token."""
+    """Window i is `prefix` and then ``ids[starts[i]:stops[i]]``, and is read at its last token.
+
+    These are `rows.Windows`. Where predictions are scored, `targets` has each one's next token.
+    """
 
     ids: Array
     prefix: Sequence[int]
     starts: Array
     stops: Array
+    targets: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.starts)
 
     @property
     def lengths(self) -> Array:
         """The number of tokens in each window."""
         return len(self.prefix) + self.stops - self.starts
 
-    def batches(self, n_positions: int) -> list[Array]:
-        """Group the windows that are not empty into batches of passes of similar length."""
-        lengths = self.lengths
-        rows = np.flatnonzero(lengths)
+    def shards(self) -> list[Array]:
+        """Group the windows that are not empty, in order, keeping those of one pass together."""
+        order = np.lexsort((self.stops, self.starts))
+        rows = order[self.lengths[order] > 0]
+        passes = np.flatnonzero(np.diff(self.starts[rows], prepend=-1))
+        ends = self.stops[rows[passes], np.newaxis] - np.arange(1, _MARK_TOKENS + 1)
+        edges = np.append(passes, len(rows))[shard_edges(self.ids[np.maximum(ends, 0)])]
+        return [rows[start:stop] for start, stop in pairwise(edges)]
+
+    def part(self, rows: Array) -> "TextWindows":
+        """Return the windows `rows`, with only the tokens that they span."""
+        starts, stops = self.starts[rows], self.stops[rows]
+        first, targets = starts.min(), None if self.targets is None else self.targets[rows]
+        ids = self.ids[first : stops.max()]
+        return TextWindows(ids, self.prefix, starts - first, stops - first, targets)
+
+    def key(self, rows: Array, cache: Cache) -> str:
+        """Return a digest of the tokens that `rows` read."""
+        return digest(*vars(self.part(rows)).values())
+
+    def batches(self, rows: Array, n_positions: int) -> list[Array]:
+        """Group `rows` into batches of passes of similar length."""
+        lengths = len(self.prefix) + self.stops[rows] - self.starts[rows]
         _, shared = np.unique(self.starts[rows], return_inverse=True)
         pass_lengths = np.zeros(len(rows), np.int64)
-        np.maximum.at(pass_lengths, shared, lengths[rows])
+        np.maximum.at(pass_lengths, shared, lengths)
         order = np.lexsort((shared, -pass_lengths[shared]))
         rows, shared = rows[order], shared[order]
         edges = [*np.flatnonzero(np.diff(shared, prepend=-1)), len(rows)]

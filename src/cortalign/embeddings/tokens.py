@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array
+from .._core.checks import Array, item_list
 from .._core.runs import run_label
 from .._core.text import strings
 
@@ -86,6 +86,17 @@ def without_closing_punctuation(word: str) -> str:
     """Strip the punctuation that ends `word`, unless there is nothing else."""
     marks = "".join(mark for mark in word if unicodedata.category(mark).startswith("P"))
     return word.rstrip(marks).rstrip() or word
+
+
+def prefix_tokens(tokenizer: Any, prefix: Any) -> list[int]:
+    """Return the ids of the whole tokens in `prefix`."""
+    tokens, vocabulary = item_list(prefix, "prefix"), tokenizer.get_vocab()
+    if unknown := [token for token in tokens if token not in vocabulary]:
+        raise ValueError(
+            f"The prefix tokens {unknown} are not in the tokenizer's vocabulary. Give prefix as a "
+            "list of whole tokens, and check that tokenizer is the model's own."
+        )
+    return [vocabulary[token] for token in tokens]
 
 
 def opening_ids(tokenizer: Any) -> list[int]:

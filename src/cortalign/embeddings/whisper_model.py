@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.audio_utils import mel_filter_bank
 
-from .._core.checks import Array
 from .._core.messages import warn
 from .audio_windows import HOP, RATE, SAMPLES_PER_STATE
 from .engine import Engine
 from .kernels import Linear
-from .loading import has_hooks, has_plain_weights, load_model
+from .loading import load_model
+from .tokens import prefix_tokens
 from .transformer import Attention, Block, Decoder, Stack, layer_norm, linear
+from .weights import has_hooks, has_plain_weights
 
 DEFAULT_WHISPER = "openai/whisper-tiny.en"
 
@@ -138,7 +139,6 @@ def prefix_ids(
     whisper: Any, tokenizer: Any, language: str, prefix: Sequence[str] | None
 ) -> list[int]:
     """Return the ids of the tokens that open each window of text."""
-    vocabulary = tokenizer.get_vocab()
     if prefix is None:
         task = [f"<|{language}|>", "<|transcribe|>"]
         if whisper.config.vocab_size < _SMALLEST_MULTILINGUAL_VOCABULARY:
@@ -148,22 +148,10 @@ def prefix_ids(
                     "one, such as 'openai/whisper-tiny'."
                 )
             task = []
-        elif task[0] not in vocabulary:
+        elif task[0] not in tokenizer.get_vocab():
             raise ValueError(
                 f"language must be a code that model knows, such as 'en' or 'fr', but got "
                 f"{language!r}."
             )
         prefix = ["<|startoftranscript|>", *task, "<|notimestamps|>"]
-    tokens = [prefix] if isinstance(prefix, str) else list(prefix)
-    if unknown := [token for token in tokens if token not in vocabulary]:
-        raise ValueError(
-            f"The prefix tokens {unknown} are not in the tokenizer's vocabulary. Give prefix as a "
-            "list of whole tokens, and check that tokenizer is the model's own."
-        )
-    return [vocabulary[token] for token in tokens]
-
-
-def window_batches(engine: Engine, whisper: Any, rows: Array) -> list[Array]:
-    """Group `rows`, each of which needs a pass of the encoder."""
-    size = max(1, engine.batch_positions // whisper.config.max_source_positions)
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    return prefix_tokens(tokenizer, prefix)

@@ -1,17 +1,28 @@
-"""Read sound files."""
+"""Read sound files, whole or as they are needed."""
 
+import hashlib
 import re
+import threading
+import weakref
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from .._core.checks import Array, whole_number
+from .._core.audio import LazyAudio
+from .._core.checks import Array, one_of, whole_number
 from .._core.messages import warn
 from .files import PathLike, existing_file, reading
 
 _BLOCK_FRAMES = 1 << 18
+# Lazy readers share these, so that many runs take no more memory or open files than one.
+_BLOCKS_KEPT, _FILES_KEPT = 64, 32
+_decoding = threading.Lock()
+# An MP3 frame borrows bits from those before it, so after a seek the first few come out wrong.
+_RUN_UP = 1 << 15
 # libsndfile reads a truncated file as far as it goes, and mentions the rest only in its log.
 _CHUNK_SIZES = re.compile(r"(?:data|SSND|Riff size|riff) *: (\d+) \(should be (\d+)\)")
 _CUT_OGG = "lacks an end-of-stream bit"
@@ -22,7 +33,9 @@ _MP3_SHORTFALL = 0.05
 _NIST_HEADER_BYTES = 1024
 
 
-def read_audio(path: PathLike, *, channel: int | None = None) -> tuple[Array, int]:
+def read_audio(
+    path: PathLike, *, channel: int | None = None, lazy: bool = False
+) -> tuple[Any, int]:
     """Read a WAV, FLAC, Ogg, Opus, MP3, AIFF or uncompressed NIST file.
 
     Parameters
@@ -31,6 +44,9 @@ def read_audio(path: PathLike, *, channel: int | None = None) -> tuple[Array, in
         The sound file.
     channel : int, optional
         The channel to take, counted from 0. The default is the mean of all channels.
+    lazy : bool
+        Leave the audio in its file, and read only what is sliced. The functions of `embeddings`
+        and `rnnt` then read it as they go; others read all of it.
 
     Returns
     -------
@@ -40,12 +56,13 @@ def read_audio(path: PathLike, *, channel: int | None = None) -> tuple[Array, in
         The sampling rate, in Hz.
     """
     file = existing_file(path)
+    one_of(lazy, "lazy", (False, True))
     with reading(file, "audio"):
         info = soundfile.info(file)
     if channel is not None and whole_number(channel, "channel", minimum=0) >= info.channels:
         raise ValueError(f"channel is {channel}, but {file} has channels 0 to {info.channels - 1}.")
-    with reading(file, "audio"), soundfile.SoundFile(file) as sound:
-        audio = _read_mono(sound, channel)
+    with reading(file, "audio"), _Stream(file) as sound:
+        audio = _lazy_mono(file, sound, channel) if lazy else _read_mono(sound, channel)
         log = sound.extra_info
     if len(audio) < _least_frames(file, info) or _lacks_data(log):
         raise ValueError(
@@ -59,15 +76,93 @@ def read_audio(path: PathLike, *, channel: int | None = None) -> tuple[Array, in
     return audio, info.samplerate
 
 
-def _read_mono(sound: soundfile.SoundFile, channel: int | None) -> Array:
+class _Stream(soundfile.SoundFile):
+    """A file in which soundfile does not seek after each read, which would garble an MP3."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+def _read_mono(sound: _Stream, channel: int | None) -> Array:
     """Mix down block by block, so that memory holds one channel only."""
-    audio, filled = np.empty(sound.frames, np.float32), 0
-    mix = np.full(sound.channels, 1 / sound.channels, np.float32)
-    while len(block := sound.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
-        is_mixed = channel is None and sound.channels > 1
-        audio[filled : filled + len(block)] = block @ mix if is_mixed else block[:, channel or 0]
-        filled += len(block)
-    return audio[:filled]
+    audio = np.empty(sound.frames, np.float32)
+    for start in range(0, sound.frames, _BLOCK_FRAMES):
+        block = _read_block(sound, start, channel)
+        audio[start : start + len(block)] = block
+        if len(block) < _BLOCK_FRAMES:
+            return audio[: start + len(block)]
+    return audio
+
+
+def _read_block(sound: _Stream, start: int, channel: int | None) -> Array:
+    lead = 0
+    if sound.tell() != start:
+        lead = min(start, _RUN_UP)
+        sound.seek(start - lead)
+    block = sound.read(lead + _BLOCK_FRAMES, dtype="float32", always_2d=True)[lead:]
+    if channel is None and sound.channels > 1:
+        return block @ np.full(sound.channels, 1 / sound.channels, np.float32)
+    return np.ascontiguousarray(block[:, channel or 0])
+
+
+def _lazy_mono(file: Path, sound: _Stream, channel: int | None) -> LazyAudio:
+    n_samples = 0
+    for start in reversed(range(0, sound.frames, _BLOCK_FRAMES)):
+        if n_held := len(_read_block(sound, start, channel)):
+            n_samples = start + n_held
+            break
+    source = _Source(file.resolve(), _stamp(file), channel)
+    audio = LazyAudio(source.read, n_samples, sound.samplerate, source.digest)
+    weakref.finalize(audio, _opened.cache_clear)
+    weakref.finalize(audio, _Source.block.cache_clear)
+    return audio
+
+
+@dataclass(frozen=True)
+class _Source:
+    """One channel, or the mean of all, of a file as it was when it was opened."""
+
+    path: Path
+    stamp: tuple[int, int]
+    channel: int | None
+
+    def read(self, start: int, stop: int) -> Array:
+        self._check_unchanged()
+        with _decoding:
+            return np.concatenate(
+                [
+                    self.block(at)[max(start - at, 0) : stop - at]
+                    for at in range(start - start % _BLOCK_FRAMES, stop, _BLOCK_FRAMES)
+                ]
+            )
+
+    @lru_cache(_BLOCKS_KEPT)  # noqa: B019 (cleared when a reader is dropped)
+    def block(self, start: int) -> Array:
+        with reading(self.path, "audio"):
+            block = _read_block(_opened(self), start, self.channel)
+        if not np.isfinite(block).all():
+            raise ValueError(f"{self.path} holds NaN or infinite samples. Replace them with zeros.")
+        return block
+
+    def digest(self) -> str:
+        self._check_unchanged()
+        with self.path.open("rb") as file:
+            return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {self.channel}"
+
+    def _check_unchanged(self) -> None:
+        if _stamp(self.path) != self.stamp:
+            raise ValueError(f"{self.path} has changed since it was opened. Read it again.")
+
+
+@lru_cache(_FILES_KEPT)
+def _opened(source: _Source) -> _Stream:
+    """Keep a file open, since the first seek in an MP3 walks through all that comes before."""
+    return _Stream(source.path)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _least_frames(path: Path, info: Any) -> float:

@@ -44,7 +44,7 @@ def align(
     else:
         guide = np.full(n_frames, len(labels))
     guide = np.concatenate([[0], guide[:-1], [len(labels)]])
-    prediction_term = decoder.projection(decoder.states(labels))
+    prediction_term = decoder.prediction_term(labels)
     counts = []
     for window, kept in overlapping_windows(n_frames, _WINDOW, _CONTEXT):
         first, last = guide[window.start], guide[window.stop]

@@ -1,6 +1,6 @@
 """The prediction and joint networks at work: greedy decoding, and P for a known text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -75,18 +75,18 @@ class Decoder:
             frames.append(frame)
             frame += duration
 
-    def states(self, labels: Array) -> Tensor:
-        """Return P before any label and after each: (labels + 1, units)."""
+    def states(self, labels: Array) -> Iterator[Tensor]:
+        """Yield P before any label and after each, (labels + 1, units) in all, block by block."""
         read = torch.from_numpy(np.append(self.blank, labels)).to(self.embedding.weight.device)
-        states = self.embedding.weight.new_empty(len(read), self.lstm.hidden_size)
         state = None
-        for piece, rows in zip(
-            read.split(_LABELS_AT_ONCE), states.split(_LABELS_AT_ONCE), strict=True
-        ):
-            padded = nn.functional.pad(piece, (0, round_up(len(piece), 2) - len(piece)))
+        for block in read.split(_LABELS_AT_ONCE):
+            padded = nn.functional.pad(block, (0, round_up(len(block), 2) - len(block)))
             outputs, state = self.lstm(self.embedding(padded)[None], state)
-            rows.copy_(outputs[0, : len(piece)])
-        return states
+            yield outputs[0, : len(block)]
+
+    def prediction_term(self, labels: Array) -> Tensor:
+        """Return P's term in the joint network, before any label and after each."""
+        return torch.cat([self.projection(block) for block in self.states(labels)])
 
     def _next_label(
         self, acoustic_term: Tensor, prediction_term: Tensor, frame: int

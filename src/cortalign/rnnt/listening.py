@@ -1,6 +1,8 @@
-"""Run the encoder over recordings of any length, a few seconds at a time."""
+"""Run the encoder over recordings of any length, some seconds at a time."""
 
-from collections.abc import Iterator, Sequence
+import copy
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,93 +10,140 @@ import torch
 from torch import Tensor
 
 from .._core.checks import Array
-from .._core.framewise import LayerStore, overlapping_windows
+from .._core.cluster import is_spread
+from .._core.framewise import FrameGrid, overlapping_windows
+from ..embeddings.engine import Engine
+from ..embeddings.extraction import Extraction, Network
+from ..embeddings.pieces import STATE, Clip, Hearing, Piece, Rounds, Timeline
 from .frontend import FRAME_RATE, MEL_RATE, count_inputs, mel_frames, model_inputs
-from .model import State, Transducer, padded_batch
+from .layers import JOINT
+from .model import Transducer, padded_batch
 
 _CHUNK = 256  # a power of two, so that only a run's last chunk is padded
+_PIECE = 8 * _CHUNK
 _WINDOW, _CONTEXT = 30 * FRAME_RATE, 5 * FRAME_RATE
+# The input is relative to a running mean, which after 72 s has forgotten all but 4e-11.
+_RUN_UP = 72 * FRAME_RATE
 # One run at a time leaves an LSTM waiting for its weights to arrive from memory.
-_RUNS_AT_ONCE, _FRAMES_AT_ONCE = 16, 3600 * FRAME_RATE
-
-# A run's place in its group, the first frame, and each layer's (frames, units) from there on.
-Piece = tuple[int, int, list[Tensor]]
-
-
-def frame_count(audio: Array, fs: float) -> int:
-    """Return the number of frames that begin within `audio`."""
-    return int(count_inputs(np.ceil(len(audio) / fs * MEL_RATE)))
+_RUNS_AT_ONCE = 16
 
 
 def listen(
-    model: Transducer,
-    runs: Sequence[Array],
-    fs: float,
-    bar: Any,
-    *,
-    store: LayerStore | None = None,
-    depth: int | None = None,
-) -> Iterator[tuple[int, Tensor]]:
-    """Yield each run's number and its term in the joint network, (frames, joint units).
-
-    The layers that `store` wants are written to it on the way. With a `depth`, the encoder stops
-    there and nothing is yielded.
-    """
-    layers = list(model.encoder)[:depth]
-    lengths = np.array([frame_count(run, fs) for run in runs])
-    for group in _groups(lengths):
-        inputs = [model_inputs(mel_frames(runs[run], fs, 2 * lengths[run] - 1)) for run in group]
-        width = model.config.joint_units if depth is None else 0
-        terms = [torch.empty(len(frames), width, device=model.device) for frames in inputs]
-        pieces = _in_windows if model.config.bidirectional else _in_chunks
-        for row, first, outputs in pieces(layers, inputs, model.device):
-            for number, output in enumerate(outputs, start=1):
-                if store is not None and f"T{number}" in store:
-                    store.write(f"T{number}", group[row], first, output.cpu().numpy())
-            if depth is None:
-                terms[row][first : first + len(output)] = model.acoustic_term(output)
-            bar.update(len(output) / FRAME_RATE)
-        if depth is None:
-            yield from zip(group, terms, strict=True)
+    extraction: Extraction, model: Transducer, timeline: Timeline, depths: list[int], *, joint: bool
+) -> Hearing:
+    """Plan a pass that gives the layers at `depths` and, if asked, the term in the `joint`."""
+    n_mel_frames = np.ceil(np.divide(timeline.n_samples, timeline.fs) * MEL_RATE)
+    n_frames = count_inputs(n_mel_frames).tolist()
+    network = Network(
+        extraction,
+        _encoder_layers,
+        model,
+        width=model.width,
+        side_by_side=False,
+        depths=depths,
+        joint=joint,
+        fs=timeline.fs,
+    )
+    plan = _plan_windows if model.config.bidirectional else _plan_streams
+    rounds = plan(timeline, n_frames)
+    return Hearing(extraction, network, timeline, rounds, FrameGrid(n_frames, FRAME_RATE))
 
 
-def _groups(lengths: Array) -> Iterator[list[int]]:
-    """Group the runs, the longest first."""
-    order = np.argsort(-lengths, kind="stable").tolist()
-    while order:
-        size = np.clip(_FRAMES_AT_ONCE // lengths[order[0]], 1, _RUNS_AT_ONCE)
-        yield order[:size]
-        order = order[size:]
+def on_device(model: Transducer, device: torch.device) -> Transducer:
+    """Return the model if it is on `device` in float32, and otherwise a copy that is."""
+    target = torch.empty(0, device=device).device
+    if model.device == target and model.output.weight.dtype == torch.float32:
+        return model
+    return copy.deepcopy(model).to(target, torch.float32)
 
 
-def _in_chunks(layers: list[Any], inputs: list[Array], device: torch.device) -> Iterator[Piece]:
-    """Carry the LSTMs' states from chunk to chunk, which equals one pass."""
-    states: list[State] = [None] * len(layers)
-    for first in range(0, len(inputs[0]), _CHUNK):
-        chunks = [frames[first : first + _CHUNK] for frames in inputs if len(frames) > first]
-        (frames, _), outputs = padded_batch(chunks, 1, device), []
-        for depth, (layer, state) in enumerate(zip(layers, states, strict=True)):
-            # Runs that have ended are the last rows, because the longest come first.
-            going_on = state and tuple(part[:, : len(chunks)] for part in state)
-            frames, states[depth] = layer(frames, going_on)
-            outputs.append(frames)
-        for row, chunk in enumerate(chunks):
-            yield row, first, [output[row, : len(chunk)] for output in outputs]
+def _plan_streams(timeline: Timeline, n_frames: list[int]) -> Rounds:
+    """Take groups of runs a piece at a time, the longest first: on a cluster, all side by side."""
 
+    def pieces(group: Sequence[int], first: int) -> list[Piece]:
+        windows = {run: slice(first, min(first + _PIECE, n_frames[run])) for run in group}
+        return [
+            _piece(timeline, run, window, slice(0, window.stop - first))._replace(follows=first > 0)
+            for run, window in windows.items()
+            if window.stop > first
+        ]
 
-def _in_windows(layers: list[Any], inputs: list[Array], device: torch.device) -> Iterator[Piece]:
-    """Give a bidirectional model overlapping windows, about as long as its training clips."""
-    windows = [
-        (row, window, kept)
-        for row, frames in enumerate(inputs)
-        for window, kept in overlapping_windows(len(frames), _WINDOW, _CONTEXT)
+    groups = _in_groups(sorted(range(len(n_frames)), key=lambda run: -n_frames[run]), _RUNS_AT_ONCE)
+    return [
+        [pieces(group, first) for group in together if n_frames[group[0]] > first]
+        for together in _in_groups(groups, len(groups) if is_spread() else 1)
+        for first in range(0, n_frames[together[0][0]], _PIECE)
     ]
-    for start in range(0, len(windows), _RUNS_AT_ONCE // 2):
-        batch = windows[start : start + _RUNS_AT_ONCE // 2]
-        clips = [inputs[row][window] for row, window, _ in batch]
-        (frames, n_frames), outputs = padded_batch(clips, 3, device), []
-        for layer in layers:
-            frames, _ = layer(frames, n_frames=n_frames)
-            outputs.append(frames)
-        for place, (row, window, kept) in enumerate(batch):
-            yield row, window.start + kept.start, [output[place, kept] for output in outputs]
+
+
+def _plan_windows(timeline: Timeline, n_frames: list[int]) -> Rounds:
+    """Give a bidirectional model overlapping windows, about as long as its training clips."""
+    pieces = [
+        _piece(timeline, run, window, kept)
+        for run in sorted(range(len(n_frames)), key=lambda run: -n_frames[run])
+        for window, kept in overlapping_windows(n_frames[run], _WINDOW, _CONTEXT)
+    ]
+    return [_in_groups(pieces, _RUNS_AT_ONCE // 2)]
+
+
+def _in_groups(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _piece(timeline: Timeline, run: int, window: slice, kept: slice) -> Piece:
+    # From a whole second, so that the spectrogram's frames fall where they do in the whole run.
+    origin = max(0, window.start - _RUN_UP) // FRAME_RATE
+    start = int(origin * timeline.fs)
+    stop = min(math.ceil(window.stop / FRAME_RATE * timeline.fs), timeline.n_samples[run])
+    lead = window.start - origin * FRAME_RATE
+    plan = lead, window.stop - window.start, kept.start, kept.stop
+    return Piece(run, start, stop, window.start + kept.start, kept.stop - kept.start, plan)
+
+
+def _encoder_layers(
+    engine: Engine, model: Transducer, *, depths: list[int], joint: bool, fs: float
+) -> Callable[..., Any]:
+    model = on_device(model, engine.device)
+    layers = list(model.encoder)[: None if joint else max(depths)]
+
+    def named(outputs: list[Tensor]) -> dict[str, Tensor]:
+        wanted = {f"T{depth}": outputs[depth - 1] for depth in depths}
+        return wanted | ({JOINT: model.acoustic_term(outputs[-1])} if joint else {})
+
+    def hear_windows(clips: list[Clip]) -> list[dict[str, Tensor]]:
+        frames, n_frames = padded_batch([_inputs(clip, fs) for clip in clips], 3, engine.device)
+        outputs = [frames := layer(frames, n_frames=n_frames)[0] for layer in layers]
+        return [
+            named([output[row, slice(*clip.plan[2:])] for output in outputs])
+            for row, clip in enumerate(clips)
+        ]
+
+    def hear_streams(clips: list[Clip]) -> list[dict[str, Tensor]]:
+        fresh = np.zeros((len(layers), 2, 1, model.config.encoder_units), np.float32)
+        before = [fresh if clip.state is None else clip.state for clip in clips]
+        states = engine.tensor(np.stack(before, axis=3))
+        outputs = _in_chunks(layers, [_inputs(clip, fs) for clip in clips], states)
+        return [named(run) | {STATE: states[:, :, :, row]} for row, run in enumerate(outputs)]
+
+    return hear_windows if model.config.bidirectional else hear_streams
+
+
+def _inputs(clip: Clip, fs: float) -> Array:
+    lead, n_frames, *_ = clip.plan
+    return model_inputs(mel_frames(clip.samples, fs, 2 * (lead + n_frames) - 1))[lead:]
+
+
+def _in_chunks(layers: list[Any], inputs: list[Array], states: Tensor) -> list[list[Tensor]]:
+    """Return each run's layers, and carry `states` (layers, 2, 1, runs, units) along in place."""
+    outputs = [[states.new_empty(len(run), states.shape[-1]) for _ in layers] for run in inputs]
+    for first in range(0, len(inputs[0]), _CHUNK):
+        # Runs that have ended are the last rows, because the longest come first.
+        chunks = [run[first : first + _CHUNK] for run in inputs if len(run) > first]
+        frames, _ = padded_batch(chunks, 1, states.device)
+        for depth, layer in enumerate(layers):
+            going_on = states[depth, :, :, : len(chunks)]
+            frames, after = layer(frames, tuple(going_on.contiguous()))
+            going_on.copy_(torch.stack(after))
+            for row, chunk in enumerate(chunks):
+                outputs[row][depth][first : first + _CHUNK] = frames[row, : len(chunk)]
+    return outputs

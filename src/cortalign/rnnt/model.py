@@ -1,9 +1,7 @@
 """The RNN-Transducer: transcription network, prediction network and joint network."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor, nn
 
 from .._core.checks import Array, Seed, one_of, whole_number
 from .._core.messages import listing
+from ..embeddings.weights import seeded_torch
 from .alphabets import BLANK, ENGLISH
 from .frontend import N_INPUTS
 
@@ -204,15 +203,3 @@ def padded_batch(arrays: Sequence[Array], bits: int, device: torch.device) -> tu
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
     return torch.from_numpy(padded).to(device), torch.tensor(lengths, device=device)
-
-
-@contextmanager
-def seeded_torch(seed: Any) -> Iterator[None]:
-    """Seed torch's generators from a numpy seed, and put the caller's back afterwards."""
-    cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=cards):
-        number = int(np.random.default_rng(seed).integers(2**63))
-        torch.default_generator.manual_seed(number)
-        if cards:
-            torch.cuda.manual_seed(number)
-        yield

@@ -1,23 +1,23 @@
 """Activations of the transducers in transformers: Parakeet and Nemotron."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
-from .._core.audio import mono_audio
 from .._core.checks import Array
-from .._core.devices import torch_device
-from .._core.framewise import LayerStore, as_long_as_signal, overlapping_windows, padded_to
-from .._core.parallel import progress_bar
-from ..acoustics.frames import audio_runs, count_frames
+from .._core.devices import Device
+from .._core.framewise import FrameGrid, LayerStore, overlapping_windows
+from ..embeddings.engine import Engine
+from ..embeddings.extraction import Extraction, Folder, Network
 from ..embeddings.loading import load_model, private_copy
-from .decoding import Decoder, count_written
-from .inference import encoder_depth, layer_widths, store_predictions, warn_of_constant_p
+from ..embeddings.pieces import Clip, Hearing, Piece, Timeline
+from .decoding import Decoder
+from .layers import JOINT, emission_timing, encoder_depths, layer_widths, store_with_predictions
 
 # For each type of model, its class and that of its feature extractor.
 _CLASSES = {
@@ -30,19 +30,20 @@ _CLASSES = {
 }
 _WINDOW, _CONTEXT = 375, 62  # frames of 80 ms: 30 s and 5 s
 _CHUNK = 128
+_STREAM_PIECE = 64 * _CHUNK
 
 
-@torch.inference_mode()
 def pretrained_activations(
     audio: Any,
     *,
     fs: float,
     model: Any = "nvidia/parakeet-tdt-0.6b-v3",
+    layer: str | Sequence[str] | None = None,
     fs_out: float = 100,
     n_times: int | Sequence[int] | None = None,
-    layers: Sequence[str] | None = None,
-    folder: str | Path | None = None,
-    device: str = "auto",
+    cache: Folder | None = None,
+    device: Device = "auto",
+    n_jobs: int = -1,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Return the layers of a pretrained transducer on the time base of a signal.
@@ -58,10 +59,10 @@ def pretrained_activations(
         The audio's sampling rate in Hz.
     model : str, path or transformers model
         A Parakeet RNN-T or TDT, or a Nemotron streaming RNN-T. A loaded model is left unchanged.
-    layers : list of str, optional
+    layer : str or list of str, optional
         Some of ``"T1"``, ``"T2"``, ... (the Conformer blocks) and ``"P"`` (the prediction network's
         top LSTM, which reads each token when greedy decoding writes it). By default, all.
-    fs_out, n_times, folder, device, progress
+    fs_out, n_times, cache, device, n_jobs, progress
         As in `activations`. These models have a frame every 80 ms.
 
     Returns
@@ -69,40 +70,35 @@ def pretrained_activations(
     dict of str to float32 array (times, units), or to a list of runs
         In order of depth.
     """
-    runs = audio_runs(audio, fs)
-    lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
-    runs = as_long_as_signal(runs, lengths, fs=fs, fs_out=fs_out)
-    model = private_copy(_load_transducer(model), torch_device(device), torch.float32)
-    shape = model.config.encoder_config
-    widths = layer_widths(
-        layers, shape.num_hidden_layers, shape.hidden_size, model.config.decoder_hidden_size
+    extraction = Extraction.create("float32", cache, device, n_jobs, progress)
+    timeline = Timeline(audio, fs, fs_out, n_times)
+    model = _load_transducer(model)
+    shape, joint_units = model.config.encoder_config, model.config.decoder_hidden_size
+    widths = layer_widths(layer, shape.num_hidden_layers, shape.hidden_size, joint_units)
+    depths, extractor = encoder_depths(widths), _feature_extractor(model)
+    network = Network(
+        extraction,
+        _conformer_layers,
+        model,
+        width=shape.hidden_size,
+        side_by_side=False,
+        depths=depths,
+        joint="P" in widths,
+        fs=timeline.fs,
+        extractor=extractor,
     )
-    if "P" not in widths:
-        del model.encoder.layers[encoder_depth(widths) :]
-    encoder = (_Streaming if "streaming" in model.config.model_type else _Windowed)(model)
-    runs = [encoder.prepare(run, fs) for run in runs]
-    n_frames = [encoder.count_frames(run) for run in runs]
-    store = LayerStore(
-        widths, lengths, n_frames, fs_out=fs_out, frame_rate=encoder.frame_rate, folder=folder
-    )
-    decoder, silent = _decoder(model), []
-    with progress_bar(show=progress, label="Activations", total=sum(n_frames)) as bar:
-        for run, sound in enumerate(runs):
-            terms, first = [], 0
-            for outputs in encoder.pieces(sound):
-                for depth, output in enumerate(outputs, start=1):
-                    if f"T{depth}" in store:
-                        store.write(f"T{depth}", run, first, output.cpu().numpy())
-                if "P" in store:
-                    terms.append(model.encoder_projector(output))
-                first += len(output)
-                bar.update(len(output))
-            if "P" in store:
-                labels, frames = decoder.greedy(torch.cat(terms))
-                store_predictions(store, run, decoder.states(labels), count_written(frames, first))
-                silent += [] if len(labels) else [run]
-    warn_of_constant_p(silent, len(runs))
-    return store.finish(audio)
+    n_blocks = shape.num_hidden_layers if "P" in widths else max(depths)
+    pieces, grid = _plan(timeline, model, extractor, n_blocks)
+    hearing = Hearing(extraction, network, timeline, [[[piece] for piece in pieces]], grid)
+
+    def fill(store: LayerStore) -> None:
+        if "P" not in widths:
+            return hearing.run(store.write, "Activations")
+        decoder = _decoder(model, extraction.local_device)
+        timing, keys = partial(emission_timing, decoder), [None] * len(timeline.runs)
+        return store_with_predictions(store, hearing, joint_units, decoder, timing, keys)
+
+    return timeline.layers(extraction.cache, network.key, widths, grid, fill)
 
 
 def _load_transducer(model: Any) -> Any:
@@ -118,81 +114,108 @@ def _load_transducer(model: Any) -> Any:
     return load_model(model, auto_class=_CLASSES[config.model_type][0])
 
 
-def _decoder(model: Any) -> Decoder:
+def _feature_extractor(model: Any) -> Any:
+    kind = getattr(transformers, _CLASSES[model.config.model_type][1])
+    if model.name_or_path:
+        return kind.from_pretrained(model.name_or_path)
+    return kind(feature_size=model.config.encoder_config.num_mel_bins)
+
+
+def _streams(model: Any) -> bool:
+    return "streaming" in model.config.model_type
+
+
+def _decoder(model: Any, device: torch.device) -> Decoder:
+    decoder, joint = (
+        private_copy(part, device, torch.float32) for part in (model.decoder, model.joint)
+    )
     return Decoder(
-        model.decoder.embedding,
-        model.decoder.lstm,
-        model.decoder.decoder_projector,
-        lambda heard, read: model.joint(encoder_hidden_states=heard, decoder_hidden_states=read),
+        decoder.embedding,
+        decoder.lstm,
+        decoder.decoder_projector,
+        lambda heard, read: joint(encoder_hidden_states=heard, decoder_hidden_states=read),
         blank=model.config.blank_token_id,
         most_labels=model.config.max_symbols_per_step,
         durations=getattr(model.config, "durations", ()),
     )
 
 
-class _Windowed:
-    """An encoder that attends both ways. Frame k is centred on ``k / frame_rate``."""
+def _plan(
+    timeline: Timeline, model: Any, extractor: Any, n_blocks: int
+) -> tuple[list[Piece], FrameGrid]:
+    """Cut the runs into pieces. Frame k is centred on k steps, or for a stream ends there."""
+    shape, rate, hop = model.config.encoder_config, extractor.sampling_rate, extractor.hop_length
+    step = hop * shape.subsampling_factor
+    # A stream is delayed by the half window that a centred spectrogram looks ahead.
+    delay, tail = (extractor.win_length // 2, hop) if _streams(model) else (0, 0)
+    pieces, n_frames = [], []
+    for run, n_samples in enumerate(timeline.samples_at(rate)):
+        end = delay + max(n_samples, step) + tail
+        n_frames.append(-(-(end // hop) // shape.subsampling_factor))
+        windows = overlapping_windows(n_frames[-1], _WINDOW, _CONTEXT)
+        if _streams(model):
+            windows = _stream_windows(n_frames[-1], shape, n_blocks)
+        for window, kept in windows:
+            samples = slice(window.start * step - delay, min(window.stop * step, end) - delay)
+            pieces.append(timeline.window(run, samples, rate, window.start, kept))
+    return pieces, FrameGrid(n_frames, rate / step)
 
-    def __init__(self, model: Any) -> None:
-        shape = model.config.encoder_config
-        extractor = getattr(transformers, _CLASSES[model.config.model_type][1])
-        self.extractor = (
-            extractor.from_pretrained(model.name_or_path)
-            if model.name_or_path
-            else extractor(feature_size=shape.num_mel_bins)
+
+def _stream_windows(n_frames: int, shape: Any, n_blocks: int) -> Iterator[tuple[slice, slice]]:
+    """Start each piece as far back as its first frame can see, which equals one pass."""
+    reach = n_blocks * (shape.sliding_window + shape.conv_kernel_size) + shape.subsampling_factor
+    for first in range(0, n_frames, _STREAM_PIECE):
+        start, stop = max(0, first - reach), min(first + _STREAM_PIECE, n_frames)
+        yield slice(start, stop), slice(first - start, stop - start)
+
+
+def _conformer_layers(
+    engine: Engine, model: Any, *, depths: list[int], joint: bool, fs: float, extractor: Any
+) -> Callable[..., Any]:
+    model = private_copy(model, engine.device, torch.float32)
+    if not joint:
+        del model.encoder.layers[max(depths) :]
+
+    def features(audio: Array) -> Any:
+        inputs = extractor(audio, sampling_rate=extractor.sampling_rate, return_tensors="pt")
+        return inputs.to(engine.device)
+
+    def named(states: Sequence[Tensor]) -> dict[str, Tensor]:
+        wanted = {f"T{depth}": states[depth][0] for depth in depths}
+        return wanted | ({JOINT: model.encoder_projector(states[-1][0])} if joint else {})
+
+    def hear(clip: Clip) -> dict[str, Tensor]:
+        audio, kept = clip.window(fs, extractor.sampling_rate)
+        if _streams(model):
+            passes = _streamed(model.encoder, extractor, features, audio, kept.stop)
+        else:
+            passes = iter([model.encoder(**features(audio), output_hidden_states=True)])
+        chunks = [named(output.hidden_states) for output in passes]
+        return {name: torch.cat([chunk[name] for chunk in chunks])[kept] for name in chunks[0]}
+
+    return lambda clips: [hear(clip) for clip in clips]
+
+
+def _streamed(
+    encoder: Any, extractor: Any, features: Callable[[Array], Any], audio: Array, n_frames: int
+) -> Iterator[Any]:
+    """Yield the encoder's output for consecutive chunks, carrying its caches along."""
+    hop, factor = extractor.hop_length, encoder.config.subsampling_factor
+    caches: dict[str, Any] = {}
+    # The spectrogram's own edges fall in a margin of frames, which is cut off.
+    margin = -(-extractor.n_fft // hop)
+    for start in range(0, n_frames, _CHUNK):
+        # Frame k needs the spectrogram up to and including its frame k * factor.
+        first = max(0, (start - 1) * factor + 1)
+        stop = (min(start + _CHUNK, n_frames) - 1) * factor + 1
+        lead = min(first, margin)
+        spectrogram = features(audio[(first - lead) * hop : (stop + margin) * hop]).input_features
+        output = encoder(
+            spectrogram[:, lead : lead + stop - first],
+            num_lookahead_tokens=0,
+            use_cache=True,
+            output_hidden_states=True,
+            **caches,
         )
-        self.encoder, self.factor = model.encoder, shape.subsampling_factor
-        self.rate, self.hop = self.extractor.sampling_rate, self.extractor.hop_length
-        self.frame_rate = self.rate / (self.hop * self.factor)
-
-    def prepare(self, audio: Array, fs: float) -> Array:
-        """Return `audio` at the model's rate, and at least a frame long."""
-        return padded_to(mono_audio(audio, fs=fs, fs_out=self.rate), self.hop * self.factor)
-
-    def count_frames(self, audio: Array) -> int:
-        """Return the number of frames of prepared audio."""
-        return -(-(len(audio) // self.hop) // self.factor)
-
-    def pieces(self, audio: Array) -> Iterator[list[Tensor]]:
-        """Yield every block's output, (frames, units), for consecutive stretches of a run."""
-        step = self.hop * self.factor
-        for window, kept in overlapping_windows(self.count_frames(audio), _WINDOW, _CONTEXT):
-            inputs = self._features(audio[window.start * step : window.stop * step])
-            states = self.encoder(**inputs, output_hidden_states=True).hidden_states
-            yield [state[0, kept] for state in states[1:]]
-
-    def _features(self, audio: Array) -> Any:
-        inputs = self.extractor(audio, sampling_rate=self.rate, return_tensors="pt")
-        return inputs.to(self.encoder.device)
-
-
-class _Streaming(_Windowed):
-    """An encoder that carries its caches along the run. Frame k ends at ``k / frame_rate``."""
-
-    def prepare(self, audio: Array, fs: float) -> Array:
-        """Delay the audio by the half window that a centred spectrogram looks ahead."""
-        delay = self.extractor.win_length // 2
-        return np.pad(super().prepare(audio, fs), (delay, self.hop))
-
-    def pieces(self, audio: Array) -> Iterator[list[Tensor]]:
-        """Yield every block's output, (frames, units), for consecutive stretches of a run."""
-        n_frames = self.count_frames(audio)
-        caches: dict[str, Any] = {}
-        # The spectrogram's own edges fall in a margin of frames, which is cut off.
-        margin = -(-self.extractor.n_fft // self.hop)
-        for start in range(0, n_frames, _CHUNK):
-            # Frame k needs the spectrogram up to and including its frame k * factor.
-            first = max(0, (start - 1) * self.factor + 1)
-            stop = (min(start + _CHUNK, n_frames) - 1) * self.factor + 1
-            lead = min(first, margin)
-            sound = audio[(first - lead) * self.hop : (stop + margin) * self.hop]
-            features = self._features(sound).input_features[:, lead : lead + stop - first]
-            output = self.encoder(
-                features,
-                num_lookahead_tokens=0,
-                use_cache=True,
-                output_hidden_states=True,
-                **caches,
-            )
-            caches = {"cache": output.cache, "padding_cache": output.padding_cache}
-            yield [state[0] for state in output.hidden_states[1:]]
+        caches = {"cache": output.cache, "padding_cache": output.padding_cache}
+        yield output

@@ -15,12 +15,13 @@ import torch
 
 from .._core.checks import Array, Seed
 from .._core.parallel import progress_bar
+from ..embeddings.weights import seeded_torch
 from .alphabets import encode_text
 from .augmentation import SPEEDS, augmented_inputs
 from .batches import batch_errors, batch_losses, length_buckets
 from .corpus import Spectrograms, cache_spectrograms, held_out_rows, read_corpus
 from .frontend import MEL_RATE, count_inputs, model_inputs
-from .model import Transducer, TransducerConfig, seeded_torch
+from .model import Transducer, TransducerConfig
 from .recipe import Recipe, learning_rate, make_optimizers
 from .resuming import Position, RunFolder
 from .team import Team, join_team

@@ -1,0 +1,148 @@
+"""What all extractors share: their options, and a network that runs wherever the work is sent."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import torch
+
+from .._core.cache import Cache, digest
+from .._core.checks import Array, one_of
+from .._core.cluster import Spread, is_spread, spread_maps
+from .._core.devices import Device, torch_device
+from .._core.parallel import count_workers
+from .engine import Engine
+from .weights import Packed, model_digest
+
+Folder: TypeAlias = str | os.PathLike[str]
+
+_PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+# A position's share of a batch, in float32 values of the model's width: a block's working space,
+# and a hidden state for each block.
+_WIDTHS_PER_POSITION = 64
+_building = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """The caller's options, checked."""
+
+    dtype: torch.dtype
+    cache: Cache
+    device: Device
+    # This process's own device. With a cluster it is the CPU, since `device` is the workers'.
+    local_device: torch.device
+    n_jobs: int
+    progress: bool
+
+    @classmethod
+    def create(
+        cls, precision: str, cache: Folder | None, device: Device, n_jobs: int, progress: bool
+    ) -> Self:
+        """Check the caller's options."""
+        dtype = _PRECISIONS[one_of(precision, "precision", _PRECISIONS)]
+        count_workers(n_jobs)
+        local_device = torch_device("cpu" if is_spread() else device)
+        return cls(dtype, Cache(cache, progress=progress), device, local_device, n_jobs, progress)
+
+    @contextmanager
+    def cores(self, side_by_side: int = 1) -> Iterator[None]:
+        """Share the cores that the caller allows among so many tasks."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(max(1, min(before, count_workers(self.n_jobs) // side_by_side)))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    @contextmanager
+    def workers(
+        self, function: Callable[["Network", Any], Any], network: "Network", n_tasks: int
+    ) -> Iterator[Spread]:
+        """Give a map of ``function(network, task)`` on this machine's cores, or on a cluster.
+
+        Each core takes whole tasks, which wastes less than splitting every small operation.
+        """
+        if n_tasks and not is_spread():
+            network.build()
+        at_once = n_tasks if network.side_by_side and self.local_device.type == "cpu" else 1
+        with (
+            self.cores(max(1, min(at_once, count_workers(self.n_jobs)))),
+            spread_maps(function, network, n_jobs=self.n_jobs, at_once=at_once) as spread,
+        ):
+            yield spread
+
+
+class Network:
+    """The function ``builder(engine, model, **settings)``, built once in each process that runs it.
+
+    `key` names all that its outputs depend on besides their inputs, so whatever `builder` needs
+    must come through `settings`. Calls may run `side_by_side` only if they share no state.
+    """
+
+    def __init__(
+        self,
+        extraction: Extraction,
+        builder: Callable[..., Callable[..., Any]],
+        model: Any,
+        *,
+        width: int,
+        side_by_side: bool,
+        **settings: Any,
+    ) -> None:
+        self.side_by_side = side_by_side
+        self.key = ""
+        if extraction.cache:
+            self.key = digest(
+                builder.__name__, model_digest(model), str(extraction.dtype), settings
+            )
+        self._position_bytes = 4 * _WIDTHS_PER_POSITION * width
+        self._device, self._dtype = extraction.device, extraction.dtype
+        self._builder, self._settings = builder, settings
+        self._model = Packed.if_possible(model) if is_spread() else model
+
+    def build(self) -> None:
+        """Put the weights on the device, unless they are there already."""
+        with _building:
+            if self._model is not None:
+                engine = Engine(torch_device(self._device), self._dtype)
+                model = self._model.unpack() if isinstance(self._model, Packed) else self._model
+                self._function = self._builder(engine, model, **self._settings)
+                self._positions = engine.batch_positions(self._position_bytes)
+                self._model = None  # a large model should not be held twice
+
+    def run(self, batches: Callable[[int], Sequence[Any]], *inputs: Any) -> list[tuple[Any, Any]]:
+        """Return each of ``batches(n_positions)`` with its output, in numpy.
+
+        A batch that is too much for the card is halved, and later ones are planned smaller.
+        """
+        self.build()
+        torch.get_num_threads()  # a new thread adopts torch's limit only once it asks for it
+        planned = batches(self._positions)
+        with torch.inference_mode():
+            done = [pair for batch in planned for pair in self._halving(batch, inputs)]
+        if len(done) > len(planned):
+            self._positions = max(1, self._positions // 2)
+        return done
+
+    def _halving(self, batch: Any, inputs: tuple[Any, ...]) -> list[tuple[Any, Any]]:
+        try:
+            return [(batch, _to_numpy(self._function(*inputs, batch)))]
+        except torch.OutOfMemoryError as error:
+            if len(batch) == 1:
+                raise MemoryError(
+                    "The card has no room for even one window. Free it, choose a smaller model or "
+                    "precision, or pass device='cpu'."
+                ) from error
+        # Outside the handler, whose traceback holds on to the tensors.
+        half = len(batch) // 2
+        return self._halving(batch[:half], inputs) + self._halving(batch[half:], inputs)
+
+
+def _to_numpy(output: Any) -> dict[str, Array] | list[Any]:
+    if isinstance(output, list):
+        return [_to_numpy(item) for item in output]
+    return {str(name): values.float().cpu().numpy() for name, values in output.items()}

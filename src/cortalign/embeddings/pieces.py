@@ -1,0 +1,155 @@
+"""Run a model over long audio piece by piece, and put its frames on the time base of a signal."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.audio import resampled_span, source_spans, speech_runs, zero_padded
+from .._core.cache import Cache, digest
+from .._core.checks import Array
+from .._core.framewise import FrameGrid, LayerStore, samples_for_signal
+from .._core.parallel import progress_bar
+from .._core.runs import as_runs, like_input
+from ..acoustics.frames import count_frames
+from .extraction import Extraction, Network
+
+# The output that a network is given back with the run's next piece.
+STATE = "state"
+
+
+class Piece(NamedTuple):
+    """Samples [start, stop) of a run, which give `n_frames` from `first_frame` on. One shard."""
+
+    run: int
+    start: int
+    stop: int
+    first_frame: int
+    n_frames: int
+    plan: tuple[int, ...]  # whatever else the network needs to know
+    follows: bool = False  # whether it needs the state of the run's piece before
+
+
+class Clip(NamedTuple):
+    """A piece as the network gets it."""
+
+    samples: Array
+    plan: tuple[int, ...]
+    state: Array | None
+
+    def window(self, fs: float, rate: float) -> tuple[Array, slice]:
+        """Return the audio of a `Timeline.window` at the model's rate, and the frames to keep."""
+        skip, length, *kept = self.plan
+        return resampled_span(self.samples, skip, length, fs=fs, fs_out=rate), slice(*kept)
+
+
+# Rounds follow one another, the tasks of a round are independent, and a task is one batch.
+Rounds = Sequence[Sequence[Sequence[Piece]]]
+
+
+class Timeline:
+    """The runs of audio, continued in silence to the end of the signal that they go with."""
+
+    def __init__(self, audio: Any, fs: float, fs_out: float, n_times: Any) -> None:
+        self.given, self.runs = audio, speech_runs(as_runs(audio), fs)
+        self.lengths = count_frames(self.runs, n_times, fs=fs, fs_out=fs_out)
+        self.fs, self.fs_out = float(fs), float(fs_out)
+        self.n_samples = samples_for_signal(self.runs, self.lengths, fs=self.fs, fs_out=self.fs_out)
+
+    def samples_at(self, rate: float) -> list[int]:
+        """Return each run's length once it is resampled."""
+        return [int(count * rate / self.fs + 0.5) for count in self.n_samples]
+
+    def window(self, run: int, samples: slice, rate: float, frame: int, kept: slice) -> Piece:
+        """Return the piece in which a model hears `samples`, counted at its own `rate`.
+
+        They begin with `frame`, and the frames that are `kept` are counted from there.
+        """
+        spans = source_spans(samples.start, samples.stop, fs=self.fs, fs_out=rate, look_ahead=True)
+        start, stop, skip = map(int, spans)
+        plan = skip, samples.stop - samples.start, kept.start, kept.stop
+        stop = max(start, min(stop, self.n_samples[run]))
+        return Piece(run, start, stop, frame + kept.start, kept.stop - kept.start, plan)
+
+    def run_key(self, run: int, cache: Cache) -> str:
+        """Return a digest of one run."""
+        return digest(cache.audio_key(self.runs[run], 0, self.n_samples[run]), self.fs)
+
+    def layers(
+        self,
+        cache: Cache,
+        key: str,
+        widths: Mapping[str, int],
+        grid: FrameGrid,
+        fill: Callable[[LayerStore], None],
+    ) -> dict[str, Any]:
+        """Return the layers that `fill` writes. `key` names all but the audio and the time base."""
+        audio_keys = [self.run_key(run, cache) for run in range(len(self.runs))]
+        arrays = cache.assemble(
+            digest(key, audio_keys, self.lengths, self.fs_out),
+            {name: (sum(self.lengths), width) for name, width in widths.items()},
+            lambda sheets: fill(LayerStore(sheets, widths, self.lengths, self.fs_out, grid)),
+        )
+        edges = np.cumsum(self.lengths)[:-1]
+        return {name: like_input(np.split(arrays[name], edges), self.given) for name in widths}
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """A network, and the pieces in which it hears a timeline."""
+
+    extraction: Extraction
+    network: Network
+    timeline: Timeline
+    rounds: Rounds
+    grid: FrameGrid
+
+    def run(self, put: Callable[[int, int, Mapping[str, Array]], None], label: str) -> None:
+        """Call ``put(run, first frame, outputs)`` for each piece, from the cache or the network."""
+        cache, runs = self.extraction.cache, self.timeline.runs
+        keys, states = self._keys(), {}
+
+        def take(piece: Piece, outputs: dict[str, Array] | None) -> bool:
+            if outputs is not None:
+                states[piece.run] = outputs.pop(STATE, None)
+                put(piece.run, piece.first_frame, outputs)
+                bar.update(piece.n_frames)
+            return outputs is not None
+
+        def clip(piece: Piece) -> Clip:
+            samples = zero_padded(runs[piece.run], piece.start, piece.stop)
+            return Clip(samples, piece.plan, states[piece.run] if piece.follows else None)
+
+        n_frames, most_tasks = sum(self.grid.n_frames), max(map(len, self.rounds))
+        with (
+            self.extraction.workers(_hear, self.network, most_tasks) as spread,
+            progress_bar(show=self.extraction.progress, label=label, total=n_frames) as bar,
+        ):
+            for tasks in self.rounds:
+                left = ([p for p in task if not take(p, cache.read(keys[p]))] for task in tasks)
+                missing = [task for task in left if task]
+                heard = spread(missing, lambda task: [clip(piece) for piece in task])
+                for outputs, task in zip(heard, missing, strict=True):
+                    for piece, output in zip(task, outputs, strict=True):
+                        cache.write(keys[piece], output)
+                        take(piece, output)
+
+    def _keys(self) -> dict[Piece, str]:
+        keys: dict[Piece, str] = {}
+        latest: dict[int, str] = {}
+        for piece in self._pieces():
+            audio = self.timeline.runs[piece.run], piece.start, piece.stop
+            before = latest[piece.run] if piece.follows else ""
+            key = digest(
+                self.network.key, self.extraction.cache.audio_key(*audio), piece.plan, before
+            )
+            keys[piece] = latest[piece.run] = key
+        return keys
+
+    def _pieces(self) -> Iterator[Piece]:
+        return (piece for tasks in self.rounds for task in tasks for piece in task)
+
+
+def _hear(network: Network, clips: list[Clip]) -> list[dict[str, Array]]:
+    return [output for _, outputs in network.run(lambda _: [clips]) for output in outputs]

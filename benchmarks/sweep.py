@@ -11,7 +11,7 @@ import importlib.util
 import sys
 import time
 import warnings
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import matplotlib
@@ -32,8 +32,9 @@ RUNS_IN_SMALL = 4
 MOST_GROWTH = 1.3 * LARGE_FACTOR
 MOST_SLOWDOWN = 2.0
 FLOOR_SECONDS = 0.02
-# A call that is quicker than this is timed again, which also leaves out imports and first use.
-REPEAT_BELOW = 0.15
+BEYOND_NOISE = 4  # times either limit
+# In each round, a call quicker than this is repeated: a first one may wait long for fresh memory.
+REPEAT_BELOW = (0.1, 2.0)
 
 
 def plain(kind, study, n_runs):
@@ -102,7 +103,7 @@ def study_of(seconds):
     return Study(seconds)
 
 
-def measure(entry, given, clock):
+def measure(entry, given, clock, repeat_below):
     """Return the seconds and the peak gigabytes of a call."""
 
     def run():
@@ -113,10 +114,10 @@ def measure(entry, given, clock):
         return seconds
 
     first = timed(run)
-    return min(first.value, run()) if first.value < REPEAT_BELOW else first.value, first.peak_gb
+    return min(first.value, run()) if first.value < repeat_below else first.value, first.peak_gb
 
 
-def time_routes(entry, seconds, n_runs, clock):
+def time_routes(entry, seconds, n_runs, timer):
     study = study_of(seconds)
     arguments, timings = entry.arguments(study), {}
     if "progress" in (entry.function.__kwdefaults__ or ()):
@@ -128,7 +129,7 @@ def time_routes(entry, seconds, n_runs, clock):
         try:
             if route == "array" and n_runs == RUNS_IN_SMALL:
                 entry.function(**unwrapped(arguments))  # imports, and loads models
-            timings[route] = measure(entry, unwrapped(arguments, values.get), clock)
+            timings[route] = timer(entry, unwrapped(arguments, values.get))
         except (TypeError, ValueError) as error:
             if route == "array" or not is_refusal(error):
                 raise
@@ -136,10 +137,23 @@ def time_routes(entry, seconds, n_runs, clock):
 
 
 def sweep(entry, shrink, clock):
-    """Return the entry's row of the table."""
+    """Return the entry's row of the table. A gap counts only if a second round confirms it."""
     seconds = entry.small / shrink
-    small = time_routes(entry, seconds, RUNS_IN_SMALL, clock)
-    large = time_routes(entry, seconds * LARGE_FACTOR, RUNS_IN_SMALL * LARGE_FACTOR, clock)
+    small, large = {}, {}
+    for repeat_below in REPEAT_BELOW:
+        timer = partial(measure, clock=clock, repeat_below=repeat_below)
+        for best, factor in ((small, 1), (large, LARGE_FACTOR)):
+            timings = time_routes(entry, seconds * factor, RUNS_IN_SMALL * factor, timer)
+            for route, timing in timings.items():
+                took, peak = best.get(route, timing)
+                best[route] = min(took, timing[0]), max(peak, timing[1])
+        row = summary(entry, seconds, small, large)
+        if not row["flags"] or row["gap"] > BEYOND_NOISE:
+            break
+    return row
+
+
+def summary(entry, seconds, small, large):
     base = max(large["array"][0], FLOOR_SECONDS)
     gaps, row = {}, {"function": entry.label, "input s": seconds, "small s": small["array"][0]}
     for route, (took, _) in large.items():

@@ -25,7 +25,7 @@ entry(
     **SHORT,
 )
 entry("acoustics.spectrogram_baseline", sound, **SHORT)
-entry("acoustics.auditory_spectrogram", sound, tiny=0.2, small=10, needs="naplib")
+entry("acoustics.auditory_spectrogram", sound, tiny=0.1, small=10, needs="naplib")
 entry("acoustics.normalize_level", sound, **SHORT)
 entry("acoustics.envelope", sound, **SHORT)
 entry("acoustics.edges", bands, tiny=6)

@@ -10,7 +10,7 @@ import cortalign as ca
 from . import Labels, Seconds, Signal, Table, call, entry
 
 SHORT = {"tiny": 4}
-PER_RUN = "Each run gets its own medians, from up to 16,384 rows however long it is."
+PER_RUN = "Each run gets its own medians, from thousands of rows however short it is."
 
 
 def raw(d, *others, **options):

@@ -143,6 +143,7 @@ def auditory_spectrogram(
     outputs = []
     for run, length in zip(runs, lengths, strict=True):
         sound = mono_audio(run, fs=fs, fs_out=_COCHLEA_RATE)
+        sound = np.pad(sound, (0, max(0, 2 * hop - len(sound))))  # naplib squeezes a lone frame
         frames = cochlea(sound, _COCHLEA_RATE, frame_len=1000 * hop / _COCHLEA_RATE)
         frames = np.pad(frames, ((1, 1), (0, 0)))
         elapsed = to_samples(np.arange(length) / fs_out, _COCHLEA_RATE) // hop

@@ -129,7 +129,10 @@ def _read_positions(path: Path, space: Space) -> Array:
 
 def _read_labels(path: Path) -> Array:
     freesurfer = require("nibabel.freesurfer", "recordings")
-    with reading(path, "a FreeSurfer annotation"), np.errstate(over="raise"):
+    with reading(path, "a FreeSurfer annotation"):
+        # nibabel reserves memory for as many vertices as the first four bytes claim.
+        if 8 * int(np.fromfile(path, ">u4", 1)[0]) > path.stat().st_size:
+            raise EOFError("it is too short for its number of vertices")
         colours, table, names = freesurfer.read_annot(path, orig_ids=True)
     # nibabel's own look-up gives a colour that is not in the table its neighbour's name.
     by_colour = {colour: name.decode() for colour, name in zip(table[:, 4], names, strict=False)}

@@ -18,7 +18,8 @@ Channels = str | int | Iterable[str | int]
 Signals = Array | list[Array]
 
 _ROWS_FOR_LEVEL = 31
-_ROWS_FOR_SURVEY = 2**14
+# A survey takes one row in eight, within these bounds: its quartiles are then good to 1 or 2%.
+_ROWS_FOR_SURVEY = (2**12, 2**14)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Input:
 
     def columns(self, channels: Channels, name: str) -> Array:
         """Return the column of each channel, given by name, by number or as a boolean mask."""
-        items = [channels] if isinstance(channels, Integral) else item_list(channels, name)
+        items = item_list([channels] if isinstance(channels, Integral) else channels, name)
         if items and all(isinstance(item, bool | np.bool_) for item in items):
             if len(items) != len(self.names):
                 raise ValueError(
@@ -123,7 +124,7 @@ class Survey:
 
 def survey(run: Signal) -> Survey:
     """Summarise a run from rows spread over it, or from all the rows of a short one."""
-    rows = _spread_rows(run.shape[0], _ROWS_FOR_SURVEY)
+    rows = _spread_rows(run.shape[0], int(np.clip(run.shape[0] // 8, *_ROWS_FOR_SURVEY)))
     pairs = _read_rows(run, np.column_stack([rows, np.minimum(rows + 1, run.shape[0] - 1)]))
     low, median, high = quantiles(pairs[:, 0], [0.25, 0.5, 0.75])
     roughness, largest = quantiles(np.abs(pairs[:, 1] - pairs[:, 0]), [0.75, 1])

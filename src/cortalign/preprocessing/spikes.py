@@ -37,7 +37,7 @@ def despike(
         The sampling rate, in Hz.
     threshold : float
         A spike lies more than this many interquartile ranges from its electrode's median in that
-        run. In a long run both are estimated from 16,384 samples spread over it.
+        run. In a long run both are estimated from 4,096 to 16,384 samples spread over it.
     margin : float
         Seconds to replace on each side of a spike.
     interpolate : bool

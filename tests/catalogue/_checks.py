@@ -126,6 +126,7 @@ def _are(*arrays, kinds="f"):
 
 
 def _close(array, wanted, factor, offset, noise):
+    array, wanted = array.squeeze(), wanted.squeeze()
     if array.shape != wanted.shape:
         return False
     if not _are(array, wanted, kinds="biuf"):

@@ -22,6 +22,7 @@ from ._entries import unwrapped, wrapped
 from ._kinds import Audio, Case, File, option_cases
 
 _PACKAGE = str(Path(cortalign.__file__).parent)
+_PROCESS = psutil.Process()
 _PATIENCE = 3  # seconds of processor time, beyond a few plain calls
 _SPARE_BYTES = 2 * 10**9
 _FEWEST_WORDS = 4
@@ -152,7 +153,7 @@ def _limits(seconds):
         raise TooSlow(f"still running after {seconds:.0f} s")
 
     memory = resource.getrlimit(resource.RLIMIT_AS)
-    ceiling = psutil.Process().memory_info().vms + _SPARE_BYTES
+    ceiling = _PROCESS.memory_info().vms + _SPARE_BYTES
     handler = signal.signal(signal.SIGPROF, stop)
     resource.setrlimit(resource.RLIMIT_AS, (ceiling, memory[1]))
     signal.setitimer(signal.ITIMER_PROF, seconds)

@@ -65,9 +65,10 @@ def words(rng, axes):
     table = regression.electrode_table(tests["speech"], electrodes)
     data, first = (signals["P1"], onsets), {model: tests[model]["P1"] for model in features}
 
-    example = max(comparisons, key=lambda p: comparisons[p].lag_significant[:, 13].sum())
+    example = max(comparisons, key=lambda p: comparisons[p].lag_significant.sum())
+    column = comparisons[example].lag_significant.sum(axis=0).argmax()
     curves = {model: tests[model][example] for model in features}
-    plotting.lag_curves(curves, "G14", comparison=comparisons[example], ax=next(axes))
+    plotting.lag_curves(curves, column, comparison=comparisons[example], ax=next(axes))
     by_region = regression.compare_regions(tests["speech"], tests["language"], regions)
     plotting.region_curves(by_region, "IFG", labels=list(features), ax=next(axes))
     lags = table.peak_lag.where(table.significant)

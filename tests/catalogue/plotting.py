@@ -7,14 +7,14 @@ import pandas as pd
 
 import cortalign as ca
 
-from . import Labels, Numbers, Signal, Table, call, entry
+from . import Features, Labels, Numbers, Signal, Table, call, entry
 
 REGIONS = ["STG", "IFG"]
 
 
 def word_options(d):
-    small = d.if_tiny(lags=[0, 0.1, 0.2], folds=3, n_components=3)
-    return {"fs": d.fs, "names": d.names, **small}
+    small = d.if_tiny(lags=[0, 0.1, 0.2])
+    return {"fs": d.fs, "names": d.names, "folds": 3, "n_components": 3, **small}
 
 
 def models(d):
@@ -127,7 +127,9 @@ entry(
 )
 entry(
     "plotting.tsne",
-    lambda d: call(Numbers(d.features[:, :2]), Labels([word[0].lower() < "m" for word in d.words])),
+    lambda d: call(
+        Features(d.features[:, :2]), Labels([word[0].lower() < "m" for word in d.words])
+    ),
 )
 entry(
     "plotting.spectra",

@@ -119,3 +119,8 @@ def test_only_classes_that_cluster_are_named_on_the_plot(rng, ax):
     (name,) = plotting.tsne(points, labels, ax=ax).texts
     assert name.get_text() == "c"
     assert_allclose(name.get_position(), [3, 3], atol=0.1)
+
+
+def test_tsne_joins_runs(ax):
+    plotting.tsne([np.zeros((2, 2)), np.ones((1, 2))], [["a", "a"], ["b"]], ax=ax)
+    assert [dots.get_offsets().tolist() for dots in ax.collections] == [[[0, 0]] * 2, [[1, 1]]]

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from .._core.checks import numeric_array, vector
+from .._core.runs import is_runs, matching_runs
 from .canvas import Style, add_legend, axes_for, finish, literal, name_ticks
 from .choices import (
     check_table,
@@ -77,9 +78,9 @@ def tsne(
 
     Parameters
     ----------
-    points : array, shape (rows, 2)
+    points : array, shape (rows, 2), or a list of runs
         From `stats.tsne`.
-    labels : array, shape (rows,)
+    labels : array, shape (rows,), or a list of runs
         Each row's class. Those with none are grey.
     colors : list or dict, optional
         A colour per class.
@@ -89,6 +90,9 @@ def tsne(
     -------
     matplotlib.axes.Axes
     """
+    if is_runs(labels):
+        runs = matching_runs(points=points, labels=labels)
+        points, labels = np.concatenate(runs[0]), pd.concat(map(pd.Series, runs[1]))
     xy = numeric_array(points, "points")
     if xy.shape[1:] != (2,) or np.shape(labels) != xy.shape[:1] or not len(xy):
         raise ValueError(

@@ -193,9 +193,10 @@ def main():
         if not all(map(importlib.util.find_spec, entry.needs)):
             print(f"{entry.label}: skipped, since it needs {', '.join(entry.needs)}")
             continue
+        start = clock()
         try:
             rows.append(sweep(entry, QUICK_FACTOR if options.quick else 1, clock))
-            print(f"{entry.label} {rows[-1]['large s']:.3f} s {rows[-1]['flags']}", file=sys.stderr)
+            print(f"{entry.label} ({clock() - start:.1f} s) {rows[-1]['flags']}", file=sys.stderr)
         except Exception as error:
             failures.append(f"{entry.label} failed: {error!r}")
 

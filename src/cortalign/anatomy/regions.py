@@ -126,9 +126,9 @@ def _by_hemisphere(
 
 def _along_long_axis(positions: Array, side: str, towards: Direction) -> Array:
     """Return how far along the region each point lies, from 0 at one end to 1 at the other."""
-    centred = positions - positions.mean(axis=0)
-    if not centred.any():
+    if (positions == positions[0]).all():
         raise ValueError(f"The region is one point in hemisphere {side}, so it has no long axis.")
+    centred = positions - positions.mean(axis=0)
     axis = np.linalg.svd(centred, full_matrices=False)[2][0]
     mirror = (-1 if side == "L" else 1, 1, 1)
     cosines = {name: axis @ np.multiply(way, mirror) for name, way in _DIRECTIONS.items()}

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,6 +89,9 @@ def test_decoding_by_layer_and_lag(layers, ax):
     assert legend(ax) == ["a", "b", "c"]
     places = [line.get_xydata()[0] for line in ax.lines[:3]]
     assert_allclose(places, [[0, 0], [0.08, 0.8], [0.08, 1.2]])
+    plotting.decoding([result, replace(result, features=np.array([*"def"]))], ax=ax)
+    assert legend(ax) == [*"abcdef"]
+    ax.clear()
     (cells,) = plotting.layer_lags(result, feature="c", ax=ax).collections
     assert_allclose(cells.get_array(), result.lag_score[..., 2])
     assert cells.colorbar.ax.get_ylabel() == "Held-out accuracy"

@@ -180,8 +180,8 @@ def decoding(
     matplotlib.axes.Axes
         Features with the same layer and lag stand side by side within that layer's row.
     """
-    parts = result if isinstance(result, list) and result else [result]
-    parts = [check_result(part, "result", regression.Decoding) for part in parts]
+    given = result if isinstance(result, list) and result else [result]
+    parts = [check_result(part, "result", regression.Decoding) for part in given]
     layers, best = parts[0].layers, pd.concat([part.to_frame("feature") for part in parts])
     features = best["feature"].tolist()
     if len(set(features)) < len(features) or any(list(p.layers) != list(layers) for p in parts):

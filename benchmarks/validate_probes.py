@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import soundfile
 from librispeech import FS
+from PIL import Image
 
 import cortalign as ca
 
@@ -97,10 +98,11 @@ def first_labels(chapters):
 
 def draw(planes, labels, by_layer, path):
     figure, axes = plt.subplots(3, 2, figsize=(10, 9.5), layout="constrained")
-    common = labels.part_of_speech.value_counts().index[:4]
+    merged = {"monophthong": "vowel", "diphthong": "vowel", "lateral": "liquid", "rhotic": "liquid"}
+    tags = labels.part_of_speech.astype(str)
     colourings = {
-        "first phoneme's manner": labels.manner,
-        "part of speech": labels.part_of_speech.cat.set_categories(common),
+        "first phoneme's manner": labels.manner.astype(str).replace(merged),
+        "part of speech": tags.where(tags.isin(tags.value_counts().index[:4]), "other"),
     }
     for column, (kind, plane) in zip(axes.T, planes.items(), strict=True):
         for ax, (name, classes) in zip(column[:2], colourings.items(), strict=True):
@@ -108,7 +110,8 @@ def draw(planes, labels, by_layer, path):
         ca.plotting.probe_scores(by_layer[kind], ax=column[2]).set_title(f"{kind.title()}: probes")
     for ax in axes[:, 0]:
         ax.get_legend().remove()
-    figure.savefig(path, dpi=80)
+    figure.savefig(path, dpi=85)
+    Image.open(path).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(path)
 
 
 def main():

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 
 import numpy as np
 from scipy.special import chdtrc
 
 from .._core.checks import Array
+from .._core.memory import check_memory
 from .._core.parallel import parallel_map
-from .components import FeatureRows, fold_bases, working_dtype
+from .components import FeatureRows, check_width, fold_bases, working_dtype
 from .eigen import DIRECT_SIZE, leading_eigenvectors
+from .layers import Layer
 from .linalg import gram_matrix
 from .probe_labels import Task
 
 _MAX_ITERATIONS = 2000
+_COPIES_IN_FIT = 4
 # Below this share of its mean square, a column's variance is rounding error.
 _NEGLIGIBLE = 1e-12
 # And below this share of the first component's, a float32 component's is.
@@ -22,6 +26,21 @@ _NEGLIGIBLE_COMPONENT = 3e-6
 _FEW_ROWS_RATIO = 2
 # Folds whose mixes of classes are less likely than this by chance are taken to differ.
 _UNEVEN_P = 0.01
+
+
+def check_layer(layer: Layer, task: Task, n_components: int | None) -> None:
+    """Refuse a layer that cannot be probed, or not in this machine's memory."""
+    if not layer.columns.overall_gain.any():
+        raise ValueError(f"{layer.label} is constant: every row has the same values.")
+    width = layer.runs[0].shape[1]
+    check_width(width, layer.label, grams_kept=0)
+    stored = width if n_components is None else min(n_components, width) * task.split.n_folds
+    working = _COPIES_IN_FIT * (min(n_components or width, width) + len(task.classes))
+    check_memory(
+        8 * task.split.counts.sum() * (stored + working),
+        f"Probing {layer.label}",
+        "Use one row per word (linguistics.word_types), or fewer components, folds or classes.",
+    )
 
 
 def fold_inputs(
@@ -38,8 +57,9 @@ def fold_inputs(
         return cache(lambda fold: _from_row_products(values, folds != fold, n_kept))
     bases = fold_bases(features.sums, counts, n_kept, progress=progress)
     side_by_side, dtype = np.hstack(list(bases)), working_dtype(features.n_features)
-    pieces = (piece for fold in range(features.n_folds) for piece in features.pieces(fold))
-    scores = np.vstack([features.read(piece, dtype) @ side_by_side for piece in pieces])
+    scores = np.empty((counts.sum(), side_by_side.shape[1]), dtype)
+    for piece in chain(*map(features.pieces, range(len(counts)))):
+        np.matmul(features.read(piece, dtype), side_by_side, out=scores[piece])
     return lambda fold: np.hsplit(scores, len(bases))[fold]
 
 

@@ -1,6 +1,7 @@
 """Probes: how well a linear classifier reads a label from a model's embeddings."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs
 from .._core.tables import named_values
 from .columns import survey
-from .components import FeatureRows, check_width
+from .components import FeatureRows
 from .layers import Layer
-from .probe_fits import fold_inputs, held_out_classes, standard_error
+from .probe_fits import check_layer, fold_inputs, held_out_classes, standard_error
 from .probe_labels import Task, plan_task
 
 
@@ -98,8 +99,8 @@ def probe(
         Rows with the same value go to the same fold. If rows are instances of words, pass the
         words, or the classifier can pass by remembering each word's label.
     min_count : int, optional
-        Leave out classes with fewer rows, or fewer groups if those are given. By default 1% of
-        the labelled rows, but at least 10 and at most 100, which is the paper's number.
+        Leave out classes with fewer rows, or fewer groups if those are given. By default about 1%
+        of the labelled rows, but at least 10 and at most 100, which is the paper's number.
     correct_priors : bool
         If the folds differ in their mix of classes by more than chance, move each classifier's
         intercepts to the overall mix. Without that, as in the paper, noise scores below chance.
@@ -221,16 +222,14 @@ def _probe_all(
     """Return a result per layer and label; both dicts are keyed by their names in messages."""
     if n_components is not None:
         n_components = whole_number(n_components, "n_components")
-    checked = _check_layers(layers, n_jobs)
+    checked = _read_layers(layers, n_jobs)
     incomplete = np.any([layer.columns.incomplete for layer in checked], axis=0)
     tasks = [
         plan_task(values, name, checked[0], incomplete, **splitting)
         for name, values in labels.items()
     ]
-    for layer in checked:
-        check_width(layer.runs[0].shape[1], layer.label, grams_kept=0)
-        if not layer.columns.overall_gain.any():
-            raise ValueError(f"{layer.label} is constant: every row has the same values.")
+    for layer, task in product(checked, tasks):
+        check_layer(layer, task, n_components)
 
     sharing_rows: dict[bytes, list[Task]] = {}
     for task in tasks:
@@ -255,7 +254,7 @@ def _probe_all(
     return [probe_layer(layer) for layer in each]
 
 
-def _check_layers(layers: dict[str, Any], n_jobs: int) -> list[Layer]:
+def _read_layers(layers: dict[str, Any], n_jobs: int) -> list[Layer]:
     checked: list[Layer] = []
     for name, runs in zip(layers, matching_runs(**layers), strict=True):
         arrays = feature_runs(runs, name)

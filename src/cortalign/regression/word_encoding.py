@@ -13,7 +13,7 @@ from .cautions import has_signal, lag_at_edge, penalty_at_edge, warn_at_edges, w
 from .moments import argmax_ignoring_nan, mean_over_folds
 from .predictors import Predictors, build_predictors
 from .word_fits import ElectrodeFits, fit_electrodes
-from .words import WordOptions, Words, locate_words
+from .words import FeatureSet, WordOptions, Words, locate_words
 
 
 class WordEncoding(Result):
@@ -221,7 +221,7 @@ def summarise(
     words: Words, models: list[ElectrodeFits], *, warn: bool = True
 ) -> list[WordEncoding]:
     """Turn each model's fits into a result, and warn once for all of them."""
-    encodings = [_encoding(words, fits) for fits in models]
+    encodings = [_encoding(words, *model) for model in zip(words.models, models, strict=True)]
     if warn:
         electrodes, alphas = np.arange(len(words.names)), words.settings["alphas"]
         at_edge = np.zeros((2, len(electrodes)), bool)
@@ -235,14 +235,14 @@ def summarise(
     return encodings
 
 
-def _encoding(words: Words, fits: ElectrodeFits) -> WordEncoding:
+def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> WordEncoding:
     r = mean_over_folds(fits.fold_r, fits.fold_n[:, np.newaxis])
     peak = argmax_ignoring_nan(r, axis=0)
     peak_r = r[peak, np.arange(r.shape[1])]
     chosen_lag = argmax_ignoring_nan(fits.training_r, axis=1)
     best_fold_r = np.take_along_axis(fits.fold_r, chosen_lag[:, np.newaxis], axis=1)[:, 0]
     return WordEncoding(
-        settings=words.settings,
+        settings={**words.settings, "n_predictors": sum(own.size for own in sets)},
         lags=words.lags,
         names=words.names,
         r=r,

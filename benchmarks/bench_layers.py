@@ -17,7 +17,7 @@ LAGS = np.arange(-10, 31)
 PEER_LAGS = (0, 10)
 
 
-def simulate(n_units, n_electrodes=291, minutes=30):
+def simulate(n_units, n_electrodes, minutes):
     """A slowly changing layer with a falling spectrum, which electrodes follow by 100 ms."""
     rng = np.random.default_rng(0)
     latent = rng.standard_normal((minutes * 60 * FS, n_units), dtype=np.float32)
@@ -36,12 +36,27 @@ def bench_layers():
         compare(n_units)
 
 
-def compare(n_units):
-    layer, response = simulate(n_units)
-    options = {"fs": FS, "lags": LAGS / FS, "progress": False}
+def bench_layers_small():
+    compare(384, n_components=128, n_electrodes=100, minutes=12)
+
+
+def operations(n_times, n_units, n_components, n_electrodes):
+    """Count the products that gather a layer, and that fit it for ten folds."""
+    n_targets, n_fft = len(LAGS) * n_electrodes, 256
+    gathering = n_times * (n_units**2 + 2 * n_fft * (n_units + n_electrodes))
+    gathering += 5 * n_times * n_units * n_electrodes + 10 * 2 * n_fft * n_units * n_targets
+    per_product = 2 * n_components**2 * n_targets
+    if n_components == n_units:
+        return gathering + (6 * 5 + 10 * 1.5) * per_product
+    return gathering + 10 * (4 * n_units / n_components + 3 * 3 + 1.5) * per_product
+
+
+def compare(n_units, n_components=256, n_electrodes=291, minutes=30):
+    layer, response = simulate(n_units, n_electrodes, minutes)
+    options = {"fs": FS, "lags": LAGS / FS, "n_components": n_components, "progress": False}
     ours = timed(lambda: ca.regression.encode_layers({"T": layer}, response, **options), repeats=2)
 
-    reduction = make_pipeline(StandardScaler(), PCA(256))
+    reduction = make_pipeline(StandardScaler(), PCA(n_components))
     reduced = timed(lambda: reduction.fit_transform(layer))
     model = RidgeCV(DEFAULT_ALPHAS, alpha_per_target=True)
     per_lag = min(
@@ -61,8 +76,13 @@ def compare(n_units):
         f"one fold's r differs by at most {np.abs(r - fixed.fold_r[0, 0]).max():.1e}; the "
         f"planted lag is found on {np.mean(ours.value.lag[0, 30:] == 0.1):.0%} of driven electrodes"
     )
-    job = f"encode_layers, 30 min; {n_units} units, 256 components; 291 electrodes; 41 lags"
-    peer_name = f"RidgeCV, one PCA and 41 x {per_lag:.1f} s,"
     report(
-        job, ours, peer_name, reduced.seconds + len(LAGS) * per_lag, target=75, agreement=agreement
+        f"encode_layers, {minutes} min; {n_units} units, {n_components} components; "
+        f"{n_electrodes} electrodes; {len(LAGS)} lags",
+        ours,
+        f"RidgeCV, one PCA and {len(LAGS)} x {per_lag:.1f} s,",
+        reduced.seconds + len(LAGS) * per_lag,
+        target=75,
+        agreement=agreement,
+        operations=operations(*layer.shape, n_components, n_electrodes),
     )

@@ -1,24 +1,62 @@
 """Temporal response functions and shuffle tests, beside mTRFpy."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from harness import report, timed
+from harness import report, share_of_limit, timed
 from scipy.signal import lfilter
 
 import cortalign as ca
 
 FS = 100
-LAGS = {"fs": FS, "tmin": 0, "tmax": 0.5}
+N_FOLDS = 10  # and as many runs
 ALPHAS = np.logspace(1, 7, 7)
-TESTED = {"pitch": 1, "phonemes": 39, "phonotactics": 1, "frequency": 1, "cohort": 2, "semantic": 1}
 
 
-def simulate(n_bands=15, n_electrodes=291, n_runs=10, minutes=30):
+@dataclass(frozen=True)
+class Size:
+    minutes: int = 30
+    n_bands: int = 15
+    n_phonemes: int = 39
+    n_electrodes: int = 291
+    tmin: float = 0
+    tmax: float = 0.5
+    n_shuffles: int = 100
+
+    @property
+    def lags(self):
+        return {"fs": FS, "tmin": self.tmin, "tmax": self.tmax}
+
+    @property
+    def n_lags(self):
+        return round((self.tmax - self.tmin) * FS) + 1
+
+    @property
+    def tested(self):
+        widths = {"pitch": 1, "phonemes": self.n_phonemes, "phonotactics": 1, "frequency": 1}
+        return widths | {"cohort": 2, "semantic": 1}
+
+    @property
+    def n_features(self):
+        return self.n_bands + sum(self.tested.values())
+
+    def __str__(self):
+        return (
+            f"{self.minutes} min at {FS} Hz; {self.n_features} features x {self.n_lags} lags; "
+            f"{self.n_electrodes} electrodes"
+        )
+
+
+SMALL = Size(12, n_bands=8, n_phonemes=14, n_electrodes=64, tmin=-0.1, tmax=0.3, n_shuffles=40)
+
+
+def simulate(size):
     """Smooth correlated bands and sparse impulses; electrodes range from pure noise to r = 0.6."""
     rng = np.random.default_rng(0)
-    n_times = minutes * 60 * FS
-    bands = rng.standard_normal((n_times, n_bands)) + rng.standard_normal((n_times, 1))
+    n_times, n_electrodes = size.minutes * 60 * FS, size.n_electrodes
+    bands = rng.standard_normal((n_times, size.n_bands)) + rng.standard_normal((n_times, 1))
     groups = {"spectrogram": lfilter([1], [1, -0.9], bands, axis=0)}
-    for name, width in TESTED.items():
+    for name, width in size.tested.items():
         rate = 0.1 / width if name == "phonemes" else 0.05
         groups[name] = (rng.random((n_times, width)) < rate) * rng.uniform(
             0.5, 1.5, (n_times, width)
@@ -31,7 +69,7 @@ def simulate(n_bands=15, n_electrodes=291, n_runs=10, minutes=30):
     response = rng.standard_normal((n_times, n_electrodes), dtype=np.float32)
     for rows in np.array_split(np.arange(n_times), 20):
         response[rows] += 0.4 * smoothed[rows].astype(np.float32) @ mixing
-    return {name: np.split(x, n_runs) for name, x in groups.items()}, np.split(response, n_runs)
+    return {name: np.split(x, N_FOLDS) for name, x in groups.items()}, np.split(response, N_FOLDS)
 
 
 def joined(groups):
@@ -47,99 +85,172 @@ def controls_for(groups):
     def control(runs):
         return lambda rng: [np.roll(run, rng.integers(100, len(run) - 100), axis=0) for run in runs]
 
-    return {name: control(groups[name]) for name in TESTED}
+    return {name: control(groups[name]) for name in groups if name != "spectrogram"}
+
+
+def correlating(size, n_left, n_right):
+    """Operations to correlate columns at all lags, given their spectra."""
+    return 5 * size.minutes * 60 * FS * n_left * n_right
+
+
+def transforming(size, n_columns):
+    n_fft = 1 << (4 * size.n_lags - 1).bit_length()
+    return 2 * n_fft * size.minutes * 60 * FS * n_columns
+
+
+def multiplying(size, n_features):
+    """Operations to multiply one column by a lagged Gram matrix, at the least."""
+    return 8 * size.n_lags * n_features * (size.n_lags + n_features)
+
+
+def fitting(size, n_features, n_factors, n_solves):
+    """Operations to gather a model, and to factor it, and solve and score all electrodes."""
+    n_predictors, n_columns = n_features * size.n_lags, n_features + size.n_electrodes
+    gathering = transforming(size, n_features + n_columns) + correlating(
+        size, n_features, n_columns
+    )
+    per_solve = size.n_electrodes * (2 * n_predictors**2 + multiplying(size, n_features))
+    return gathering + n_factors * n_predictors**3 / 3 + n_solves * per_solve
+
+
+def nested_fitting(size, n_features, n_alphas, n_chosen):
+    """Six inner fits per penalty; then each fold, and all rows, at each penalty chosen."""
+    inner, outer = 6 * n_alphas, N_FOLDS + 1
+    return fitting(size, n_features, inner + outer * n_chosen, inner + outer)
+
+
+def shuffling(size, n_chosen):
+    """Operations of a shuffle test, with four steps where a group is wide enough to iterate."""
+    total = 0
+    for n_own in size.tested.values():
+        n_others = size.n_features - n_own
+        own, others = n_own * size.n_lags, n_others * size.n_lags
+        if own > size.n_electrodes:
+            step = 2 * others**2 + multiplying(size, size.n_features)
+            solving = 4 * size.n_electrodes * step
+        else:
+            backward = min(n_chosen * own, size.n_electrodes)
+            solving = (n_chosen * own + backward) * others**2
+            solving += backward * multiplying(size, n_others)
+        gathering = transforming(size, 2 * n_own)
+        gathering += correlating(size, n_own, size.n_features + n_others + size.n_electrodes)
+        total += nested_fitting(size, n_others, len(ALPHAS), n_chosen)
+        total += (size.n_shuffles + 1) * (gathering + N_FOLDS * solving)
+    return total
 
 
 def bench_trf():
+    compare_fits(Size())
+
+
+def bench_trf_small():
+    compare_fits(SMALL)
+
+
+def bench_shuffles():
+    compare_shuffles(Size())
+
+
+def bench_shuffles_small():
+    compare_shuffles(SMALL)
+
+
+def compare_fits(size):
     from mtrf.model import TRF
 
-    groups, response = simulate()
-    stimulus = joined(groups)
-    options = {**LAGS, "alphas": ALPHAS, "progress": False}
-    plain = timed(
-        lambda: ca.regression.fit_trf(stimulus, response, **options, nested=False), repeats=2
-    )
-    nested = timed(lambda: ca.regression.fit_trf(stimulus, response, **options), repeats=2)
-    peer = timed(
-        lambda: TRF().train(
-            stimulus, response, **LAGS, regularization=list(for_mtrf(ALPHAS)), k=10, verbose=False
-        )
-    )
+    groups, response = simulate(size)
+    stimulus, options = joined(groups), {**size.lags, "alphas": ALPHAS, "progress": False}
+
+    def fit(**changes):
+        return ca.regression.fit_trf(stimulus, response, **options | changes)
+
+    plain, nested = timed(lambda: fit(nested=False), repeats=2), timed(fit)
+    peer_options = {**size.lags, "regularization": list(for_mtrf(ALPHAS)), "k": N_FOLDS}
+    peer = timed(lambda: TRF().train(stimulus, response, **peer_options, verbose=False))
     best = np.argmax(peer.value)
-    same = ca.regression.fit_trf(stimulus, response, **options | {"alphas": ALPHAS[best]})
-    size = "30 min at 100 Hz; 60 features x 51 lags; 291 electrodes; 7 penalties; 10 folds"
     agreement = (
-        f"mean r at one penalty {same.r.mean():.5f}, the peer's {peer.value[best]:.5f}; "
-        f"with one per electrode {plain.value.r.mean():.5f} (peer's peak {peer.peak_gb:.1f} GB)"
+        f"mean r at one penalty {fit(alphas=ALPHAS[best]).r.mean():.5f}, the peer's "
+        f"{peer.value[best]:.5f}; with one per electrode {plain.value.r.mean():.5f} (peer's peak "
+        f"{peer.peak_gb:.1f} GB)"
     )
+    n_chosen, n_fits = len(set(nested.value.alpha)), N_FOLDS * len(ALPHAS)
     report(
-        f"fit_trf, nested=False, {size}",
+        f"fit_trf, nested=False, {size}; 7 penalties; 10 folds",
         plain,
         "mTRFpy",
         peer.seconds,
         target=15,
         agreement=agreement,
+        operations=fitting(size, size.n_features, n_fits + n_chosen, n_fits + 1),
     )
-    agreement = f"mean r {nested.value.r.mean():.5f}"
     report(
-        "fit_trf, nested", nested, "mTRFpy, not nested", peer.seconds, target=5, agreement=agreement
+        "fit_trf, nested",
+        nested,
+        "mTRFpy, not nested",
+        peer.seconds,
+        target=5,
+        agreement=f"mean r {nested.value.r.mean():.5f}",
+        operations=nested_fitting(size, size.n_features, len(ALPHAS), n_chosen),
+    )
+
+    rng = np.random.default_rng(0)
+    for electrode in np.repeat(np.arange(size.n_electrodes), 10):
+        run = response[rng.integers(N_FOLDS)]
+        run[rng.integers(len(run)) :][: len(run) // 100, electrode] = np.nan
+    gapped = timed(fit)
+    alone = ca.regression.fit_trf(stimulus, [run[:, -1] for run in response], **options)
+    print(
+        "fit_trf, nested, where each electrode lacks ten stretches of its own, 1% in all\n"
+        f"    cortalign {gapped.seconds:.3g} s, peak {gapped.peak_gb:.2f} GB; "
+        f"{gapped.seconds / nested.seconds:.1f} times as long as without gaps\n"
+        f"    answers: r differs from that of an electrode fitted alone by at most "
+        f"{np.abs(gapped.value.fold_r[:, -1] - alone.fold_r[:, 0]).max():.1e}"
     )
 
 
-def bench_shuffles():
+def compare_shuffles(size):
+    """Ours chooses a nested penalty per electrode. The peer has one, and its faster precision."""
     from mtrf.model import TRF
     from mtrf.stats import crossval
 
-    groups, response = simulate()
-    controls = controls_for(groups)
-    options = {**LAGS, "alphas": ALPHAS, "progress": False}
-    ours = timed(lambda: ca.regression.shuffle_test(groups, response, controls, **options))
+    groups, response = simulate(size)
+    controls, options = controls_for(groups), {**size.lags, "progress": False}
 
-    single = timed(
-        lambda: ca.regression.shuffle_test(groups, response, controls, **options | {"alphas": 1e4})
-    )
+    def test(controls, alphas, n_shuffles):
+        return ca.regression.shuffle_test(
+            groups, response, controls, **options, alphas=alphas, n_shuffles=n_shuffles
+        )
 
+    ours = timed(lambda: test(controls, ALPHAS, size.n_shuffles))
     shuffled = controls["cohort"](np.random.default_rng(0))
-
-    def refit(dtype):
-        x, y = (
-            [run.astype(dtype) for run in runs]
-            for runs in (joined(groups | {"cohort": shuffled}), response)
-        )
-        return timed(
-            lambda: crossval(
-                TRF(),
-                x,
-                y,
-                **LAGS,
-                regularization=for_mtrf(1e4),
-                k=10,
-                average=False,
-                verbose=False,
-            )
-        )
-
-    peers = {dtype: refit(dtype) for dtype in ("float32", "float64")}
-    options |= {"alphas": 1e4, "n_shuffles": 3}
-    same = ca.regression.shuffle_test(groups, response, {"cohort": lambda rng: shuffled}, **options)
-    for penalties, run in {
-        "one penalty, as the peer": single,
-        "a nested penalty per electrode": ours,
-    }.items():
-        for dtype, peer in peers.items():
-            difference = np.abs(same.null[0, 0] - peer.value).max()
-            agreement = f"with one control and penalty, r differs by at most {difference:.1e}"
-            peer_name = f"mTRFpy in {dtype}, 600 x {peer.seconds:.1f} s,"
-            job = f"shuffle_test, the size of fit_trf, 6 features x 100 shuffles, {penalties}"
-            report(job, run, peer_name, 600 * peer.seconds, target=40, agreement=agreement)
+    stimulus = joined(groups | {"cohort": shuffled})
+    peer_options = {**size.lags, "regularization": for_mtrf(1e4), "k": N_FOLDS, "average": False}
+    peer = timed(lambda: crossval(TRF(), stimulus, response, **peer_options, verbose=False))
+    difference = test({"cohort": lambda rng: shuffled}, 1e4, 3).null[0, 0] - peer.value
+    n_chosen = len(set(ca.regression.fit_trf(groups, response, **options, alphas=ALPHAS).alpha))
+    n_fits = len(controls) * size.n_shuffles
+    report(
+        f"shuffle_test, {size}; {len(controls)} features x {size.n_shuffles} shuffles",
+        ours,
+        f"mTRFpy in float32 at one penalty, {n_fits} x {peer.seconds:.1f} s,",
+        n_fits * peer.seconds,
+        target=40,
+        agreement=f"with one control and penalty, r differs by at most {abs(difference).max():.1e}",
+        operations=shuffling(size, n_chosen),
+    )
 
 
 def bench_trf_units():
     """Keshishian et al.'s largest fit, which no peer can hold in memory."""
-    groups, units = simulate(n_bands=130, n_electrodes=4864)
-    fit = timed(lambda: ca.regression.fit_trf(groups, units, **LAGS, progress=False))
+    size = Size(n_bands=130, n_electrodes=4864)
+    groups, units = simulate(size)
+    fit = timed(lambda: ca.regression.fit_trf(groups, units, **size.lags, progress=False))
+    n_alphas, n_chosen = len(fit.value.settings["alphas"]), len(set(fit.value.alpha))
+    operations = nested_fitting(size, size.n_features, n_alphas, n_chosen)
     print(
-        "fit_trf, 30 min; 175 features x 51 lags; 4,864 units; defaults\n"
+        f"fit_trf, {size}; defaults\n"
         f"    cortalign {fit.seconds:.0f} s, peak {fit.peak_gb:.2f} GB beyond "
-        f"{sum(run.nbytes for run in units) / 1e9:.1f} GB of input; mean r {fit.value.r.mean():.3f}"
+        f"{sum(run.nbytes for run in units) / 1e9:.1f} GB of input; "
+        f"mean r {fit.value.r.mean():.3f}\n"
+        f"    products: {share_of_limit(operations, fit.seconds)}"
     )

@@ -1,15 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cortalign.regression.crossval import cross_validate
+from cortalign.regression.crossval import cross_validate, cross_validate_in_bases
 from cortalign.regression.eigen import leading_eigenvectors
 from cortalign.regression.folds import split_rows
 from cortalign.regression.linalg import Cholesky, quadratic_form
 from cortalign.regression.moments import StoredMoments, TargetSums
-from cortalign.regression.paths import score_path
+from cortalign.regression.paths import _Spread, score_path
 from cortalign.regression.ridge import Ridge, solvers
 
 
@@ -122,3 +124,25 @@ def test_the_eigenbasis_scores_as_the_solves_do(rng, standardize, size, rank, to
         score_path(stored(x, targets, 3), ridge, [0, 1], [[2]]) for targets in (y, y[:, :3])
     )
     assert_allclose(many[..., :3], few, rtol=10 * tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("ties", [1, 4])
+def test_all_penalties_variances_come_from_one_product_unless_eigenvalues_tie(rng, ties):
+    x, rotated = rng.standard_normal((200, 40)), rng.standard_normal((40, 7))
+    penalised = np.repeat(np.logspace(0, 3, 40 // ties), ties) + np.logspace(0, 7, 8)[:, None]
+    spread = _Spread(x.T @ x, penalised)
+    assert spread._is_joint == (ties == 1)
+    assert_allclose(spread(rotated), ((x @ (rotated / penalised[..., None])) ** 2).sum(1), 1e-9)
+
+
+@pytest.mark.parametrize("counts", [[1] * 6, [1, 0, 1, 1, 0, 0]])
+def test_projecting_each_inner_group_once_changes_nothing(rng, counts):
+    x, bases = rng.standard_normal((600, 8)), rng.standard_normal((6, 8, 5))
+    y = x[:, :6] * np.logspace(-2, 1, 6) + rng.standard_normal((600, 6))
+    kept = np.repeat(counts, 100)[:, None]
+    moments = replace(stored(x * kept, y * kept, 6), counts=100 * np.array(counts))
+    ridge = Ridge(np.logspace(0, 4, 5)[:, None], standardize=False)
+    plain = cross_validate([moments.in_basis(basis) for basis in bases], ridge, n_jobs=1)
+    ours = cross_validate_in_bases(moments, bases, ridge, n_jobs=1)
+    assert_allclose([ours.fold_r, ours.training_r], [plain.fold_r, plain.training_r])
+    assert_allclose(ours.selection.merit, plain.selection.merit)

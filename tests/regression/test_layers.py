@@ -129,6 +129,15 @@ def test_bad_layers_are_refused(rng, change, error, message):
         encode_layers(*change(layers, planted(rng, layers)), **OPTIONS)
 
 
+@pytest.mark.parametrize("lags", [[1e30], [-1e30, 0, 1e30], [0, 100, 200]])
+def test_lags_beyond_the_recording_are_refused(rng, lags):
+    layers = network(rng)
+    with pytest.raises(ValueError, match=r"lags run from.*divide milliseconds"):
+        encode_layers(layers, planted(rng, layers), fs=FS, lags=lags)
+    with pytest.raises(ValueError, match=r"lags run from.*divide milliseconds"):
+        decode_layers(layers, {"x": np.arange(50.0)}, np.arange(50.0), fs=FS, lags=lags)
+
+
 def events(rng, layers):
     """A number in T1 at lag 0, labels in T2 at 5 samples, and a vector in T3 at 9."""
     rows = np.arange(20, 2980, 3)

@@ -48,6 +48,34 @@ def test_large_collinear_designs_keep_their_accuracy(rng, alpha):
     assert_allclose(trf.weights.reshape(-1, 2), plain_weights(x[used], y[used], alpha), atol=1e-5)
 
 
+@pytest.mark.parametrize(("n_features", "n_lags"), [(24, 30), (1, 140)])
+def test_products_by_frequency_equal_an_explicit_design(rng, monkeypatch, n_features, n_lags):
+    monkeypatch.setattr("cortalign.regression.toeplitz._SPECTRAL_SPEED", 1e9)
+    stimulus, response = trials(rng, (700, 20, 650, 500), n_features)
+    response[0][30:60, 0] = np.nan
+    first, last = -60, n_lags - 61
+    trf = fit_trf(stimulus, response, fs=FS, tmin=first / FS, tmax=last / FS, alphas=300, folds=2)
+    x, y = design(stimulus, first, last), centred(response)
+    expected = mean_r(x, y[:, :1], np.where(np.isnan(y[:, 0]), -1, trf.fold), 300)
+    assert_allclose(trf.r[0], expected, atol=1e-7)
+
+
+def test_many_targets_without_a_penalty_get_the_least_norm_weights(rng, monkeypatch):
+    monkeypatch.setattr("cortalign.regression.trf_design._FLOAT64_VALUES", 0)
+    (stimulus,), (response,) = trials(rng, [900], n_features=2)
+    trf = fit_trf(stimulus[:, [0, 1, 0]] * [1, 1, 3], response, **OPTIONS, alphas=0)
+    assert_allclose(trf.weights[:, 0], 3 * trf.weights[:, 2], atol=1e-3)
+
+
+def test_float32_products_keep_their_accuracy(rng, monkeypatch):
+    stimulus, response = trials(rng)
+    exact = fit_trf(stimulus, response, **OPTIONS, alphas=10)
+    monkeypatch.setattr("cortalign.regression.trf_design._FLOAT64_VALUES", 0)
+    rounded = fit_trf(stimulus, response, **OPTIONS, alphas=10)
+    assert_allclose(rounded.fold_r, exact.fold_r, atol=1e-6)
+    assert_allclose(rounded.weights, exact.weights, atol=1e-6)
+
+
 def test_a_delay_peaks_at_a_positive_lag_in_both_directions(rng):
     stimulus = rng.standard_normal(5000)
     response = np.roll(stimulus, 10) + rng.standard_normal(5000)
@@ -223,6 +251,8 @@ def test_the_shift_null_holds_its_level_on_slow_noise(rng):
         (lambda x, y: ({"a": x, "b": x[1:]}, y), {}, r"stimulus\['b'\] has 899"),
         (lambda x, y: (0 * x, y), {}, "stimulus is constant"),
         (lambda x, y: (x, y), {"tmax": 500}, "divide milliseconds"),
+        (lambda x, y: (x, y), {"tmax": 1e30}, "divide milliseconds"),
+        (lambda x, y: (x, y), {"tmin": 1e30, "tmax": 1e30}, "divide milliseconds"),
         (lambda x, y: (x, y), {"tmax": -1}, "tmax must be at least"),
         (lambda x, y: (np.tile(x, 200), y), {"tmax": 10}, "301800 predictors.*GB.*fewer columns"),
         (lambda x, y: (x[:20], y[:20]), {}, "Too few samples"),

@@ -40,6 +40,14 @@ def regression_place(device: Device) -> Place:
     resolved = torch_device(device)
     if resolved.type not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'auto', 'cpu' or a CUDA card, but got {device!r}.")
+    if resolved.type == "cuda":
+        import torch
+
+        if torch.backends.cuda.matmul.fp32_precision == "tf32":
+            raise ValueError(
+                "torch is set to round products to TF32, whose three digits are too few for a "
+                "regression. Call torch.set_float32_matmul_precision('highest') first."
+            )
     return None if device == "auto" and resolved.type == "cpu" else resolved
 
 

@@ -127,3 +127,11 @@ def _same(first: Any, second: Any) -> bool:
         return first == second
     both_float = all(np.asarray(value).dtype.kind == "f" for value in (first, second))
     return np.array_equal(first, second, equal_nan=both_float)
+
+
+def check_result(result: Any, name: str, *kinds: type) -> Any:
+    """Return `result` if it is of one of the `kinds`."""
+    if not isinstance(result, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise TypeError(f"{name} must be a {wanted}, but got a {type(result).__name__}.")
+    return result

@@ -8,19 +8,12 @@ import pandas as pd
 
 from .._core.checks import Array
 from .._core.messages import listing, warn
+from .._core.results import check_result
 from .._core.tables import check_columns
 from .canvas import literal
 
 Electrodes = str | int | Sequence[str] | Sequence[int] | Array | None
 PerElectrode: TypeAlias = str | pd.Series | Mapping[Any, Any]
-
-
-def check_result(result: Any, name: str, *kinds: type) -> Any:
-    """Return `result` if it is of one of the `kinds`."""
-    if not isinstance(result, kinds):
-        wanted = " or ".join(kind.__name__ for kind in kinds)
-        raise TypeError(f"{name} must be a {wanted}, but got a {type(result).__name__}.")
-    return result
 
 
 def named_results(results: Any, name: str, *kinds: type) -> dict[Any, Any]:

@@ -10,10 +10,10 @@ import pandas as pd
 from array_api_compat import array_namespace
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, positive_number, vector
+from .._core.checks import Array, sampling_rate, vector
 from .._core.devices import Device, Place, regression_place, to_place
 from .._core.parallel import parallel_map
-from .._core.results import Result, axes, labels_of
+from .._core.results import Result, axes, check_result, labels_of
 from .._core.runs import matching_runs
 from .._core.timebase import check_seconds, to_samples
 from .columns import shared_patterns
@@ -133,8 +133,20 @@ def decode_layers(
     ----------
     .. [1] Keshishian et al., "Parallel hierarchical encoding of linguistic representations in the
        human auditory cortex and recurrent automatic speech recognition systems".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> layers = {"early": rng.standard_normal((3000, 4)), "late": rng.standard_normal((3000, 4))}
+    >>> rows = np.arange(0, 3000, 10)
+    >>> targets = {"voiced": layers["early"][rows, 0] > 0}
+    >>> decoding = ca.regression.decode_layers(layers, targets, rows / 100, fs=100, lags=[0])
+    >>> decoding.best_layer.tolist()
+    ['early']
     """
-    fs, alphas = positive_number(fs, "fs"), check_alphas(alphas)
+    fs, alphas = sampling_rate(fs), check_alphas(alphas)
     place = regression_place(device)
     layer_names, checked = check_layers(layers, baseline, n_jobs)
     samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
@@ -214,6 +226,7 @@ def relative_scores(decodings: Decoding | Mapping[str, Decoding]) -> pd.DataFram
     models = decodings if isinstance(decodings, Mapping) else {"": decodings}
     gains = {}
     for model, decoding in models.items():
+        check_result(decoding, "decodings", Decoding)
         if decoding.baseline_score is None:
             raise ValueError("Relative scores need a baseline: pass baseline= to decode_layers.")
         gain = (decoding.score - decoding.baseline_score).T

@@ -34,12 +34,12 @@ class Gaps:
 
     @on_demand
     def sums(self) -> Tensor:
-        """The sum s of the missing rows, shape (predictors, targets)."""
+        """Return the sum s of the missing rows, shape (predictors, targets)."""
         return self._column_sums(1) - self.mean[:, None] * like(self.n_lacking, self.mean)
 
     @on_demand
     def squares(self) -> Tensor:
-        """What each predictor's centred sum of squares loses, shape (predictors, targets)."""
+        """Return what each centred sum of squares loses, shape (predictors, targets)."""
         mean, sums = self.mean[:, None], self.sums
         about_mean = self._column_sums(2) - mean * (2 * sums + mean * like(self.n_lacking, mean))
         return about_mean + sums * sums / self.n_left

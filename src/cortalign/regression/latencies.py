@@ -5,6 +5,7 @@ import pandas as pd
 
 from .._core.checks import Array, Seed, one_of
 from .._core.messages import listing
+from .._core.results import check_result
 from ..stats.bootstrap import mean_interval
 from .cautions import has_signal, lag_at_edge, warn_at_edges
 from .moments import argmax_ignoring_nan
@@ -29,6 +30,7 @@ def peak_latency(trf: TRF, group: str | None = None) -> Array:
     array, shape (electrodes,)
         Seconds; NaN where there are no weights.
     """
+    check_result(trf, "trf", TRF)
     chosen = np.ones(len(trf.groups), bool)
     if group is not None:
         chosen = trf.groups == one_of(group, "group", dict.fromkeys(trf.groups.tolist()))
@@ -43,7 +45,13 @@ def peak_latency(trf: TRF, group: str | None = None) -> Array:
 
 
 def feature_latencies(
-    trf: TRF, test: ShuffleTest, *, level: float = 0.05, n_resamples: int = 1000, rng: Seed = 0
+    trf: TRF,
+    test: ShuffleTest,
+    *,
+    widen: bool = True,
+    n_resamples: int = 1000,
+    level: float = 0.05,
+    rng: Seed = 0,
 ) -> pd.DataFrame:
     """Average each tested feature's peak latency over the electrodes that encode it.
 
@@ -52,7 +60,7 @@ def feature_latencies(
     trf : TRF
     test : ShuffleTest
         From the same stimulus and response.
-    level, n_resamples, rng
+    widen, n_resamples, level, rng
         As in `cortalign.stats.mean_interval`. The interval treats electrodes as independent, so it
         describes these electrodes and not a population of patients.
 
@@ -61,6 +69,8 @@ def feature_latencies(
     DataFrame
         A row per feature: ``n_electrodes``, and ``latency``, ``low`` and ``high`` in seconds.
     """
+    check_result(trf, "trf", TRF)
+    check_result(test, "test", ShuffleTest)
     if not np.array_equal(trf.names, test.names):
         raise ValueError(
             f"trf and test must have the same electrodes, but have {listing(trf.names, 3)} and "
@@ -69,6 +79,8 @@ def feature_latencies(
     rows = []
     for feature, significant in zip(test.features.tolist(), test.significant, strict=True):
         latencies = peak_latency(trf, feature)[significant]
-        interval = mean_interval(latencies, level=level, n_resamples=n_resamples, rng=rng)
+        interval = mean_interval(
+            latencies, widen=widen, n_resamples=n_resamples, level=level, rng=rng
+        )
         rows.append((feature, len(latencies), *interval))
     return pd.DataFrame(rows, columns=["feature", "n_electrodes", "latency", "low", "high"])

@@ -1,16 +1,16 @@
 """Map a model's layers onto electrodes: which layer predicts each one best, and at what lag."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, positive_number, whole_number
+from .._core.checks import Array, Names, sampling_rate, whole_number
 from .._core.cluster import spread_map
 from .._core.devices import Device, regression_place
-from .._core.results import Result, axes, labels_of
+from .._core.results import Result, axes, check_result, labels_of
 from .._core.runs import matching_runs
 from .._core.signals import signal_runs
 from ..stats.summaries import group_means
@@ -91,7 +91,7 @@ def encode_layers(
     nested: bool = True,
     gap: float | None = None,
     baseline: Any = None,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
@@ -133,8 +133,19 @@ def encode_layers(
     ----------
     .. [1] Keshishian et al., "Parallel hierarchical encoding of linguistic representations in the
        human auditory cortex and recurrent automatic speech recognition systems".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> layers = {"early": rng.standard_normal((3000, 4)), "late": rng.standard_normal((3000, 4))}
+    >>> response = np.roll(layers["late"][:, 0], 10) + rng.standard_normal(3000)
+    >>> mapping = ca.regression.encode_layers(layers, response, fs=100, lags=[0, 0.1, 0.2])
+    >>> mapping.best_layer.tolist(), mapping.lag[1]
+    (['late'], array([0.1]))
     """
-    fs, alphas = positive_number(fs, "fs"), check_alphas(alphas)
+    fs, alphas = sampling_rate(fs), check_alphas(alphas)
     place = regression_place(device)
     if n_components is not None:
         n_components = whole_number(n_components, "n_components")
@@ -227,6 +238,7 @@ def layer_fractions(
     -------
     DataFrame, shape (layers, regions)
     """
+    check_result(encoding, "encoding", LayerEncoding)
     is_best = np.where(
         np.isnan(encoding.depth), np.nan, encoding.layers[:, np.newaxis] == encoding.best_layer
     )

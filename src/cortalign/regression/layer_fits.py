@@ -6,6 +6,7 @@ every lag, and XᵀY at all lags is one correlation. An electrode's missing rows
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -75,13 +76,13 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
         merit=np.empty((len(ridge.penalties), *curves)),
         fold_n=np.empty((n_folds, curves[1]), int),
     )
-    bases = None
+    bases, shared = None, present_rows(plan.split, plan.missing)
     room = fitting_bytes(plan.place, _PRODUCT_BYTES) / np.dtype(gatherer.dtype).itemsize
     for batch in even_slices(slice(0, curves[1]), int(room / values_each)):
-        whole = gatherer.moments(np.arange(curves[1])[batch], plan.split.fold >= 0)
+        whole = gatherer.moments(np.arange(curves[1])[batch], shared)
         if is_reduced and bases is None:
-            bases = _bases(whole, plan)
-        for electrodes, moments in gatherer.by_pattern(whole, batch):
+            bases = gatherer.bases(whole, shared)
+        for electrodes, moments in gatherer.by_pattern(whole, shared, batch):
             if bases is None:
                 validation = cross_validate([moments] * n_folds, ridge, n_jobs=plan.n_jobs)
             else:
@@ -94,15 +95,6 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
             del moments
         del whole
     return fits
-
-
-def _bases(moments: StoredMoments, plan: LayerPlan) -> Tensor:
-    assert plan.n_components is not None
-    x, xx = to_numpy(moments.x), to_numpy(moments.xx)
-    bases = fold_bases(
-        lambda k: (x[k], xx[k].copy()), moments.counts, plan.n_components, n_jobs=plan.n_jobs
-    )
-    return to_place(bases, plan.place)
 
 
 @dataclass(frozen=True)
@@ -151,19 +143,32 @@ class _Gatherer:
         targets = TargetSums(y, yy, xy.reshape(n_folds, -1, width).swapaxes(1, 2))
         return StoredMoments(np.array([fold.n_rows for fold in blocks]), x, xx, targets)
 
+    def bases(self, whole: StoredMoments, shared: Array) -> Tensor:
+        """Return each fold's components, from all used rows; `whole` has those in `shared`."""
+        plan, parts = self.plan, [whole]
+        if (rest := (plan.split.fold >= 0) & ~shared).any():
+            parts.append(self.moments(np.arange(1), rest))
+
+        def sums(fold: int) -> tuple[Any, Any]:
+            x, xx = zip(*((part.x[fold], part.xx[fold]) for part in parts), strict=True)
+            return to_numpy(sum(x)), to_numpy(sum(xx))
+
+        assert plan.n_components is not None
+        bases = fold_bases(sums, plan.split.counts, plan.n_components, n_jobs=plan.n_jobs)
+        return to_place(bases, plan.place)
+
     def by_pattern(
-        self, whole: StoredMoments, batch: slice
+        self, whole: StoredMoments, shared: Array, batch: slice
     ) -> Iterator[tuple[Array, StoredMoments]]:
         """Yield the electrodes of `batch` that miss the same rows, with their moments."""
-        used = self.plan.split.fold >= 0
         for members, missing in shared_patterns(self.plan.missing[batch]):
             electrodes, present = batch.start + members, present_rows(self.plan.split, [missing])
-            if 2 * present.sum() < used.sum():
+            if 2 * present.sum() < shared.sum():
                 yield electrodes, self.moments(electrodes, present)
                 continue
             moments = replace(whole, targets=self._targets_of(whole.targets, members))
-            if (used & ~present).any():
-                moments = moments.minus(self.moments(electrodes, used & ~present))
+            if (lacking := shared & ~present).any():
+                moments = moments.minus(self.moments(electrodes, lacking))
             yield electrodes, moments
 
     def _targets_of(self, sums: TargetSums, members: Array) -> TargetSums:

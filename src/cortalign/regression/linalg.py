@@ -57,13 +57,14 @@ class Cholesky:
 
     def __init__(self, matrix: Tensor, ridge: Tensor) -> None:
         xp = array_namespace(matrix)
-        self._blocks = _blocks(matrix.shape[0], _BLOCK)
+        step = _BLOCK // 2 if _BLOCK < matrix.shape[0] < 10 * _BLOCK else _BLOCK
+        self._blocks = _blocks(matrix.shape[0], step)
         self._upper = upper = xp.empty(matrix.shape, dtype=matrix.dtype, device=device(matrix))
-        for band in _blocks(matrix.shape[0], 3 * _BLOCK):
+        for band in _blocks(matrix.shape[0], 3 * step):
             # One wide product brings several blocks up to date, which is quicker than one each.
             top = band.start
             upper[band, top:] = matrix[band, top:] - upper[:top, band].T @ upper[:top, top:]
-            for block in self._blocks[top // _BLOCK :][:3]:
+            for block in self._blocks[top // step :][:3]:
                 start, size = block.start, block.stop - block.start
                 panel = upper[block, start:] - upper[top:start, block].T @ upper[top:start, start:]
                 inverse = _inverse_factor(panel[:, :size], ridge[block])

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.checks import Array
 from .._core.messages import listing
+from .._core.results import check_result
 from .._core.runs import like_input
 from .._core.signals import signal_runs
 from .._core.timebase import n_samples
@@ -31,11 +32,19 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
     -------
     array, shape (times, electrodes) or (times, features), or a list with one per run
         NaN within the lags of a NaN input.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> sound = rng.standard_normal(3000)
+    >>> response = np.roll(sound, 10) + rng.standard_normal(3000)
+    >>> trf = ca.regression.fit_trf(sound, response, fs=100, tmin=0, tmax=0.2)
+    >>> ca.regression.predict(trf, rng.standard_normal(500)).shape
+    (500, 1)
     """
-    if not isinstance(model, TRF | BackwardModel):
-        raise TypeError(
-            f"model must come from fit_trf or fit_backward, but is a {type(model).__name__}."
-        )
+    check_result(model, "model", TRF, BackwardModel)
     fs = model.settings["fs"]
     if isinstance(model, TRF):
         if isinstance(inputs, Mapping):
@@ -43,6 +52,9 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
             inputs = {name: inputs[name] for _, name in sorted(zip(places, inputs, strict=True))}
         stimulus = join_groups(inputs, "inputs")
         runs, given, expected = stimulus.runs, stimulus.names, model.features
+        if not all(map(len, runs)):
+            raise ValueError("inputs must hold at least one sample in every run.")
+        survey(runs, "inputs", n_jobs=1)  # refuses infinite values
         weights, first_lag = model.weights, n_samples(model.lags[0], fs)
     else:
         signals, given = signal_runs(inputs, "inputs")

@@ -1,12 +1,12 @@
 """Test whether a feature helps a temporal response function more than its shuffled controls do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, Seed, whole_number
+from .._core.checks import Array, Names, Seed, whole_number
 from .._core.devices import Device
 from .._core.messages import listing
 from .._core.results import Result, axes, labels_of
@@ -20,6 +20,7 @@ from .trf_design import plan_design
 
 # Large models are solved in float32, which leaves this much rounding error in r.
 _R_RESOLUTION = 1e-6
+_MOST_SHUFFLES = 100_000
 
 
 class ShuffleTest(Result):
@@ -77,7 +78,7 @@ def shuffle_test(
     alphas: ArrayLike = DEFAULT_ALPHAS,
     folds: Any = 10,
     gap: float | None = None,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     level: float = 0.05,
     rng: Seed = 0,
     device: Device = "cpu",
@@ -118,8 +119,22 @@ def shuffle_test(
     ----------
     .. [1] Keshishian et al., "Parallel hierarchical encoding of linguistic representations in the
        human auditory cortex and recurrent automatic speech recognition systems".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> sound, pitch = rng.standard_normal((2, 3000))
+    >>> response = np.c_[sound + pitch, sound] + rng.standard_normal((3000, 2))
+    >>> groups = {"sound": sound, "pitch": pitch}
+    >>> controls = {"pitch": lambda rng: rng.permutation(pitch)}
+    >>> options = {"fs": 100, "tmin": 0, "tmax": 0.05, "n_shuffles": 10}
+    >>> ca.regression.shuffle_test(groups, response, controls, **options).significant
+    array([[ True, False]])
     """
-    n_shuffles, level = whole_number(n_shuffles, "n_shuffles", minimum=3), check_level(level)
+    n_shuffles = whole_number(n_shuffles, "n_shuffles", minimum=3, maximum=_MOST_SHUFFLES)
+    level = check_level(level)
     _check_controls(stimulus, controls)
     design = plan_design(
         stimulus,

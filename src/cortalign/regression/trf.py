@@ -1,23 +1,17 @@
 """Temporal response functions: ridge regression between a stimulus and a response over lags."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, Seed, whole_number
+from .._core.checks import Array, Names, Seed, whole_number
 from .._core.devices import Device
-from .._core.parallel import progress_bar
 from .._core.results import Result, axes, labels_of
-from .cautions import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
-from .crossval import Fit, Validation, check_nesting, cross_validate, fit_all_rows
-from .families import Family
-from .moments import mean_over_folds
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from .trf_design import Design, plan_design
+from .trf_fits import fit_outputs
 
 
 class TRF(Result):
@@ -100,7 +94,7 @@ def fit_trf(
     gap: float | None = None,
     banded: bool = False,
     n_candidates: int = 64,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     rng: Seed = 0,
     device: Device = "cpu",
     n_jobs: int = -1,
@@ -156,6 +150,17 @@ def fit_trf(
     See Also
     --------
     predict, trf_shift_test, shuffle_test, fit_backward
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> sound = rng.standard_normal(3000)
+    >>> response = np.roll(sound, 10) + rng.standard_normal(3000)
+    >>> trf = ca.regression.fit_trf(sound, response, fs=100, tmin=0, tmax=0.2)
+    >>> trf.r.round(1), ca.regression.peak_latency(trf)
+    (array([0.7]), array([0.1]))
     """
     alphas, n_candidates = check_alphas(alphas), whole_number(n_candidates, "n_candidates")
     design = plan_design(
@@ -178,7 +183,9 @@ def fit_trf(
         )
     by_feature = by_group[:, [group_names.index(group) for group in design.stimulus.groups]]
     ridge = Ridge(np.tile(by_feature, design.n_lags), nested=nested)
-    fits = _fit(design, ridge, None if banded else alphas, design.electrodes, n_jobs, progress)
+    fits = fit_outputs(
+        design, ridge, None if banded else alphas, design.electrodes, n_jobs, progress
+    )
     group_alpha = np.where(np.isnan(fits.r), np.nan, by_group[fits.choice].T)
     return TRF(
         settings={**design.settings, "alphas": alphas, "nested": nested, "banded": banded},
@@ -210,7 +217,7 @@ def fit_backward(
     folds: Any = 10,
     nested: bool = True,
     gap: float | None = None,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     device: Device = "cpu",
     n_jobs: int = -1,
     progress: bool = True,
@@ -219,14 +226,26 @@ def fit_backward(
 
     Parameters
     ----------
-    stimulus, response, fs, tmin, tmax, alphas, folds, nested, gap, names, device, n_jobs, progress
+    stimulus, response, fs, tmin, tmax, alphas, folds, nested, gap, names
         As in `fit_trf`. A positive lag still means that the response follows the stimulus. Every
         electrode is needed for every sample, so samples within the lags of a NaN in any electrode
         are left out: drop electrodes that are absent for long.
+    device, n_jobs, progress
+        As in `fit_trf`.
 
     Returns
     -------
     BackwardModel
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> sound = rng.standard_normal(3000)
+    >>> response = np.roll(sound, 10) + rng.standard_normal(3000)
+    >>> ca.regression.fit_backward(sound, response, fs=100, tmin=0, tmax=0.2).r.round(1)
+    array([0.7])
     """
     alphas = check_alphas(alphas)
     design = plan_design(
@@ -243,7 +262,7 @@ def fit_backward(
         n_jobs=n_jobs,
     )
     ridge = Ridge(alphas[:, np.newaxis], nested=nested)
-    fits = _fit(design, ridge, alphas, design.stimulus.names, n_jobs, progress)
+    fits = fit_outputs(design, ridge, alphas, design.stimulus.names, n_jobs, progress)
     return BackwardModel(
         settings={**design.settings, "alphas": alphas, "nested": nested},
         lags=design.lags,
@@ -257,57 +276,6 @@ def fit_backward(
         alpha=np.where(np.isnan(fits.r), np.nan, alphas[fits.choice]),
         fold=design.split.fold,
         left_out=design.split.left_out,
-    )
-
-
-@dataclass(frozen=True)
-class _Fits:
-    r: Array
-    fold_r: Array
-    fold_n: Array
-    choice: Array
-    weights: Array  # (lags, inputs, outputs) in the users' units
-    intercept: Array  # for centred inputs
-
-
-def _fit(
-    design: Design, ridge: Ridge, grid: Array | None, names: Array, n_jobs: int, progress: bool
-) -> _Fits:
-    """Cross-validate and refit every output; `grid` is the penalties if they form a line."""
-    check_nesting(ridge, design.split.n_folds)
-    n_folds, n_outputs = design.split.n_folds, design.outputs.n_columns
-    fold_r, fold_n = np.empty((n_folds, n_outputs)), np.empty((n_folds, n_outputs), int)
-    merit, intercept = np.empty((len(ridge.penalties), n_outputs)), np.empty(n_outputs)
-    weights: Array = np.empty((design.n_predictors, n_outputs))
-    dtype = design.precision(ridge, n_outputs)
-    batches = design.batches(ridge, design.batch_size(dtype))
-    by_batch = len(batches) > 1
-
-    def fit_family(family: Family) -> tuple[Validation, Fit, Array]:
-        moments = family.moments(
-            design.inputs, design.outputs.select(family.targets), dtype, n_jobs
-        )
-        options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress and not by_batch}
-        validation = cross_validate([moments] * n_folds, ridge, **options)
-        choice = validation.selection.overall.argmax(axis=0)
-        return validation, fit_all_rows(moments, ridge, choice), family.counts
-
-    for batch in progress_bar(batches, show=progress and by_batch, label="Fitting"):
-        for outputs, (validation, fit, counts) in design.solve(fit_family, batch):
-            fold_r[:, outputs], fold_n[:, outputs] = validation.fold_r, counts
-            merit[:, outputs] = validation.selection.overall
-            weights[:, outputs], intercept[outputs] = fit.weights, fit.intercept
-            del fit
-
-    r, gain = mean_over_folds(fold_r, fold_n), design.outputs.gain
-    warn_unscored(r, names, gain == 0)
-    if grid is not None:
-        warn_at_edges(names, has_signal(fold_r, fold_n), alphas=penalty_at_edge(merit, grid))
-    unit = 1 / np.where(gain > 0, gain, np.nan)
-    weights = weights.reshape(design.n_lags, -1, n_outputs)
-    weights *= design.inputs.gain[:, np.newaxis] * unit
-    return _Fits(
-        r, fold_r, fold_n, merit.argmax(axis=0), weights, intercept * unit + design.output_mean
     )
 
 

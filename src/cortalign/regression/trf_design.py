@@ -1,13 +1,13 @@
 """Check the inputs of a temporal response function, and settle its lags, rows and folds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core.checks import Array, finite_number, positive_number
+from .._core.checks import Array, Names, finite_number, sampling_rate
 from .._core.devices import Device, Place, fitting_bytes, regression_place
 from .._core.memory import check_memory
 from .._core.parallel import even_slices
@@ -111,7 +111,7 @@ def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
     for group, label, runs, own in zip(groups, labels, given, arrays, strict=True):
         check_rows(own, label, [len(run) for run in arrays[0]], labels[0])
         numbered = [f"{group}[{column}]" for column in range(own[0].shape[1])]
-        names += list(getattr(runs[0], "columns", numbered if len(numbered) > 1 else [group]))
+        names += column_labels(runs[0]) or (numbered if len(numbered) > 1 else [group])
     return Stimulus(
         runs=arrays[0]
         if len(arrays) == 1
@@ -119,6 +119,12 @@ def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
         names=np.array(names, str),
         groups=np.repeat(np.array(list(groups), str), [runs[0].shape[1] for runs in arrays]),
     )
+
+
+def column_labels(run: Any) -> list[Any]:
+    """Return a DataFrame's column names, unless they are only its positions."""
+    labels = list(getattr(run, "columns", []))
+    return [] if labels == list(range(len(labels))) else labels
 
 
 def plan_design(
@@ -130,13 +136,13 @@ def plan_design(
     tmax: float,
     folds: Any,
     gap: float | None,
-    names: Sequence[str] | None,
+    names: Names | None,
     backward: bool = False,
     device: Device,
     n_jobs: int,
 ) -> Design:
     """Take the arguments of `fit_trf`; raise every error before the work starts."""
-    fs, place = positive_number(fs, "fs"), regression_place(device)
+    fs, place = sampling_rate(fs), regression_place(device)
     tmin = finite_number(tmin, "tmin")
     tmax = finite_number(tmax, "tmax", minimum=tmin)
     features = join_groups(stimulus)

@@ -1,12 +1,11 @@
 """The circular-shift test of a temporal response function."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, Seed, finite_number, whole_number
+from .._core.checks import Array, Names, Seed, finite_number, whole_number
 from .._core.devices import Device
 from .._core.parallel import even_slices, progress_bar
 from .._core.results import Result, axes, labels_of
@@ -62,7 +61,7 @@ def trf_shift_test(
     alpha: float | None = None,
     folds: Any = 10,
     gap: float | None = None,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     level: float = 0.05,
     rng: Seed = 0,
     device: Device = "cpu",
@@ -91,6 +90,16 @@ def trf_shift_test(
     Returns
     -------
     TRFShiftTest
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> sound = rng.standard_normal(3000)
+    >>> response = np.roll(sound, 10) + rng.standard_normal(3000)
+    >>> ca.regression.trf_shift_test(sound, response, fs=100, tmin=0, tmax=0.2, n_shifts=99).p
+    array([0.01])
     """
     n_shifts = whole_number(n_shifts, "n_shifts")
     design = plan_design(

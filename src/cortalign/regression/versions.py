@@ -76,12 +76,12 @@ class Added:
 
     @on_demand
     def cross(self) -> Tensor:
-        """The centred products of the other predictors with the version's."""
+        """Return the centred products of the other predictors with the version's."""
         return centred_products(*self._parts(), self.own.n, precision(self.own.xy))
 
     @on_demand
     def joined(self) -> Moments:
-        """The moments of all predictors, in the order of `interleave`, without the gaps."""
+        """Return the moments of all predictors, in the order of `interleave`, without the gaps."""
         own, others = self.own, self._others
         n_lags = own.xx.sums.shape[0]
         shared = Moments(

@@ -1,0 +1,69 @@
+"""Temporal response functions and their tests."""
+
+from functools import lru_cache, partial
+
+import numpy as np
+
+import cortalign as ca
+from catalogue import Features, Signal, call, entry
+
+
+def options(d, **more):
+    return {"fs": d.fs, "tmin": 0, "tmax": 0.3, **d.if_tiny(tmax=0.08, folds=3), **more}
+
+
+def fitting(d, stimulus=None, *more, **extra):
+    stimulus = Features(d.stimulus) if stimulus is None else stimulus
+    return call(stimulus, Signal(d.signal), *more, **options(d, **extra))
+
+
+def groups(d, kind=np.asarray):
+    return {"rest": kind(d.stimulus[:, 1:]), "first": kind(d.stimulus[:, :1])}
+
+
+def permuted(values, rng):
+    return rng.permutation(values)
+
+
+def controls(d):
+    return {"first": partial(permuted, d.stimulus[:, :1])}
+
+
+@lru_cache(1)
+def fitted(d):
+    return ca.regression.fit_trf(groups(d), d.signal, **options(d))
+
+
+@lru_cache(1)
+def shuffled(d):
+    return ca.regression.shuffle_test(groups(d), d.signal, controls(d), **options(d, n_shuffles=20))
+
+
+FITTED = "The weights are in the unit that was fitted."
+FEW = {"alphas": [1, 1e3]}
+
+entry("regression.fit_trf", lambda d: fitting(d, **d.if_tiny(**FEW)), tiny=10)
+entry(
+    "regression.fit_trf",
+    lambda d: fitting(d, groups(d, Features), banded=True, n_candidates=16, **d.if_tiny(**FEW)),
+    variant="banded",
+    excuse={"stimulus in another unit": "Only that group's weights change, by its unit."},
+    tiny=10,
+)
+entry("regression.fit_backward", lambda d: fitting(d, tmax=0.08, **d.if_tiny(**FEW)), tiny=10)
+entry(
+    "regression.predict",
+    lambda d: call(fitted(d), groups(d, Features)),
+    tiny=10,
+    excuse={"inputs in another unit": FITTED, "inputs constant": FITTED},
+)
+entry("regression.trf_shift_test", lambda d: fitting(d, n_shifts=20), tiny=10)
+entry(
+    "regression.shuffle_test",
+    lambda d: fitting(
+        d, groups(d, Features), controls(d), **{"n_shuffles": 20} | d.if_tiny(n_shuffles=3, **FEW)
+    ),
+    tiny=10,
+)
+entry("regression.peak_latency", lambda d: call(fitted(d), "first"), tiny=10)
+entry("regression.feature_latencies", lambda d: call(fitted(d), shuffled(d)), tiny=10)

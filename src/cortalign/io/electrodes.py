@@ -38,7 +38,7 @@ def read_electrodes(
     unit: Literal["mm", "cm", "m"] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """Read electrode positions from a CSV or TSV table, such as BIDS's ``electrodes.tsv``.
+    r"""Read electrode positions from a CSV or TSV table, such as BIDS's ``electrodes.tsv``.
 
     Parameters
     ----------
@@ -56,6 +56,16 @@ def read_electrodes(
         ``name``; ``x``, ``y`` and ``z`` in millimetres (NaN if unknown); ``hemisphere``, ``"L"`` or
         ``"R"``; ``label``; then the file's other columns. Unknown text is empty. Where the file
         gives no hemisphere, it is the sign of x, unless the origin lies outside the head.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import cortalign as ca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "electrodes.csv")
+    ...     _ = path.write_text("Channel,X,Y,Z,Region\nG1,-0.06,-0.02,0.01,STG")  # in metres
+    ...     ca.io.read_electrodes(path).values.tolist()
+    [['G1', -60.0, -20.0, 10.0, 'L', 'STG']]
     """
     one_of(unit, "unit", (None, *_MILLIMETRES))
     aliases = with_own_names(_COLUMNS, columns)
@@ -89,7 +99,7 @@ def _unit(table: Table, positions: Array) -> str:
         if key in ("iEEGCoordinateUnits", "EEGCoordinateUnits") and value != "n/a"
     ]
     stated = in_title[1] if in_title else next(iter(in_sidecar), None)
-    largest = np.nanmax(np.abs(positions), initial=0)
+    largest = float(np.nanmax(np.abs(positions), initial=0))
     least, most = _PLAUSIBLE_MM
     for unit in [stated] if stated else ["mm", "m"]:
         millimetres = largest * _MILLIMETRES.get(unit, np.nan)

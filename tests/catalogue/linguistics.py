@@ -53,7 +53,6 @@ def groups(result, arguments):
     return result.groups
 
 
-entry("linguistics.Lexicon", lambda d: call(*tables(d)), view=contents)
 entry("linguistics.english_lexicon", lambda d: call(*tables(d)), view=contents)
 entry("linguistics.cohort", one_word)
 entry("linguistics.phonotactics", one_word)

@@ -26,8 +26,9 @@ entry(
 )
 entry(
     "stats.tsne",
-    lambda d: call(Features(d.features), **d.if_tiny(perplexity=2)),
+    lambda d: call(Features(d.features), perplexity=min(50, d.n_words // 4)),
     tiny=4,
     small=30,
+    note="Barnes-Hut t-SNE takes time in proportion to n log n.",
     excuse={"features transposed": "No other argument has a number of rows to compare."},
 )

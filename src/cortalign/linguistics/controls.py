@@ -43,7 +43,7 @@ def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Any:
     n_features = whole_number(n_features, "n_features")
     rows, distinct = pd.factorize(np.array([*chain(*word_runs(words))], object))
     check_memory(4 * len(rows) * n_features, "The result", "Use a smaller n_features.")
-    seed = np.random.default_rng(rng).integers(2**32)
+    seed = int(np.random.default_rng(rng).integers(2**32))
     vectors = np.empty((len(distinct), n_features), np.float32)
     for vector, word in zip(vectors, distinct, strict=True):
         spelling = map(ord, headword(word) or word)

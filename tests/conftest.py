@@ -1,5 +1,6 @@
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import matplotlib
@@ -38,6 +39,8 @@ def real_data():
 def dask_cluster(tmp_path_factory):
     """A client of two worker processes. Use it with ``joblib.parallel_config(backend="dask")``."""
     distributed = pytest.importorskip("distributed")
+    # A busy machine may keep a new worker waiting for longer than Dask allows by default.
+    pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "300s"})
     cluster = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -70,8 +73,9 @@ def dying_cluster(dask_cluster, tmp_path):
 
     dask_cluster.register_plugin(Killer(), name="killer")
     yield dask_cluster
+    with suppress(KeyError):  # from a new worker that has not got the plugin yet
+        dask_cluster.unregister_worker_plugin("killer")
     dask_cluster.wait_for_workers(2, timeout=300)
-    dask_cluster.unregister_worker_plugin("killer")
     assert marker.exists(), "no worker was killed: give the cluster at least three tasks"
 
 

@@ -368,7 +368,7 @@ def test_a_batch_that_does_not_fit_is_halved(extract, kind, monkeypatch):
     monkeypatch.setattr(transformer.Stack, "__call__", small_card)
     room = 300
     assert_allclose(extract(kind), expected, atol=1e-4)
-    assert not fits[0] and all(fits[10:])
+    assert not fits[0] and all(fits[len(fits) // 2 :])
     room = 5
     with pytest.raises(MemoryError, match="no room for even one window"):
         extract(kind)

@@ -117,8 +117,8 @@ def test_words_with_no_time_or_no_audio_are_nan(short_whisper, rng):
     assert_close(features[1:2], whisper_speech(padded, [1.95], fs=FS, model=short_whisper))
 
 
-def test_unscaled_floats_are_pointed_out(short_whisper, rng):
-    with pytest.warns(CortalignWarning, match="divide them by 32768"):
+def test_unscaled_floats_are_refused(short_whisper, rng):
+    with pytest.raises(ValueError, match="divide them by 32768"):
         whisper_speech(32768 * noise(rng, 1), [0.5], fs=FS, model=short_whisper)
 
 

@@ -328,7 +328,7 @@ def test_warnings(trained, speak):
         ({"transcript": "a", "alignment": "emission"}, ValueError, "cannot take a transcript"),
         ({"alignment": "viterbi"}, ValueError, "alignment must be one of"),
         ({"layer": ["T3"]}, ValueError, "some of T1 to T2 and P"),
-        ({"n_times": 8000}, ValueError, "samples of the signal, not of the audio"),
+        ({"audio": np.ones(10 * FS), "n_times": 10 * FS}, ValueError, "samples of the result"),
         ({"model": torch.nn.Identity()}, TypeError, "pretrained_activations"),
     ],
 )

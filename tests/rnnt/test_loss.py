@@ -93,7 +93,7 @@ def test_long_sequences_in_low_precision(dtype, tolerance):
         ({"targets": [[1, 2, 3]]}, ValueError, r"targets must have shape \(1, 2\)"),
         ({"targets": [[1, 4]]}, ValueError, "targets must lie between 0 and 3.*holds 4"),
         ({"targets": [[1, 0]]}, ValueError, "targets holds the blank"),
-        ({"targets": [[1.0, 2.0]]}, TypeError, "targets must hold whole numbers"),
+        ({"targets": [[1.0, 2.5]]}, TypeError, "targets must hold whole numbers"),
         ({"n_frames": [0]}, ValueError, "n_frames must lie between 1 and 3"),
         ({"n_targets": [3]}, ValueError, "n_targets must lie between 0 and 2"),
         ({"blank": 4}, ValueError, "blank must be one of the 4 classes"),

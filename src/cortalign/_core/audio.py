@@ -15,6 +15,9 @@ from .runs import run_label
 _MAX_CHANNELS = 8
 _LOWEST_SPEECH_RATE = 4000
 _RESAMPLER_SETTLES_SECONDS = 0.1
+_LOUDEST_SAMPLE = 16
+# Of audio that stays on disk, only so much is checked for its level.
+_SAMPLES_CHECKED = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,10 +90,25 @@ def speech_rate(fs: float) -> float:
     return float(fs)
 
 
-def speech_runs(runs: list[Any], fs: float) -> list[Sound]:
-    """Return each run as mono float32 to slice. Files and memory maps stay unread."""
+def speech_runs(runs: list[Any], fs: float, *, any_level: bool = False) -> list[Sound]:
+    """Return each run as mono float32 to slice. Files and memory maps stay on disk."""
     speech_rate(fs)
-    return [_sound(run, fs, run_label("audio", i, len(runs))) for i, run in enumerate(runs)]
+    sounds = []
+    for index, run in enumerate(runs):
+        name = run_label("audio", index, len(runs))
+        sounds.append(_sound(run, fs, name))
+        if not any_level:
+            _check_level(sounds[-1], name)
+    return sounds
+
+
+def _check_level(audio: Sound, name: str) -> None:
+    samples = audio if isinstance(audio, np.ndarray) else audio[:_SAMPLES_CHECKED]
+    if (peak := max(samples.max(), -samples.min())) > _LOUDEST_SAMPLE:
+        raise ValueError(
+            f"{name} peaks at {peak:.0f}, but the model expects floats within ±1 and its states "
+            "depend on the level. If these were 16-bit integers, divide them by 32768."
+        )
 
 
 def _sound(run: Any, fs: float, name: str) -> Sound:

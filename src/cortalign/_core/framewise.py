@@ -1,17 +1,14 @@
 """Carry a model's frames, piece by piece, onto the time base of a signal."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .checks import Array
 from .parallel import even_slices
-from .runs import run_label
 from .sheets import Sheets
 
-# A signal may outlast its audio; one that lasts this much longer was counted at another rate.
-_OVERRUN_FACTOR, _OVERRUN_SECONDS = 10, 60
 _ROWS_AT_ONCE = 512
 
 
@@ -36,23 +33,6 @@ def overlapping_windows(n_frames: int, size: int, context: int) -> Iterator[tupl
         until = n_frames if stop == n_frames else stop - context
         yield slice(start, stop), slice(done - start, until - start)
         done = until
-
-
-def samples_for_signal(
-    runs: Sequence[Sized], lengths: Sequence[int], *, fs: float, fs_out: float
-) -> list[int]:
-    """Return the length of each run of audio, once padded to its signal's last sample."""
-    for index, (run, length) in enumerate(zip(runs, lengths, strict=True)):
-        if length / fs_out > _OVERRUN_FACTOR * len(run) / fs + _OVERRUN_SECONDS:
-            raise ValueError(
-                f"n_times={length} is {length / fs_out:.0f} s at fs_out={fs_out:g}, but "
-                f"{run_label('audio', index, len(runs))} lasts {len(run) / fs:.1f} s. Give the "
-                "number of samples of the signal, not of the audio."
-            )
-    return [
-        max(len(run), int((length - 1) / fs_out * fs) + 2)
-        for run, length in zip(runs, lengths, strict=True)
-    ]
 
 
 class LayerStore:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 # Single words match by chance too often; a phrase of this many seldom does.
 _PHRASE = 4
@@ -25,19 +25,22 @@ def shared_words(first: Sequence[Hashable], second: Sequence[Hashable]) -> list[
         for position in positions[phrase]
         for k in range(length)
     }
-    return _longest_chain(pairs)
+    return longest_chain(sorted(pairs, key=lambda pair: (pair[0], -pair[1])))
 
 
 def _phrases(words: Sequence[Hashable], length: int) -> Iterator[tuple[Hashable, ...]]:
     return zip(*(words[k:] for k in range(length)), strict=False)
 
 
-def _longest_chain(pairs: set[Pair]) -> list[Pair]:
-    """Return the largest subset in which both members rise (Hunt and Szymanski's method)."""
+def longest_chain(pairs: Iterable[Pair]) -> list[Pair]:
+    """Return the largest subset in which both members rise (Hunt and Szymanski's method).
+
+    The pairs come with their first members rising and, where those tie, their second falling.
+    """
     # ends[n] is the pair that ends a chain of n + 1 on the lowest second member.
     ends: list[Pair] = []
     previous = {}
-    for pair in sorted(pairs, key=lambda pair: (pair[0], -pair[1])):
+    for pair in pairs:
         n = bisect_left(ends, pair[1], key=lambda end: end[1])
         if n == len(ends) or pair[1] < ends[n][1]:
             previous[pair] = ends[n - 1] if n else None

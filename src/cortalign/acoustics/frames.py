@@ -1,12 +1,12 @@
 """Cut audio into causal frames: frame k ends at k / fs_out seconds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .._core.audio import mono_audio
+from .._core.audio import mono_audio, zero_padded
 from .._core.checks import Array, positive_number, sampling_rate, whole_number
 from .._core.runs import as_runs, run_label
 from .._core.timebase import n_samples, to_samples
@@ -33,7 +33,7 @@ def audio_runs(audio: Any, fs: float) -> list[Array]:
     ]
 
 
-def count_frames(runs: list[Array], n_times: Any, *, fs: float, fs_out: float) -> list[int]:
+def count_frames(runs: Sequence[Sized], n_times: Any, *, fs: float, fs_out: float) -> list[int]:
     """Return the number of frames of each run: `n_times`, or as many as its audio lasts."""
     if sampling_rate(fs_out, "fs_out") > fs:
         raise ValueError(f"fs_out={fs_out:g} is above the audio's rate, fs={fs:g}. Swap them?")
@@ -88,16 +88,9 @@ def map_frames(
     output = np.empty((n_frames, *empty.shape[1:]), np.float32)
     for first in range(0, n_frames, per_block):
         block = ends[first : first + per_block]
-        stretch = _zero_padded(audio, block[0] - width, block[-1])
+        stretch = zero_padded(audio, block[0] - width, block[-1])
         frames = sliding_window_view(stretch, width)[block - block[0]]
         frames -= frames.mean(axis=1, keepdims=True)
         frames *= taper
         output[first : first + per_block] = measure(frames)
     return output
-
-
-def _zero_padded(audio: Array, start: int, stop: int) -> Array:
-    stretch = np.zeros(stop - start, np.float32)
-    inside = audio[max(start, 0) : stop]
-    stretch[max(-start, 0) :][: len(inside)] = inside
-    return stretch

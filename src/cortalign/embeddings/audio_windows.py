@@ -21,10 +21,6 @@ SAMPLES_PER_STATE = 2 * HOP
 STATES_PER_WORD = 10
 SECONDS_HEARD = 0.2325
 
-_LOUDEST_SAMPLE = 16
-# Of audio that stays on disk, only so much is checked for its level.
-_SAMPLES_CHECKED = 1 << 20
-
 # A word's window is made from samples [first, last) of its run: resampled, less the first `skip`,
 # and `length` long. Its last `n_states` are wanted. A word with no window has a length of -1.
 _WINDOW = np.dtype(
@@ -119,11 +115,12 @@ def checked_speech(audio: list[Any], fs: float, onsets: list[Array], ends: list[
     for index, (sound, onset, end) in enumerate(zip(runs, onsets, ends, strict=True)):
         audio_name = run_label("audio", index, len(audio))
         onset_name = run_label("onsets", index, len(audio))
-        _check_level(sound, audio_name)
         check_seconds(onset, onset_name, n_times=len(sound), fs=fs, of=audio_name)
         unheard = (onset < 0) | (onset >= len(sound) / fs)
         outside += [f"{onset_name}[{row}]" for row in np.flatnonzero(unheard)]
         kept_ends.append(np.where(unheard | np.isnan(onset), np.nan, end))
+        end_name = run_label("offsets", index, len(audio))
+        check_seconds(kept_ends[-1], end_name, n_times=len(sound), fs=fs, of=audio_name)
     if outside:
         warn(
             f"Words that begin outside their audio get NaN features ({len(outside)} of them): "
@@ -131,13 +128,3 @@ def checked_speech(audio: list[Any], fs: float, onsets: list[Array], ends: list[
         )
     run = np.repeat(np.arange(len(runs)), [len(end) for end in ends])
     return Speech(runs, fs, run, np.concatenate(kept_ends))
-
-
-def _check_level(audio: Sound, name: str) -> None:
-    samples = audio if isinstance(audio, np.ndarray) else audio[:_SAMPLES_CHECKED]
-    peak = max(samples.max(), -samples.min())
-    if peak > _LOUDEST_SAMPLE:
-        warn(
-            f"{name} peaks at {peak:.0f}, but Whisper expects floats within ±1 and its states "
-            "depend on the level. If these were 16-bit integers, divide them by 32768."
-        )

@@ -85,6 +85,18 @@ def causal_lm(
     array of shape (words, width)
         With ``position="previous"``, a run's first word is NaN unless there is a `prefix`.
         Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
+
+    Examples
+    --------
+    A small model with random weights stands in for the default, which is downloaded.
+
+    >>> import cortalign as ca
+    >>> from transformers import ByT5Tokenizer, GPT2Config, GPT2Model
+    >>> model = GPT2Model(GPT2Config(n_layer=2, n_head=1, n_embd=4))
+    >>> words, tokenizer = ["The", "ferry", "left."], ByT5Tokenizer()
+    >>> layers = ca.embeddings.causal_lm(words, model=model, tokenizer=tokenizer, layer=[0, 2])
+    >>> {layer: states.shape for layer, states in layers.items()}
+    {0: (3, 4), 2: (3, 4)}
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     averaged = one_of(pooling, "pooling", ("last", "mean")) == "mean"

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.audio import resampled_span, source_spans, speech_runs, zero_padded
 from .._core.cache import Cache, digest
 from .._core.checks import Array
-from .._core.framewise import FrameGrid, LayerStore, samples_for_signal
+from .._core.framewise import FrameGrid, LayerStore
 from .._core.parallel import progress_bar
 from .._core.runs import as_runs, like_input
 from ..acoustics.frames import count_frames
@@ -51,11 +51,16 @@ Rounds = Sequence[Sequence[Sequence[Piece]]]
 class Timeline:
     """The runs of audio, continued in silence to the end of the signal that they go with."""
 
-    def __init__(self, audio: Any, fs: float, fs_out: float, n_times: Any) -> None:
-        self.given, self.runs = audio, speech_runs(as_runs(audio), fs)
+    def __init__(
+        self, audio: Any, fs: float, fs_out: float, n_times: Any, *, any_level: bool = False
+    ) -> None:
+        self.given, self.runs = audio, speech_runs(as_runs(audio), fs, any_level=any_level)
         self.lengths = count_frames(self.runs, n_times, fs=fs, fs_out=fs_out)
         self.fs, self.fs_out = float(fs), float(fs_out)
-        self.n_samples = samples_for_signal(self.runs, self.lengths, fs=self.fs, fs_out=self.fs_out)
+        self.n_samples = [
+            max(len(run), int((length - 1) / self.fs_out * self.fs) + 2)
+            for run, length in zip(self.runs, self.lengths, strict=True)
+        ]
 
     def samples_at(self, rate: float) -> list[int]:
         """Return each run's length once it is resampled."""

@@ -81,6 +81,18 @@ def whisper_speech(
     array of shape (words, 10 × width)
         A row for each word, in the order given; NaN for a word with no time or outside the audio.
         Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
+
+    Examples
+    --------
+    A small model with random weights stands in for the default, which is downloaded.
+
+    >>> import cortalign as ca
+    >>> from transformers import WhisperConfig, WhisperModel
+    >>> config = WhisperConfig(d_model=12, encoder_layers=1, decoder_layers=1)
+    >>> sample = ca.datasets.load_sample()
+    >>> onsets, model = sample.words.onset[:3], WhisperModel(config)
+    >>> ca.embeddings.whisper_speech(sample.audio, onsets, fs=sample.fs, model=model).shape
+    (3, 120)
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     if offsets is None:

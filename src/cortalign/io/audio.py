@@ -4,6 +4,7 @@ import hashlib
 import re
 import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +15,8 @@ import soundfile
 
 from .._core.audio import LazyAudio
 from .._core.checks import Array, one_of, whole_number
-from .._core.messages import warn
-from .files import PathLike, existing_file, reading
+from .._core.messages import listing, warn
+from .files import PathLike, existing_file, reading, run_paths
 
 _BLOCK_FRAMES = 1 << 18
 # Lazy readers share these, so that many runs take no more memory or open files than one.
@@ -34,14 +35,14 @@ _NIST_HEADER_BYTES = 1024
 
 
 def read_audio(
-    path: PathLike, *, channel: int | None = None, lazy: bool = False
+    path: PathLike | Sequence[PathLike], *, channel: int | None = None, lazy: bool = False
 ) -> tuple[Any, int]:
     """Read a WAV, FLAC, Ogg, Opus, MP3, AIFF or uncompressed NIST file.
 
     Parameters
     ----------
-    path : path
-        The sound file.
+    path : path, or a list with one per run
+        The sound file. Runs must share a sampling rate.
     channel : int, optional
         The channel to take, counted from 0. The default is the mean of all channels.
     lazy : bool
@@ -50,13 +51,36 @@ def read_audio(
 
     Returns
     -------
-    audio : array, shape (samples,)
+    audio : array, shape (samples,), or a list with one per run
         float32, with full scale at ±1.
     fs : int
         The sampling rate, in Hz.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> import pathlib, soundfile, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     soundfile.write(path := pathlib.Path(folder, "tick.wav"), [0, 0.5, 0], 16000)
+    ...     audio, fs = ca.io.read_audio(path)
+    >>> audio.tolist(), fs
+    ([0.0, 0.5, 0.0], 16000)
     """
-    file = existing_file(path)
     one_of(lazy, "lazy", (False, True))
+    if (paths := run_paths(path)) is None:
+        return _read_file(path, channel, lazy)
+    runs, rates = zip(*(_read_file(own, channel, lazy) for own in paths), strict=True)
+    if len(set(rates)) > 1:
+        examples = listing(f"{paths[rates.index(fs)]} has {fs} Hz" for fs in dict.fromkeys(rates))
+        raise ValueError(
+            f"Runs must share a sampling rate, but {examples}. Read each file alone, and bring "
+            "them to one rate with preprocessing.resample."
+        )
+    return list(runs), rates[0]
+
+
+def _read_file(path: Any, channel: int | None, lazy: bool) -> tuple[Any, int]:
+    file = existing_file(path)
     with reading(file, "audio"):
         info = soundfile.info(file)
     if channel is not None and whole_number(channel, "channel", minimum=0) >= info.channels:

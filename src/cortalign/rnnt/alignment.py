@@ -4,9 +4,7 @@ A long run's lattice is far too large, but its probability lies along one narrow
 transcript shows roughly where that path runs, and the lattice is solved in windows along it.
 """
 
-from bisect import bisect_left
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from torch import Tensor
 from .._core.checks import Array
 from .._core.framewise import overlapping_windows
 from .._core.messages import warn
+from .._core.sequences import longest_chain
 from .decoding import Decoder, count_written
 from .frontend import FRAME_RATE
 from .lattice import forward_backward
@@ -94,26 +93,16 @@ def _rough_alignment(heard: Array, frames: Array, labels: Array, n_frames: int, 
 
 
 def _anchors(first: Array, second: Array) -> Array:
-    """Return where the longest common subsequence of n-grams starts in each: (2, anchors).
-
-    This is the Hunt-Szymanski method, whose work grows with the matches and not with all pairs.
-    """
+    """Return where the longest common subsequence of n-grams starts in each: (2, anchors)."""
     places = defaultdict(list)
     for place, gram in enumerate(_grams(second)):
         places[gram].append(place)
-    ends: list[int] = []  # the earliest end in `second` of a chain of each length
-    chains: list[Any] = [None]
-    for start, gram in enumerate(_grams(first)):
-        for place in reversed(places.get(gram, ())):
-            length = bisect_left(ends, place)
-            if ends[length : length + 1] != [place]:
-                ends[length : length + 1] = [place]
-                chains[length + 1 : length + 2] = [(start, place, chains[length])]
-    pairs, chain = [], chains[-1]
-    while chain is not None:
-        *pair, chain = chain
-        pairs.append(pair)
-    return np.array(pairs[::-1], dtype=np.int64).reshape(-1, 2).T
+    matches = (
+        (start, place)
+        for start, gram in enumerate(_grams(first))
+        for place in reversed(places.get(gram, ()))
+    )
+    return np.array(longest_chain(matches), dtype=np.int64).reshape(-1, 2).T
 
 
 def _grams(labels: Array) -> list[bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .._core.checks import Array
+from .._core.checks import Array, item_list
 from .._core.messages import listing
 
 # Keshishian et al. give the sizes of their alphabets (41 and 71), but not the characters.
@@ -46,6 +46,12 @@ def character_error_rate(references: str | Sequence[str], hypotheses: str | Sequ
     ----------
     references, hypotheses : str, or a list with one per clip
         What was said, and what `transcribe` wrote.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.rnnt.character_error_rate("The ferry.", "the fery.")
+    0.1
     """
     said, written = _code_points(references, "references"), _code_points(hypotheses, "hypotheses")
     if len(said) != len(written):
@@ -74,5 +80,5 @@ def _plain(text: str, name: str, *, keep_case: bool = False, curly: bool = False
 
 
 def _code_points(texts: str | Sequence[str], name: str) -> list[Array]:
-    texts = [texts] if isinstance(texts, str) else texts
+    texts = item_list(texts, name)
     return [np.array([ord(character) for character in _plain(text, name)]) for text in texts]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.messages import listing
-from ..io.files import writing
+from ..io.files import as_path, writing
 from .model import Transducer, TransducerConfig
 
 FORMAT, VERSION = "cortalign-transducer", 1
@@ -31,7 +31,7 @@ def save_model(model: Transducer, folder: str | Path, *, overwrite: bool = False
     """
     if not isinstance(model, Transducer):
         raise TypeError(f"model must be a Transducer, but got {model!r:.60}.")
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     if holds_model(folder) and not overwrite:
         raise FileExistsError(f"{folder} already holds a model. Pass overwrite=True to replace it.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def save_model(model: Transducer, folder: str | Path, *, overwrite: bool = False
 
 def load_model(folder: str | Path) -> Transducer:
     """Read the model that `train` or `save_model` wrote to `folder`."""
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     with torch.device("meta"):  # shapes only, until the file is known to match them
         model = Transducer(_read_config(folder / CONFIG_FILE))
     weights, _ = read_tensors(folder / WEIGHTS_FILE)

@@ -26,6 +26,8 @@ from .layers import JOINT, emission_timing, encoder_depths, layer_widths, store_
 from .listening import listen, on_device
 from .model import Transducer
 
+_WIDEST_BEAM = 1000
+
 
 def activations(
     audio: Any,
@@ -78,9 +80,19 @@ def activations(
     -------
     dict of str to float32 array (times, units), or to a list of runs
         In order of depth.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> sample = ca.datasets.load_sample()
+    >>> model = ca.rnnt.Transducer(ca.rnnt.TransducerConfig(encoder_units=16, prediction_units=8))
+    >>> audio = sample.audio[: 2 * sample.fs]
+    >>> layers = ca.rnnt.activations(audio, fs=sample.fs, model=model, layer=["T1", "T6"])
+    >>> {name: layer.shape for name, layer in layers.items()}
+    {'T1': (200, 16), 'T6': (200, 16)}
     """
     extraction = Extraction.create("float32", cache, device, n_jobs, progress)
-    timeline = Timeline(audio, fs, fs_out, n_times)
+    timeline = Timeline(audio, fs, fs_out, n_times, any_level=True)
     model = _transducer(model, "model")
     aligner = model if aligner is None else _transducer(aligner, "aligner")
     config, n_runs = model.config, len(timeline.runs)
@@ -139,9 +151,9 @@ def transcribe(
     str, or a list with one per run
     """
     extraction = Extraction.create("float32", None, device, n_jobs, progress)
-    timeline = Timeline(audio, fs, FRAME_RATE, None)
+    timeline = Timeline(audio, fs, FRAME_RATE, None, any_level=True)
     model = _transducer(model, "model")
-    width = None if beam is None else whole_number(beam, "beam")
+    width = None if beam is None else whole_number(beam, "beam", maximum=_WIDEST_BEAM)
     hearing = listen(extraction, model, timeline, [], joint=True)
     decoder = Decoder.of(on_device(model, extraction.local_device))
     texts = [""] * len(timeline.runs)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .._core.checks import whole_number
+from .._core.checks import numeric_array, whole_number
 from .lattice import forward_backward
 
 _VALUES_AT_ONCE = 2**20  # a block whose log-softmax stays in cache
@@ -36,6 +36,16 @@ def transducer_loss(
     References
     ----------
     Graves (2012), Sequence transduction with recurrent neural networks.
+
+    Examples
+    --------
+    Two frames, one label and equal logits: two alignments, each with a probability of 1/8.
+
+    >>> import cortalign as ca
+    >>> import torch
+    >>> loss = ca.rnnt.transducer_loss(torch.zeros(1, 2, 2, 2), [[1]], [2], [1])
+    >>> round((-loss).exp().item(), 3)
+    0.25
     """
     if not isinstance(logits, Tensor) or not logits.is_floating_point():
         kind = logits.dtype if isinstance(logits, Tensor) else type(logits).__name__
@@ -114,9 +124,11 @@ class _LogLikelihood(torch.autograd.Function):
 
 
 def _integers(values: Any, name: str, shape: tuple[int, ...], logits: Tensor) -> Tensor:
+    if not isinstance(values, Tensor):
+        values = numeric_array(values, name).copy()
     tensor = torch.as_tensor(values, device=logits.device)
-    if tensor.is_floating_point() and tensor.numel():
-        raise TypeError(f"{name} must hold whole numbers, but got {tensor.dtype}.")
+    if tensor.is_floating_point() and (odd := tensor[tensor % 1 != 0]).numel():
+        raise TypeError(f"{name} must hold whole numbers, but holds {float(odd[0]):g}.")
     if tensor.shape != shape:
         raise ValueError(
             f"{name} must have shape {shape} to match logits {tuple(logits.shape)}, which is "

@@ -16,6 +16,7 @@ import torch
 from .._core.checks import Array, Seed
 from .._core.parallel import progress_bar
 from ..embeddings.weights import seeded_torch
+from ..io.files import as_path
 from .alphabets import encode_text
 from .augmentation import SPEEDS, augmented_inputs
 from .batches import batch_errors, batch_losses, length_buckets
@@ -81,7 +82,7 @@ def train(
         raise TypeError(f"recipe must be a Recipe, but got {recipe!r:.60}.")
     continues = isinstance(model, Transducer)
     model = copy.deepcopy(model) if isinstance(model, Transducer) else Transducer(model, rng=rng)
-    folder, table = Path(folder).expanduser(), read_corpus(corpus)
+    folder, table = as_path(folder), read_corpus(corpus)
     labels = [
         encode_text(text, model.config.alphabet, f"The transcript of {path}")
         for path, text in zip(table["audio"], table["text"], strict=True)

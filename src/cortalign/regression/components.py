@@ -11,13 +11,15 @@ import numpy as np
 from .._core.checks import Array
 from .._core.devices import Place, to_place
 from .._core.memory import check_memory
-from .._core.parallel import parallel_map, progress_bar
+from .._core.parallel import even_slices, parallel_map, progress_bar
 from .columns import Columns
 from .eigen import DIRECT_SIZE, leading_eigenvectors, uses_start
 from .linalg import gram_matrix, to_numpy
 from .ridge import BYTES_PER_GRAM_ENTRY
 
 CHUNK_VALUES = 2**24
+# With this many columns per row, products of rows are cheaper than products of columns.
+_FEW_ROWS_RATIO = 2
 _ROWS_FOR_LEVEL = 256
 # Folds' Gram matrices are kept up to this many bytes; the rest are formed a second time.
 _KEPT_GRAM_BYTES = 1e9
@@ -80,6 +82,25 @@ class FeatureRows:
             product = gram_matrix(to_place(values, self.place))
             gram = product if gram is None else operator.iadd(gram, product)
         return total, np.zeros((len(total), len(total)), dtype) if gram is None else to_numpy(gram)
+
+    def bases(self, n_components: int, *, with_all_rows: bool = False, progress: bool) -> Array:
+        """Return what `fold_bases` does, by the quicker route for this shape."""
+        counts = np.diff(self.fold_edges)
+        if self.n_features <= max(DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows)):
+            options = {"with_all_rows": with_all_rows, "progress": progress}
+            return fold_bases(self.sums, counts, n_components, **options)
+        values, fold = self.read(slice(None), "float32"), np.repeat(range(len(counts)), counts)
+        folds = progress_bar(range(len(counts) + with_all_rows), show=progress, label="PCA")
+        return np.stack([_from_row_products(values[fold != k], n_components) for k in folds])
+
+    def scores(self, bases: Array, dtype: str) -> Array:
+        """Return every row's components in every basis, shape (rows, bases, components)."""
+        working = working_dtype(self.n_features)
+        side_by_side = to_place(np.hstack(list(bases)).astype(working), self.place)
+        scores = np.empty((len(self.rows), side_by_side.shape[1]), dtype)
+        for piece in even_slices(slice(0, len(scores)), CHUNK_VALUES // self.n_features):
+            scores[piece] = to_numpy(to_place(self.read(piece, working), self.place) @ side_by_side)
+        return scores.reshape(len(scores), len(bases), -1)
 
     def _locate(self, rows: Array) -> Iterator[tuple[int, Array | slice, slice]]:
         """Yield each stretch of `rows` in one run: the run, its rows there, and their place."""
@@ -156,6 +177,19 @@ def fold_bases(
         bases = parallel_map(basis, list(training_sums()), n_jobs=n_jobs)
     n_bases = len(folds) + with_all_rows
     return np.stack(list(progress_bar(bases, show=progress, label="PCA", total=n_bases)))
+
+
+def _from_row_products(values: Array, n_components: int) -> Array:
+    """Return one basis, overwriting `values`. If XXᵀu = λu, Xᵀu / √λ is an eigenvector of XᵀX."""
+    mean = values.mean(axis=0, dtype=np.float64).astype(values.dtype)
+    values -= mean
+    variance = np.einsum("rc,rc->c", values, values) / len(values)
+    scale = 1 / np.sqrt(np.where(variance > _NEGLIGIBLE["float32"] * mean**2, variance, np.inf))
+    values *= scale
+    energies, vectors = leading_eigenvectors(gram_matrix(values.T), n_components, None)
+    n_real = np.count_nonzero(energies[:n_components] > _NEGLIGIBLE["float32"] * energies[0])
+    basis = values.T @ (vectors[:, :n_real] / np.sqrt(energies[:n_real]))
+    return np.pad(scale[:, np.newaxis] * basis, ((0, 0), (0, n_components - n_real)))
 
 
 def _to_correlations(gram: Array, mean: Array, n: int, energy: Array) -> Array:

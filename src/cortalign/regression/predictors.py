@@ -15,7 +15,7 @@ from .._core.checks import Array
 from .._core.devices import Place, to_place
 from .._core.memory import check_memory
 from .._core.parallel import even_slices
-from .components import CHUNK_VALUES, FeatureRows, fold_bases, working_dtype
+from .components import CHUNK_VALUES, FeatureRows, working_dtype
 from .crossval import Fit
 from .linalg import to_numpy
 from .words import FeatureSet, Words
@@ -32,16 +32,8 @@ class PredictorSet:
         self.bases, self.level, self.gain = bases, features.level, features.columns.overall_gain
         self.dtype = dtype
         # Components let go of the features, which need not then travel to a cluster's workers.
-        self._source: FeatureRows | Array = features
-        self.shape = (1, features.n_features)
-        if bases is not None:
-            working = working_dtype(features.n_features)
-            side_by_side = to_place(np.hstack(list(bases)).astype(working), features.place)
-            scores = np.empty((len(features.rows), side_by_side.shape[1]), dtype)
-            for piece in even_slices(slice(0, len(scores)), CHUNK_VALUES // features.n_features):
-                values = to_place(features.read(piece, working), features.place)
-                scores[piece] = to_numpy(values @ side_by_side)
-            self._source, self.shape = scores, (len(bases), bases.shape[2])
+        self._source = features if bases is None else features.scores(bases, dtype)
+        self.shape = (1, features.n_features) if bases is None else (len(bases), bases.shape[2])
 
     def read(self, rows: slice | Array) -> Array:
         """Return some rows of every version."""
@@ -150,7 +142,7 @@ def build_predictors(
         rows, bases = words.rows_of(features), given.get(features)
         if words.is_reduced and bases is None:
             options = {"with_all_rows": with_all_rows, "progress": words.options.progress}
-            bases = fold_bases(rows.sums, words.split.counts, features.size, **options)
+            bases = rows.bases(features.size, **options)
         return PredictorSet(rows, bases, "float32" if words.is_reduced else dtype)
 
     built = {features: build(features) for features in words.sets}

@@ -1,8 +1,6 @@
 """A probe's arithmetic: each fold's whitened components, its classifier, and the scores."""
 
 from collections.abc import Callable
-from functools import cache
-from itertools import chain
 
 import numpy as np
 from scipy.special import chdtrc
@@ -10,20 +8,14 @@ from scipy.special import chdtrc
 from .._core.checks import Array
 from .._core.memory import check_memory
 from .._core.parallel import parallel_map
-from .components import FeatureRows, check_width, fold_bases, working_dtype
-from .eigen import DIRECT_SIZE, leading_eigenvectors
+from .components import FeatureRows, check_width, working_dtype
 from .layers import Layer
-from .linalg import gram_matrix
 from .probe_labels import Task
 
 _MAX_ITERATIONS = 2000
 _COPIES_IN_FIT = 4
 # Below this share of its mean square, a column's variance is rounding error.
 _NEGLIGIBLE = 1e-12
-# And below this share of the first component's, a float32 component's is.
-_NEGLIGIBLE_COMPONENT = 3e-6
-# With this many columns per row, products of rows are cheaper than products of columns.
-_FEW_ROWS_RATIO = 2
 # Folds whose mixes of classes are less likely than this by chance are taken to differ.
 _UNEVEN_P = 0.01
 
@@ -50,17 +42,9 @@ def fold_inputs(
     if n_components is None:
         values = features.read(slice(None), "float64")
         return lambda fold: values
-    counts = np.diff(features.fold_edges)
-    n_kept = min(n_components, features.n_features)
-    if features.n_features > max(DIRECT_SIZE, _FEW_ROWS_RATIO * counts.sum()):
-        values, folds = features.read(slice(None), "float64"), np.repeat(range(len(counts)), counts)
-        return cache(lambda fold: _from_row_products(values, folds != fold, n_kept))
-    bases = fold_bases(features.sums, counts, n_kept, progress=progress)
-    side_by_side, dtype = np.hstack(list(bases)), working_dtype(features.n_features)
-    scores = np.empty((counts.sum(), side_by_side.shape[1]), dtype)
-    for piece in chain(*map(features.pieces, range(len(counts)))):
-        np.matmul(features.read(piece, dtype), side_by_side, out=scores[piece])
-    return lambda fold: np.hsplit(scores, len(bases))[fold]
+    bases = features.bases(min(n_components, features.n_features), progress=progress)
+    scores = features.scores(bases, working_dtype(features.n_features))
+    return lambda fold: scores[:, fold]
 
 
 def held_out_classes(
@@ -104,15 +88,6 @@ def standard_error(hits: Array, counts: Array) -> float:
     totals = counts.sum(axis=0)
     surplus = np.mean((hits - counts * hits.sum(axis=0) / totals) / totals, axis=1)
     return float(np.sqrt(len(surplus) * surplus.var(ddof=1)))
-
-
-def _from_row_products(values: Array, train: Array, n_components: int) -> Array:
-    """Return components, to a scale, from XXᵀ: if XXᵀu = λu, then Xᵀu is an eigenvector of XᵀX."""
-    scaled = _standardised(values, train).astype(np.float32)
-    products = gram_matrix(scaled.T)[:, train]
-    energies, vectors = leading_eigenvectors(products[train], n_components, None)
-    is_real = energies[:n_components] > _NEGLIGIBLE_COMPONENT * energies[0]
-    return products @ (vectors[:, :n_components] * is_real)
 
 
 def _standardised(values: Array, train: Array) -> Array:

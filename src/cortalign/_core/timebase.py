@@ -35,5 +35,5 @@ def check_seconds(times: Array, name: str, *, n_times: int, fs: float, of: str) 
         raise ValueError(
             f"{name} run to {latest:.10g}, but {of} lasts {duration:.1f} s at fs={fs:g}. Times are "
             "in seconds from the start of their run; if yours are in samples, divide them by fs, "
-            "and if in milliseconds, by 1000."
+            f"and if in milliseconds, by 1000. Otherwise check that fs is the rate of {of}."
         )

@@ -54,8 +54,9 @@ def read_electrodes(
     -------
     DataFrame
         ``name``; ``x``, ``y`` and ``z`` in millimetres (NaN if unknown); ``hemisphere``, ``"L"`` or
-        ``"R"``; ``label``; then the file's other columns. Unknown text is empty. Where the file
-        gives no hemisphere, it is the sign of x, unless the origin lies outside the head.
+        ``"R"``; ``label``; ``space``, if ``coordsystem.json`` names one; then the file's other
+        columns. Unknown text is empty. Where the file gives no hemisphere, it is the sign of x,
+        unless the origin lies outside the head.
 
     Examples
     --------
@@ -74,7 +75,11 @@ def read_electrodes(
     table.refuse(names == "", "name", "is not a name")
     table.refuse(names.duplicated(), "name", "is the name of an earlier electrode too")
     positions = np.column_stack([table.numbers(axis) for axis in "xyz"])
-    positions *= _MILLIMETRES[unit or _unit(table, positions)]
+    sidecar = sidecar_values(table.path, "coordsystem.json")
+    scale = _MILLIMETRES[unit or _unit(table, positions, sidecar)]
+    if scale != 1:
+        # Or 0.018 m would be saved as 18.000000000000004 mm.
+        positions = np.round(positions * scale, 9)
     electrodes = pd.DataFrame(
         {
             "name": names,
@@ -83,6 +88,9 @@ def read_electrodes(
             "label": _known(table.categories("label")),
         }
     )
+    space = sidecar.get("iEEGCoordinateSystem", sidecar.get("EEGCoordinateSystem"))
+    if space is not None and "space" not in table.header:
+        electrodes["space"] = str(space)
     others = {
         title: _other_column(replace(table, found={title: position}), title)
         for position, title in enumerate(table.header)
@@ -91,11 +99,11 @@ def read_electrodes(
     return pd.concat([electrodes, pd.DataFrame(others)], axis=1)
 
 
-def _unit(table: Table, positions: Array) -> str:
+def _unit(table: Table, positions: Array, sidecar: Mapping[str, Any]) -> str:
     in_title = re.search(r"[\W_](mm|cm|m)\W?$", table.title("x").lower())
     in_sidecar = [
         str(value)
-        for key, value in sidecar_values(table.path, "coordsystem.json").items()
+        for key, value in sidecar.items()
         if key in ("iEEGCoordinateUnits", "EEGCoordinateUnits") and value != "n/a"
     ]
     stated = in_title[1] if in_title else next(iter(in_sidecar), None)

@@ -24,6 +24,8 @@ from .views import GLASS_VIEWS, VIEWS, mesh, outline, picture
 _BOX = np.array([[-90, -125, -85], [90, 90, 100]])
 # A whole brain in centimetres lies within this reach of the origin, and no implant does.
 _CENTIMETRE_REACH = 11
+# BIDS's names for spaces that have not been registered to a template.
+_OWN_SPACES = {"acpc", "scanras", "pixels", "captrak", "individual", "fsnative", "t1w"}
 # Registration leaves a surface electrode up to about this far under the template's surface.
 _SKIN_MM = 10
 _PANEL_MM, _DOT_MM = np.array([190, 176]), 4.5
@@ -177,6 +179,12 @@ def surface_brain(
 def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
     """Return each electrode's position and hemisphere, which is "" if it cannot be drawn."""
     positions = positions_of(check_table(electrodes, "electrodes"), "electrodes")
+    if own := {str(s) for s in electrodes.get("space", []) if str(s).lower() in _OWN_SPACES}:
+        raise ValueError(
+            "electrodes must be in MNI or fsaverage millimetres, but their space is "
+            f"{listing(sorted(own))}, the patient's own. Register them to the template, or drop "
+            "the column space to draw them where they are."
+        )
     known = ~np.isnan(positions).any(axis=1)
     inside = ((positions >= _BOX[0]) & (positions <= _BOX[1])).all(axis=1)
     reach = np.abs(positions[known]).max(initial=0)

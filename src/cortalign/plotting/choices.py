@@ -118,16 +118,23 @@ def per_electrode(table: pd.DataFrame, values: Any, name: str) -> pd.Series:
     return given.reindex(rows).reset_index(drop=True)
 
 
-def passing(table: pd.DataFrame, significant: bool | PerElectrode) -> Array:
-    """Return which rows are significant: True reads that column, if there is one."""
-    if significant is False or (significant is True and "significant" not in table):
+def passing(table: pd.DataFrame, significant: bool | PerElectrode, values: Any = None) -> Array:
+    """Return which rows are significant: True reads the column that goes with `values`, if any."""
+    if significant is True:
+        significant = _verdict_column(table, values if isinstance(values, str) else "")
+    if isinstance(significant, bool):
         return np.ones(len(table), bool)
-    flags = per_electrode(
-        table, "significant" if significant is True else significant, "significant"
-    )
+    flags = per_electrode(table, significant, "significant")
     if not flags.dropna().isin([True, False]).all():
         raise ValueError(
             f"significant must be True or False for each electrode, but holds "
             f"{listing(flags.dropna().unique(), 4)}. Compare p-values with a level first."
         )
     return flags.astype("boolean").to_numpy(dtype=bool, na_value=False)
+
+
+def _verdict_column(table: pd.DataFrame, values: str) -> str | bool:
+    """Return ``heard_significant`` for ``heard_best_r``, else ``significant``, else False."""
+    parts = values.split("_")
+    columns = ("_".join([*parts[:n], "significant"]) for n in reversed(range(len(parts))))
+    return next((column for column in columns if column in table), False)

@@ -39,7 +39,7 @@ class Dots:
             given = _in_layer_order(table, per_electrode(table, values, "values"))
         self.title = title_of(given.name) if label is None else literal(label)
         self.contrast, self.has_key = _check_contrast(contrast), values is not None
-        self.classes, self.passed = None, passing(table, significant)
+        self.classes, self.passed = None, passing(table, significant, values)
         kind = pd.api.types.infer_dtype(given)
         if kind in ("floating", "integer", "mixed-integer-float", "empty"):
             self.numbers = vector(given, "values", allow_nan=True)

@@ -7,6 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from .._core.checks import Array, finite_number
+from .._core.lazy import is_raw
+from .._core.messages import warn
+from .._core.runs import as_runs
 from .._core.timebase import n_samples
 from .fir import frames
 from .inputs import Input, Signals, timed_input
@@ -80,6 +83,15 @@ def check_line_freq(recording: Input, line_freq: float) -> float:
                 f"{recording.run_label(index)} lasts {run.shape[0] / recording.fs:.3g} s, but "
                 f"measuring line noise takes {3 * _HOP:g} s. Remove it before cutting into runs."
             )
+    stated = [
+        run.info["line_freq"] if is_raw(run) else getattr(run, "line_freq", None)
+        for run in as_runs(recording.given)
+    ]
+    if other := [own for own in stated if own and abs(own - line_freq) > 1]:
+        warn(
+            f"line_freq is {line_freq:g} Hz, but the recording states {other[0]:g} Hz. If the file "
+            "is right, its line noise stays in. Check with plotting.spectra."
+        )
     return float(line_freq)
 
 

@@ -14,23 +14,25 @@ from ..stats.electrodes import labels
 
 
 def electrode_table(
-    results: Mapping[Any, Result], electrodes: Mapping[Any, pd.DataFrame] | None = None
+    results: Result | Mapping[Any, Any],
+    electrodes: pd.DataFrame | Mapping[Any, pd.DataFrame] | None = None,
 ) -> pd.DataFrame:
-    """Return one table of every patient's electrodes, with their results and positions.
+    """Return a row for each electrode, of one patient or many, with its results and position.
 
     Parameters
     ----------
-    results : dict
-        Patient to any result that has values per electrode, such as a `ShiftTest` or `Comparison`.
-    electrodes : dict, optional
-        Patient to a table with a column ``name``, such as `cortalign.io.read_electrodes` returns.
-        Its rows are matched by name.
+    results : result or dict, or a dict with one per patient
+        Any result that has values per electrode, such as a `ShiftTest` or `Comparison`. Several
+        from one patient go in a dict, whose keys open their columns' names: ``heard_best_r``.
+    electrodes : DataFrame, or a dict with one per patient, optional
+        A table with a column ``name``, such as `cortalign.io.read_electrodes` returns. Its rows are
+        matched by name. With a single table, all of `results` belong to one patient.
 
     Returns
     -------
     DataFrame
-        ``patient``, ``electrode``, the result's fields, then the electrode table's other columns.
-        One of those that shares a name with a field gets the ending ``_electrode``.
+        ``patient`` if they are given, ``electrode``, the results' fields, then the electrode
+        table's other columns. One that shares a name with a field gets the ending ``_electrode``.
 
     Examples
     --------
@@ -41,24 +43,46 @@ def electrode_table(
     >>> list(ca.regression.electrode_table({"p1": ceiling}).columns)
     ['patient', 'electrode', 'single', 'mean', 'reliability']
     """
+    if isinstance(results, Result) or isinstance(electrodes, pd.DataFrame):
+        return _with_places(_fields(results, "results"), electrodes, "electrodes")
     check_patients(results=results, **({} if electrodes is None else {"electrodes": electrodes}))
     tables = []
-    for patient, result in results.items():
-        if not isinstance(result, Result):
-            raise TypeError(
-                f"results[{patient!r}] must be one result of an analysis, but got a "
-                f"{type(result).__name__}."
-            )
-        table = result.to_frame("electrode")
+    for patient, own in results.items():
+        table = _fields(own, f"results[{patient!r}]")
         table.insert(0, "patient", [patient] * len(table))
-        if electrodes is not None:
-            name = f"electrodes[{patient!r}]"
-            given = check_columns(electrodes[patient], name, "name").set_index("name")
-            rows = _by_name(given, table["electrode"].to_numpy(), name).reset_index(drop=True)
-            renamed = {column: f"{column}_electrode" for column in table}
-            table = pd.concat([table, rows.rename(columns=renamed)], axis=1)
-        tables.append(table)
+        places = None if electrodes is None else electrodes[patient]
+        tables.append(_with_places(table, places, f"electrodes[{patient!r}]"))
     return pd.concat(tables, ignore_index=True)
+
+
+def _fields(results: Any, name: str) -> pd.DataFrame:
+    """Return one patient's result by electrode, or several side by side."""
+    if isinstance(results, Result):
+        return results.to_frame("electrode")
+    if not isinstance(results, Mapping) or not results:
+        raise TypeError(
+            f"{name} must be the result of an analysis, or a dict of one or more, but got a "
+            f"{type(results).__name__}."
+        )
+    parts = [
+        _fields(own, f"{name}[{key!r}]").set_index("electrode").add_prefix(f"{key}_")
+        for key, own in results.items()
+    ]
+    if not all(part.index.equals(parts[0].index) for part in parts):
+        raise ValueError(
+            f"The items of {name} must have the same electrodes. If they are different patients', "
+            "give electrodes as a dict with a table per patient."
+        )
+    return pd.concat(parts, axis=1).reset_index()
+
+
+def _with_places(table: pd.DataFrame, electrodes: Any, name: str) -> pd.DataFrame:
+    if electrodes is None:
+        return table
+    given = check_columns(electrodes, name, "name").set_index("name")
+    rows = _by_name(given, table["electrode"].to_numpy(), name).reset_index(drop=True)
+    renamed = {column: f"{column}_electrode" for column in table}
+    return pd.concat([table, rows.rename(columns=renamed)], axis=1)
 
 
 def check_patients(**dicts: Any) -> None:

@@ -251,8 +251,11 @@ def _unusable(
     leaves_run = (first < 0) | (last > ends)
     everyone = np.ones(len(onsets), bool)
     subset = everyone if options.subset is None else options.subset
+    chosen = row_mask(subset, "subset", [len(own) for own in times], "words")
+    if len(chosen) and not chosen.any():
+        raise ValueError("subset is False for every word. Check the label's spelling and case.")
     return {
-        "not in the subset": ~row_mask(subset, "subset", [len(own) for own in times], "words"),
+        "not in the subset": ~chosen,
         "without a time": np.isnan(onsets),
         "with missing features": np.any([s.columns.incomplete for s in sets], axis=0),
         "outside the recording": leaves_run & ((onsets < 0) | (onsets * fs > ends)),

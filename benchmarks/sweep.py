@@ -24,10 +24,13 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from catalogue import ENTRIES, Audio, Features, Labels, Seconds, Signal, Study, Table, load_topics
 from catalogue._entries import unwrapped, wrapped
 from catalogue._study import LARGE_FACTOR
-from catalogue._trials import close_figures, is_refusal
+from catalogue._trials import TooSlow, close_figures, describe, is_refusal, limits
 
 QUICK_FACTOR = 4
 RUNS_IN_SMALL = 4
+# An entry that needs more processor time or memory than this is stopped, and fails.
+MOST_SECONDS = 120
+MOST_BYTES = 8 * 10**9
 # A ratio above these is flagged. Times under the floor count as the floor, since they are noise.
 MOST_GROWTH = 1.3 * LARGE_FACTOR
 MOST_SLOWDOWN = 2.0
@@ -186,7 +189,7 @@ def main():
     matplotlib.use("Agg")
     warnings.simplefilter("ignore")
     clock = time.process_time if options.cpu else time.perf_counter
-    rows = []
+    rows, shrink = [], QUICK_FACTOR if options.quick else 1
     for entry, own in sorted(zip(ENTRIES, names, strict=True), key=lambda pair: pair[0].small):
         if options.chosen and own.isdisjoint(options.chosen):
             continue
@@ -195,10 +198,13 @@ def main():
             continue
         start = clock()
         try:
-            rows.append(sweep(entry, QUICK_FACTOR if options.quick else 1, clock))
-            print(f"{entry.label} ({clock() - start:.1f} s) {rows[-1]['flags']}", file=sys.stderr)
-        except Exception as error:
-            failures.append(f"{entry.label} failed: {error!r}")
+            with limits(MOST_SECONDS / shrink, MOST_BYTES):
+                rows.append(sweep(entry, shrink, clock))
+            outcome = rows[-1]["flags"]
+        except (Exception, TooSlow) as error:
+            outcome = f"failed: {describe(error)}"
+            failures.append(f"{entry.label} {outcome}")
+        print(f"{entry.label} ({clock() - start:.1f} s) {outcome}", file=sys.stderr)
 
     columns = ["function", "input s", "small s", "large s", *list(ROUTES)[1:], "peak GB", "gap"]
     table = pd.DataFrame(rows, columns=[*columns, "flags"]).sort_values("gap", ascending=False)

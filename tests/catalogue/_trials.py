@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 import warnings
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from copy import deepcopy
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -118,12 +118,12 @@ def _attempt(entry, arguments, changes, seconds):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            with _limits(seconds) if seconds and sys.platform == "linux" else nullcontext():
+            with limits(seconds, _SPARE_BYTES):
                 result = entry.function(**given)
             arrays = arrays_of(entry.view(result, given) if entry.view else result)
         except (Exception, TooSlow) as error:
             if not is_refusal(error):
-                return Outcome(fault=_describe(error))
+                return Outcome(fault=describe(error))
             arrays, refusal = {}, str(error)[:200]
         else:
             refusal = ""
@@ -138,22 +138,25 @@ def _attempt(entry, arguments, changes, seconds):
     return Outcome(arrays, warned, refusal)
 
 
-def _describe(error):
+def describe(error):
     frames = traceback.extract_tb(error.__traceback__)
     last = ([frame for frame in frames if frame.filename.startswith(_PACKAGE)] or frames)[-1]
     return f"{type(error).__name__} at {Path(last.filename).name}:{last.lineno}: {error!s:.150}"
 
 
 @contextmanager
-def _limits(seconds):
-    """Turn a hang or a huge allocation into an exception."""
+def limits(seconds, spare_bytes):
+    """Turn a hang or a huge allocation into an exception, on Linux."""
+    if seconds is None or sys.platform != "linux":
+        yield
+        return
     import resource
 
     def stop(*_):
         raise TooSlow(f"still running after {seconds:.0f} s")
 
     memory = resource.getrlimit(resource.RLIMIT_AS)
-    ceiling = _PROCESS.memory_info().vms + _SPARE_BYTES
+    ceiling = _PROCESS.memory_info().vms + spare_bytes
     handler = signal.signal(signal.SIGPROF, stop)
     resource.setrlimit(resource.RLIMIT_AS, (ceiling, memory[1]))
     signal.setitimer(signal.ITIMER_PROF, seconds)

@@ -16,14 +16,14 @@
 #
 # Run it as a script, or open it in Jupyter with jupytext installed. It needs the `recordings`,
 # `pitch` and `lexicon` extras, and downloads `whisper-tiny.en`. To finish in about a minute it uses
-# a lower rate and fewer lags, folds, shuffles and units than a study should; the comments say
-# what to restore.
+# a lower rate and fewer lags, folds, shuffles and units than a study should; the comments say what
+# to restore.
 #
 # ## The data
 #
 # Eight **simulated** patients hear the bundled story. Near primary cortex their electrodes follow
 # the sound, further out the phonemes, and furthest the rarity of words, each later than the last.
-# No model was used to make them, so which layers fit them is a finding about the model.
+# No model was used to make them, so the analysis has to find which layers fit them.
 
 # %%
 import matplotlib.pyplot as plt
@@ -62,7 +62,9 @@ electrodes = patients.to_frame()
 starts = ca.transcripts.find_speech(audio, fs=audio_fs, margin=0).onset[1:]
 responsive = ca.stats.responsive_electrodes(signal, starts, fs=fs, baseline=(-0.2, 0)).responsive
 
-figure, first = plt.subplot_mosaic("BF;EG", num="Figure 1", figsize=(11, 7), layout="constrained")
+figure, first = plt.subplot_mosaic(
+    "BF;EG", num="Figure 1", figsize=(11, 6), height_ratios=[2, 3], layout="constrained"
+)
 ca.plotting.glass_brain(electrodes.assign(significant=responsive), "label", ax=first["B"])
 
 electrodes = electrodes[responsive & (electrodes.label != "occipital")]
@@ -143,27 +145,31 @@ ca.plotting.latencies(latencies, ax=axes[-1])
 # %% [markdown]
 # ## Figures 3 and 4: what can be read from each layer, and does it take training?
 #
-# The control is the same network with random weights. The paper also decodes features of words, in
-# a second call with `features.words`, and compares a model trained on French.
+# Features are read at the centres of phones and of words. The control is the same network with
+# random weights. Whisper hears ahead, so every feature is read best at once; a causal model takes
+# longer for words. The paper also decodes GPT-2's embeddings, and compares a model of French.
 
 # %%
 untrained = ca.embeddings.untrained("openai/whisper-tiny.en")
-models = {
-    "trained": layers,
-    "untrained": ca.embeddings.speech_layers(audio, model=untrained, **timing),
-}
+control = ca.embeddings.speech_layers(audio, model=untrained, **timing)
+models = {"trained": layers, "untrained": control}
 
-targets = features.phones[["pitch", "phoneme", "phonotactics", "surprisal", "entropy"]]
 options = {"fs": fs, "baseline": baseline, "lags": [0, 0.08], "folds": 5}  # by default 15 lags
-decodings = {
-    name: ca.regression.decode_layers(own, targets, features.phones.centre, **options)
-    for name, own in models.items()
-}
-relative = ca.regression.relative_scores(decodings)
+decodings = [
+    {
+        name: ca.regression.decode_layers(own, table[targets], table.centre, **options)
+        for name, own in models.items()
+    }
+    for table, targets in [
+        (features.phones, ["pitch", "phoneme", "phonotactics", "surprisal", "entropy"]),
+        (features.words, ["frequency"]),
+    ]
+]
+relative = pd.concat(map(ca.regression.relative_scores, decodings))
 
 figure, axes = plt.subplots(2, 2, num="Figures 3 and 4", figsize=(12, 7), layout="constrained")
 ca.plotting.heat_map(relative, limits=(-1, 1), label="Baseline 0, best layer 1", ax=axes[0, 0])
-ca.plotting.decoding(decodings["trained"], ax=axes[0, 1])
+ca.plotting.decoding([by_model["trained"] for by_model in decodings], ax=axes[0, 1])
 for ax, (name, own) in zip(axes[1], models.items(), strict=True):
     ca.plotting.heat_map(ca.stats.cka(layers, own), ax=ax).set(xlabel=name, ylabel="trained")
 plt.show()

@@ -1,5 +1,6 @@
 """The tutorials run as scripts, and find what was planted in their simulated patients."""
 
+import json
 import runpy
 import shutil
 import sys
@@ -153,15 +154,17 @@ def podcast_tree(texts, folder, patients, seconds):
             audio, words, fs=sample.fs, fs_out=fs, n_lexical=0, n_noise=0, snr=4
         )
         samples = 10 * ca.datasets.slow_noise((seconds * fs, len(channels)), fs=fs, rng=rng)
-        gain = np.sqrt(brain.signal - brain.signal.min(axis=0))
-        samples[:, channels.name.isin(driven)] += (
-            2 * gain * np.sin(1000 * np.arange(len(gain)) / fs)[:, None] * [1, -1, 1, -1]
-        )
+        # A tone in the band, whose signs cancel in the common average.
+        tone = np.outer(np.sin(2 * np.pi * 150 * np.arange(len(samples)) / fs), [2, -2, 2, -2])
+        samples[:, channels.name.isin(driven)] += tone * np.sqrt(brain.signal - brain.signal.min())
         signals = [
             edfio.EdfSignal(column, fs, label=name, physical_dimension="uV")
             for name, column in zip(channels.name, samples.T, strict=True)
         ]
         edfio.Edf(signals).write(f"{stem}_ieeg.edf")
+        sidecar = Path(f"{stem}_ieeg.json")
+        stated = json.loads(sidecar.read_bytes())
+        sidecar.write_text(json.dumps(stated | {"RecordingDuration": seconds}), encoding="utf-8")
         planted |= {(patient, name) for name in driven}
     return planted
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, signal
 
-from .._core.checks import Array, Seed, positive_number, vector, whole_number
+from .._core.checks import Array, Seed, item_list, sampling_rate, vector, whole_number
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, to_samples
 from ..acoustics import log_mel, normalize_level
@@ -43,10 +43,12 @@ def slow_noise(shape: tuple[int, ...], *, fs: float, rng: Seed = 0) -> Array:
     >>> ca.datasets.slow_noise((6000, 4), fs=100).shape
     (6000, 4)
     """
-    shape = tuple(whole_number(size, "Each size in shape") for size in np.atleast_1d(shape))
+    shape = tuple(whole_number(size, "Each size in shape") for size in item_list(shape, "shape"))
+    if not shape:
+        raise ValueError("shape must be (times, electrodes), but is empty.")
     generator, noise = np.random.default_rng(rng), np.zeros(shape)
     for memory in _NOISE_MEMORIES:
-        kept = np.exp(-1 / (memory * positive_number(fs, "fs")))
+        kept = np.exp(-1 / (memory * sampling_rate(fs)))
         start = kept * generator.standard_normal((1, *shape[1:]))
         fresh = generator.standard_normal(shape)
         noise += signal.lfilter([np.sqrt(1 - kept**2)], [1, -kept], fresh, axis=0, zi=start)[0]
@@ -93,6 +95,7 @@ def length_and_rarity(words: Iterable[Any]) -> Array:
 def onsets_of(table: pd.DataFrame, name: str, label: str, n_times: int, fs: float) -> Array:
     """Return the checked onsets of a table of words or phones; NaN where there is none."""
     onsets = vector(check_columns(table, name, label, "onset")["onset"], "onsets", allow_nan=True)
+    vector(table.get("offset", []), "offsets", allow_nan=True)
     if np.isnan(onsets).all():
         raise ValueError(f"{name} must have a row with an onset, but has none.")
     check_seconds(onsets, "onsets", n_times=n_times, fs=fs, of="audio")

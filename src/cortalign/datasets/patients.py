@@ -29,6 +29,7 @@ _CENTRES = {
     "occipital": (42, -84, 8),
 }
 _SCATTER_MM = (1.0, 4.0, 3.0)
+_MOST_PATIENTS = 1000
 _SILENT = "occipital"
 _AUDITORY = ("pmHG", "alHG", "PT", "mSTG", "pSTG", "aSTG", "IFG")
 # What each region follows in conversation, when (seconds from word onset), and how strongly.
@@ -104,7 +105,7 @@ def simulate_conversations(
     fs, fs_out : float
         The sampling rates of the audio and of the electrodes, in Hz.
     n_patients : int
-        All have electrodes on the left.
+        Up to 1,000. All have electrodes on the left.
     snr : float
         The typical standard deviation of the response, over that of the noise.
     rng : int or numpy.random.Generator
@@ -197,7 +198,7 @@ def simulate_listeners(
     fs, fs_out : float
         The sampling rates of the audio and of the electrodes, in Hz.
     n_patients : int
-        Their electrodes are on the left and on the right in turn.
+        Up to 1,000. Their electrodes are on the left and on the right in turn.
     snr : float
         The typical standard deviation of the response, over that of the noise.
     rng : int or numpy.random.Generator
@@ -255,7 +256,9 @@ def simulate_listeners(
 
 
 def _patient_names(n_patients: int) -> list[str]:
-    return [f"P{i + 1}" for i in range(whole_number(n_patients, "n_patients"))]
+    return [
+        f"P{i + 1}" for i in range(whole_number(n_patients, "n_patients", maximum=_MOST_PATIENTS))
+    ]
 
 
 def _mirrored(positions: Any, side: str) -> Array:

@@ -7,8 +7,8 @@ import soxr
 from numpy.typing import ArrayLike
 from scipy import ndimage, signal
 
-from .._core.audio import mono_audio
-from .._core.checks import Array, Seed, finite_number
+from .._core.audio import mono_audio, speech_rate
+from .._core.checks import Array, Seed, finite_number, sampling_rate
 from .._core.optional import require
 from .._core.timebase import n_samples, to_samples
 from . import drives
@@ -91,7 +91,8 @@ def simulate_recording(
     >>> simulated.names[simulated.kind == "responsive"].tolist()
     ['G1', 'G2', 'G3', 'G4']
     """
-    fs_out, generator = finite_number(fs_out, "fs_out", minimum=500), np.random.default_rng(rng)
+    fs_out = finite_number(sampling_rate(fs_out, "fs_out"), "fs_out", minimum=500)
+    fs, generator = speech_rate(fs), np.random.default_rng(rng)
     sound = _on_recording_clock(mono_audio(audio, fs=fs), fs, fs_out)
     times, kind = np.arange(len(sound)) / fs_out, np.array(list(_CHANNELS.values()))
     responsive = kind == "responsive"

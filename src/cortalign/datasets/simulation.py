@@ -12,6 +12,7 @@ from . import drives
 
 # In seconds.
 _ACOUSTIC_LATENCIES, _LEXICAL_LATENCIES = (0.10, 0.175), (0.35, 0.50)
+_MOST_ELECTRODES = 10_000
 
 
 class Simulation(Result):
@@ -64,7 +65,7 @@ def simulate_electrodes(
     fs, fs_out : float
         The sampling rates of the audio and of the electrodes, in Hz.
     n_acoustic, n_lexical, n_noise : int
-        The number of electrodes of each kind.
+        The number of electrodes of each kind, up to 10,000.
     snr : float
         The standard deviation of the response, over that of the noise.
     rng : int or numpy.random.Generator
@@ -84,7 +85,10 @@ def simulate_electrodes(
     (1000, 12)
     """
     counts = {"acoustic": n_acoustic, "lexical": n_lexical, "noise": n_noise}
-    counts = {kind: whole_number(n, f"n_{kind}", minimum=0) for kind, n in counts.items()}
+    counts = {
+        kind: whole_number(n, f"n_{kind}", minimum=0, maximum=_MOST_ELECTRODES)
+        for kind, n in counts.items()
+    }
     whole_number(sum(counts.values()), "The number of electrodes")
     snr, generator = positive_number(snr, "snr"), np.random.default_rng(rng)
     sounds, tables = matching_runs(audio=audio, words=words)

@@ -35,6 +35,16 @@ def test_intervals_cover_the_mean_and_survive_degenerate_samples(rng):
     assert np.isnan(mean_interval([])).all()
 
 
+def test_intervals_of_few_values_cover_the_mean_only_if_widened(rng):
+    samples = rng.standard_normal((300, 4))
+    ends = [
+        [mean_interval(x, widen=w, n_resamples=200)[1:] for x in samples] for w in (True, False)
+    ]
+    widened, plain = (np.prod(ends, axis=2) > 0).mean(axis=1)
+    assert widened < 0.08
+    assert plain > 0.13
+
+
 def test_the_noise_ceiling_is_what_the_true_signal_scores(rng):
     true = rng.standard_normal((20_000, 3)) * [1, 0.3, 0]
     repeats = [true + rng.standard_normal(true.shape) + 1e3 * i for i in range(5)]

@@ -17,8 +17,6 @@ from .word_encoding import WordEncoding
 FEWEST_FOLDS = 3
 # Scores closer than this differ by rounding.
 R_RESOLUTION = 1e-6
-# The noise share is estimated as if all predictors were equally noisy, but slow ones are noisier.
-_NOISE_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def difference_p(first: WordEncoding, second: WordEncoding, *, paired: bool, bes
     if best:
         # Where lags nearly tie, all folds lose together by choosing the wrong one.
         losses = [encoding.peak_r - encoding.best_r for encoding in encodings]
-        variance = variance + (losses[0] - losses[1]) ** 2 / 2
+        variance = variance + (losses[0] - losses[1]) ** 2
     advantage = size_advantage(first, means[0], second) - size_advantage(second, means[1], first)
     return t_p(beyond(difference, advantage) / np.sqrt(variance), df)
 
@@ -94,7 +92,9 @@ def beyond(difference: Array, allowance: Array) -> Array:
 
 def _noise_share(r: Array, variance: Array, encoding: WordEncoding) -> Array:
     """Estimate u from a score, by solving r² / variance = predictors × (1 − u)² / u."""
-    settings = encoding.settings
-    n_predictors = settings.get("n_predictors") or settings["n_components"] or np.inf
-    odds = _NOISE_MARGIN * n_predictors * variance / np.maximum(r, R_RESOLUTION) ** 2
+    n_predictors = encoding.settings.get("n_predictors", np.inf)  # older files lack it
+    # Folds that agree by chance would shrink both the error and its correction, so the variance is
+    # taken near its upper 90% confidence limit.
+    margin = 1 + 9 / np.maximum(np.count_nonzero(encoding.fold_n, axis=0) - 1, 1)
+    odds = margin * n_predictors * variance / np.maximum(r, R_RESOLUTION) ** 2
     return 1 - 2 / (1 + np.sqrt(1 + 4 * odds))

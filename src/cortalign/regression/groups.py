@@ -1,11 +1,9 @@
 """Average encoding curves by region, and test them across patients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from .._core.checks import Array, Seed, one_of
 from .._core.results import Result, axes, labels_of
@@ -14,17 +12,10 @@ from ..stats.flips import sign_flip_p
 from ..stats.pvalues import check_level, fdr
 from ..stats.ttests import t_p
 from .fold_tests import R_RESOLUTION, FoldMean, beyond, size_advantage
-from .pairs import (
-    Fitted,
-    check_fold_counts,
-    check_same_folds,
-    check_same_lags,
-    encoding_of,
-    lined_up,
-)
-from .patients import check_patients, region_labels
+from .pairs import Fitted, check_fold_counts, check_same_folds, encoding_of, lined_up
+from .patients import check_patients
+from .regions import Group, group_electrodes
 from .word_encoding import WordEncoding
-from .word_shifts import ShiftTest
 
 
 class RegionCurves(Result):
@@ -130,9 +121,9 @@ def region_curves(
     one_of(across, "across", ("patients", "electrodes"))
     level = check_level(level)
     check_patients(results=results, regions=regions)
-    group = _Group.of({"results": results}, regions, electrodes, across)
-    curves = group.curves(results, level)
-    if group.is_testable:
+    group = group_electrodes({"results": results}, regions, electrodes, across)
+    curves = _curves(group, results, electrodes, level)
+    if electrodes == "all" and across == "patients":
         warn_untested(curves.regions, np.fmin.reduce(curves.p))
     return curves
 
@@ -180,7 +171,7 @@ def compare_regions(
     check_patients(first=first, second=second, regions=regions)
     pairs = {patient: _pair(first[patient], second[patient], patient, test) for patient in first}
     across = "patients" if test == "t" else "electrodes"
-    group = _Group.of({"first": first, "second": second}, regions, electrodes, across)
+    group = group_electrodes({"first": first, "second": second}, regions, electrodes, across)
 
     difference, error, count = group.mean({k: one.r - other.r for k, (one, other) in pairs.items()})
     if test == "t":
@@ -191,15 +182,16 @@ def compare_regions(
         q = fdr(p)
     else:
         leads = {k: one.fold_r - other.fold_r for k, (one, other) in pairs.items()}
-        p = np.column_stack([sign_flip_p(rows, rng=generator) for rows in group.pooled(leads)])
+        pooled = (group.pooled(leads, region) for region in range(len(group.regions)))
+        p = np.column_stack([sign_flip_p(rows, rng=generator) for rows in pooled])
         q = np.apply_along_axis(fdr, 0, p)
     warn_untested(group.regions, np.fmin.reduce(p))
     return RegionComparison(
         settings={"electrodes": electrodes, "test": test, "level": level},
         regions=group.regions,
         lags=group.lags,
-        first=group.curves(first, level),
-        second=group.curves(second, level),
+        first=_curves(group, first, electrodes, level),
+        second=_curves(group, second, electrodes, level),
         difference=difference,
         error=error,
         p=p,
@@ -208,95 +200,27 @@ def compare_regions(
     )
 
 
-@dataclass(frozen=True)
-class _Group:
-    """The electrodes that count towards each region."""
-
-    regions: Array
-    lags: Array
-    members: dict[Any, Array]  # patient -> (electrodes, regions), True where it belongs
-    electrodes: str
-    across: str
-
-    @classmethod
-    def of(cls, sides: dict[str, Any], regions: Any, electrodes: str, across: str) -> "_Group":
-        """Keep the electrodes that have a region and a score on every side."""
-        one_of(electrodes, "electrodes", ("all", "significant"))
-        labelled, reference = {}, None
-        for patient in next(iter(sides.values())):
-            results = {f"{name}[{patient!r}]": side[patient] for name, side in sides.items()}
-            encodings = [encoding_of(result, name) for name, result in results.items()]
-            reference = reference or (next(iter(results)), encodings[0])
-            check_same_lags(reference[1], encodings[0], f"{reference[0]} and {next(iter(results))}")
-            kept = np.all([~np.isnan(encoding.peak_r) for encoding in encodings], axis=0)
-            if electrodes == "significant":
-                kept &= np.any([_significant(*item) for item in results.items()], axis=0)
-            own = region_labels(regions[patient], encodings[0].names, f"regions[{patient!r}]")
-            labelled[patient] = np.array(
-                [
-                    str(x) if keep and x is not None else ""
-                    for x, keep in zip(own, kept, strict=True)
-                ]
-            )
-        found = np.array([x for x in pd.unique(np.concatenate(list(labelled.values()))) if x], str)
-        if reference is None or len(found) == 0:
-            raise ValueError(
-                f"With electrodes={electrodes!r}, no electrode with a score has a label in regions."
-            )
-        members = {patient: own[:, np.newaxis] == found for patient, own in labelled.items()}
-        return cls(found, reference[1].lags, members, electrodes, across)
-
-    @property
-    def is_testable(self) -> bool:
-        """Whether the curves can be tested against zero."""
-        return self.electrodes == "all" and self.across == "patients"
-
-    def pooled(self, values: Mapping[Any, Array]) -> list[Array]:
-        """Stack each region's (folds, lags, electrodes) values as (folds × electrodes, lags)."""
-        return [
-            np.vstack(
-                [
-                    values[patient][..., members[:, region]]
-                    .swapaxes(1, 2)
-                    .reshape(-1, len(self.lags))
-                    for patient, members in self.members.items()
-                ]
-            )
-            for region in range(len(self.regions))
-        ]
-
-    def mean(self, values: Mapping[Any, Array]) -> tuple[Array, Array, Array]:
-        """Return the mean, standard error and count, (lags, regions), of (lags, electrodes)s."""
-        tables = {}
-        for patient, members in self.members.items():
-            kept, region = np.nonzero(members)
-            table = pd.DataFrame(values[patient].T[kept], index=region)
-            tables[patient] = table.groupby(level=0).mean() if self.across == "patients" else table
-        by_region = pd.concat([t for t in tables.values() if len(t)]).groupby(level=0)
-        mean, error, count = (
-            x.to_numpy().T for x in (by_region.mean(), by_region.sem(), by_region.count())
-        )
-        return mean, error, count
-
-    def curves(self, results: Mapping[Any, Fitted], level: float) -> RegionCurves:
-        """Average one side's curves."""
-        r, error, count = self.mean({k: encoding_of(v, "").r for k, v in results.items()})
-        t = r / np.maximum(error, R_RESOLUTION)
-        p = t_p(t, count - 1, "greater") if self.is_testable else np.full(r.shape, np.nan)
-        q = fdr(p)
-        counts = np.array([members.sum(axis=0) for members in self.members.values()])
-        return RegionCurves(
-            settings={"electrodes": self.electrodes, "across": self.across, "level": level},
-            regions=self.regions,
-            lags=self.lags,
-            r=r,
-            error=error,
-            p=p,
-            q=q,
-            significant=q <= level,
-            n_electrodes=counts.sum(axis=0),
-            n_patients=(counts > 0).sum(axis=0),
-        )
+def _curves(
+    group: Group, results: Mapping[Any, Fitted], electrodes: str, level: float
+) -> RegionCurves:
+    r, error, count = group.mean({k: encoding_of(v, "results").r for k, v in results.items()})
+    p = t_p(r / np.maximum(error, R_RESOLUTION), count - 1, "greater")
+    if electrodes != "all" or group.across != "patients":
+        p = np.full(r.shape, np.nan)
+    q = fdr(p)
+    counts = np.array([members.sum(axis=0) for members in group.members.values()])
+    return RegionCurves(
+        settings={"electrodes": electrodes, "across": group.across, "level": level},
+        regions=group.regions,
+        lags=group.lags,
+        r=r,
+        error=error,
+        p=p,
+        q=q,
+        significant=q <= level,
+        n_electrodes=counts.sum(axis=0),
+        n_patients=(counts > 0).sum(axis=0),
+    )
 
 
 def _pair(first: Any, second: Any, patient: Any, test: str) -> tuple[WordEncoding, WordEncoding]:
@@ -312,11 +236,3 @@ def _pair(first: Any, second: Any, patient: Any, test: str) -> tuple[WordEncodin
 
 def _advantage(encoding: WordEncoding, other: WordEncoding) -> Array:
     return size_advantage(encoding, FoldMean.of(encoding.fold_r, encoding.fold_n), other)
-
-
-def _significant(name: str, result: Fitted) -> Array:
-    if not isinstance(result, ShiftTest):
-        raise ValueError(
-            f'electrodes="significant" needs results of shift_test, but {name} is an encoding.'
-        )
-    return result.significant

@@ -45,6 +45,14 @@ def noise_ceiling(repeats: Sequence[Any], *, names: Sequence[str] | None = None)
     Returns
     -------
     NoiseCeiling
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> response, *noises = np.random.default_rng(0).standard_normal((5, 5000, 1))
+    >>> ca.stats.noise_ceiling([response + noise for noise in noises]).single.round(1)
+    array([0.7])
     """
     runs, labels = signal_runs(repeats, "repeats", names=names)
     if len(runs) < 2 or len({run.shape for run in runs}) > 1:

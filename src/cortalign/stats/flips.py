@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Array, Seed, numeric_array, whole_number
+from .._core.checks import Array, Seed, whole_number
 from .._core.parallel import even_slices
-from .pvalues import TIE_TOLERANCE, two_sided
+from .pvalues import MOST_DRAWS, TIE_TOLERANCE, statistics, two_sided
 from .ttests import Alternative, check_alternative
 
 # Flips are applied in batches whose arrays hold about this many values.
@@ -44,12 +44,11 @@ def sign_flip_p(
     0.0625
     """
     check_alternative(alternative)
-    n_flips, generator = whole_number(n_flips, "n_flips"), np.random.default_rng(rng)
-    given = numeric_array(differences, "differences").astype(np.float64)
+    n_flips = whole_number(n_flips, "n_flips", maximum=MOST_DRAWS)
+    generator = np.random.default_rng(rng)
+    given = statistics(differences, "differences")
     if given.ndim == 0 or len(given) == 0:
         raise ValueError(f"differences must have shape (pairs, ...), but has shape {given.shape}.")
-    if np.isinf(given).any():
-        raise ValueError("differences holds infinite values. Mark bad values as NaN.")
     n_pairs = len(given)
     values = np.nan_to_num(given).reshape(n_pairs, given[0].size)
     tolerance = TIE_TOLERANCE * np.abs(values).sum(axis=0)

@@ -24,7 +24,8 @@ from .ttests import (
 )
 
 _ONSET = "onset"
-_N_PERMUTATIONS = 10_000
+_LONGEST_LAG = 60
+_N_PERMUTATIONS, _N_BATCHES = 10_000, 10
 
 
 def peak_lag_test(
@@ -86,7 +87,13 @@ def peak_lag_test(
             'patients, use test="t".'
         )
     generator = np.random.default_rng(rng)
-    table = electrode_rows(patients, lags=vector(lags, "lags", allow_nan=True), regions=regions)
+    seconds = vector(lags, "lags", allow_nan=True)
+    if (np.abs(seconds) > _LONGEST_LAG).any():
+        raise ValueError(
+            f"lags must be in seconds, within ±{_LONGEST_LAG}, but reach "
+            f"{np.nanmax(np.abs(seconds)):g}. If yours are in milliseconds, divide them by 1000."
+        )
+    table = electrode_rows(patients, lags=seconds, regions=regions)
     if "regions" not in table or table.dropna().empty:
         raise ValueError("No electrode has both a lag in lags and a label in regions.")
     means = {
@@ -176,10 +183,14 @@ def _permuted_p(
 ) -> Array:
     if second is None:
         return sign_flip_p(first, alternative=alternative, n_flips=_N_PERMUTATIONS, rng=rng)
+    # The first region's sum orders the permutations as the difference of the means does. Lags
+    # count from the earliest, since ties with a sum near zero would be lost to rounding.
     pooled = np.concatenate([first, second])
-    # The first region's sum orders the permutations as the difference of the means does.
-    null = np.array([rng.permutation(pooled)[: len(first)].sum() for _ in range(_N_PERMUTATIONS)])
-    greater, less = permutation_p(first.sum(), null), permutation_p(-first.sum(), -null)
+    pooled -= pooled.min()
+    copies = np.broadcast_to(pooled, (_N_PERMUTATIONS // _N_BATCHES, len(pooled)))
+    sums = [rng.permuted(copies, axis=1)[:, : len(first)].sum(axis=1) for _ in range(_N_BATCHES)]
+    observed, null = pooled[: len(first)].sum(), np.concatenate(sums)
+    greater, less = permutation_p(observed, null), permutation_p(-observed, -null)
     return {"greater": greater, "less": less, "two-sided": two_sided(greater, less)}[alternative]
 
 

@@ -10,6 +10,10 @@ from .._core.checks import Array, finite_number, numeric_array, one_of, positive
 
 # Statistics that differ by rounding alone are ties, and a tie counts against the observation.
 TIE_TOLERANCE = 1e-9
+# The most resamples or flips that can be asked for.
+MOST_DRAWS = 10_000_000
+# Below this, 1 − level rounds to 1.
+_LOWEST_LEVEL = 1e-15
 
 
 def permutation_p(observed: ArrayLike, null: ArrayLike) -> Array:
@@ -27,6 +31,12 @@ def permutation_p(observed: ArrayLike, null: ArrayLike) -> Array:
     array, shape (...)
         (1 + null values at least as large) / (1 + null values), so never 0. NaN null values
         are not counted, and a NaN observation gets NaN.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.stats.permutation_p([5, 0], [[1, 1], [2, -1], [3, 2]])
+    array([0.25, 0.75])
     """
     observed, null = _observed_and_null(observed, null)
     as_large = (null >= observed - TIE_TOLERANCE * np.abs(observed)).sum(axis=0)
@@ -111,7 +121,7 @@ def two_sided(greater: Array, less: Array) -> Array:
 
 def check_level(level: float) -> float:
     """Return a significance level that lies between 0 and 1."""
-    if positive_number(level, "level") >= 1:
+    if not _LOWEST_LEVEL <= positive_number(level, "level") < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.05, but got {level}.")
     return float(level)
 
@@ -130,6 +140,12 @@ def fdr(p: ArrayLike, *, method: Literal["bh", "by"] = "bh") -> Array:
     -------
     array, shape (...)
         Adjusted p-values (q-values).
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.stats.fdr([0.01, 0.02, 0.9])
+    array([0.03, 0.03, 0.9 ])
     """
     one_of(method, "method", ("bh", "by"))
     q = numeric_array(p, "p").astype(np.float64)
@@ -141,9 +157,16 @@ def fdr(p: ArrayLike, *, method: Literal["bh", "by"] = "bh") -> Array:
     return q
 
 
+def statistics(values: ArrayLike, name: str) -> Array:
+    """Return `values` as float64, in which NaN is allowed and infinity is not."""
+    array = numeric_array(values, name).astype(np.float64)
+    if np.isinf(array).any():
+        raise ValueError(f"{name} holds infinite values. Mark bad values as NaN.")
+    return array
+
+
 def _observed_and_null(observed: ArrayLike, null: ArrayLike) -> tuple[Array, Array]:
-    observed = numeric_array(observed, "observed").astype(np.float64)
-    null = numeric_array(null, "null").astype(np.float64)
+    observed, null = statistics(observed, "observed"), statistics(null, "null")
     if null.ndim == 0 or len(null) == 0 or null.shape[1:] != observed.shape:
         raise ValueError(
             f"null must hold one row of shape {observed.shape}, like observed, per permutation, "

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._core.checks import Array, one_of, positive_number, vector
+from .._core.checks import Array, one_of, sampling_rate, vector
 from .._core.messages import listing, warn
 from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs, run_label
@@ -87,8 +87,17 @@ def responsive_electrodes(
     Returns
     -------
     Responsiveness
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> signal = np.random.default_rng(0).standard_normal((1000, 2))
+    >>> signal[np.arange(1000) % 50 >= 20, 0] += 1
+    >>> ca.stats.responsive_electrodes(signal, np.arange(2, 100, 5), fs=10).responsive
+    array([ True, False])
     """
-    fs = positive_number(fs, "fs")
+    fs = sampling_rate(fs)
     one_of(test, "test", ("paired", "bins"))
     check_alternative(alternative)
     level = check_level(level)

@@ -59,6 +59,14 @@ def cka(
     Returns
     -------
     Similarity
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> x, other = np.random.default_rng(0).standard_normal((2, 2000, 8))
+    >>> ca.stats.cka({"x": x}, {"scaled": 3 * x, "other": other}).plain.round(1)
+    array([[1., 0.]])
     """
     layers = _layer_runs(first, "first") + ([] if second is None else _layer_runs(second, "second"))
     lengths = {tuple(run.shape[0] for run in runs) for runs in layers}

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._core.checks import numeric_array, one_of
+from .._core.checks import one_of
+from .pvalues import statistics
 
 
 def group_means(
@@ -38,9 +39,16 @@ def group_means(
     -------
     DataFrame, shape (rows, groups)
         Groups are in order of first appearance, or in a categorical's own order.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.stats.group_means([[True, False, True]], ["HG", "HG", "STG"], rows=["pitch"])
+            HG  STG
+    pitch  0.5  1.0
     """
     one_of(normalize, "normalize", ("sum", "max", None))
-    table = np.atleast_2d(numeric_array(values, "values")).astype(float)
+    table = np.atleast_2d(statistics(values, "values"))
     if table.ndim != 2 or np.shape(groups) != table.shape[1:]:
         raise ValueError(
             f"values must have shape (rows, electrodes) and groups (electrodes,), but they have "

@@ -94,8 +94,13 @@ def import_diagram(imports):
         rows.append(row)
     tops = {name: (x, 10 + ROW * (len(rows) - 1 - level)) for name, (x, level) in places.items()}
     floor = 10 + ROW * (len(rows) - 1) + BOX_HEIGHT + 20
-    shapes = [arrow(tops[name], tops[below]) for name in imports for below in imports[name]]
-    shapes += [box(name, *top, BOX_WIDTH) for name, top in tops.items()]
+    shapes = [box(name, *top, BOX_WIDTH) for name, top in tops.items()]
+    shapes += [
+        arrow(tops[name], tops[below])
+        for name, direct in imports.items()
+        for below in direct
+        if not any(below in imports[other] for other in direct)
+    ]
     shapes.append(box("_core, which all of them import", WIDTH / 2, floor, WIDTH - 20))
     return "\n".join(
         [

@@ -120,6 +120,7 @@ entry(
     "io.to_naplib",
     lambda d: call(Signal(d.signal), fs=d.fs, names=Labels(d.names)),
     view=lambda data, _: data["resp"],
+    excuse={"signal infinite": "The samples are handed over as they are."},
     needs="naplib",
     **SHORT,
 )

@@ -23,13 +23,16 @@ entry(
     "transcripts.force_align",
     lambda d: sound(d, Text(d.words)),
     tiny=0.8,
-    small=15,
+    small=8,
     needs="pocketsphinx",
 )
 entry(
     "transcripts.deidentify",
     lambda d: sound(d, Table(d.word_table), names=["ferry"], phones=Table(d.phone_table)),
     tiny=2,
+    note="Each run gets tables of its own, which take a few milliseconds to build.",
     excuse=dict.fromkeys(["audio integer", "audio stereo"], "The audio keeps its type and shape."),
 )
-entry("transcripts.synchronise", microphone, tiny=12)
+entry(
+    "transcripts.synchronise", microphone, tiny=12, note="Each run has a clock of its own to find."
+)

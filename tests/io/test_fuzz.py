@@ -8,7 +8,6 @@ import json
 import os
 import random
 import re
-import sys
 import warnings
 from pathlib import Path
 
@@ -16,14 +15,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue._trials import TooSlow, _limits
+from catalogue._trials import TooSlow, limits
 
 from cortalign import io
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
-
 CASES = int(os.environ.get("CORTALIGN_FUZZ_CASES", "25"))
-CPU_SECONDS = 5
+CPU_SECONDS, SPARE_BYTES = 5, 500_000_000
 ODD = [
     *"0 -1 -0 nan inf 1e308 -1e308 1e999 1e-320 99999999 1,5 1.2.3 null true [] {} [[1]]".split(),
     *"n/a # total words phones sil <unk> (2) é ١٢ ² \\ud800".split(),
@@ -69,7 +66,7 @@ def fuzz(path, write, read):
     for case in range(CASES):
         write(random.Random(f"{path.name} {case}"))
         try:
-            with _limits(CPU_SECONDS), warnings.catch_warnings():
+            with limits(CPU_SECONDS, SPARE_BYTES), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 warnings.filterwarnings("error", category=RuntimeWarning, module="cortalign")
                 read()

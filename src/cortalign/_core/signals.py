@@ -43,7 +43,7 @@ def signal_runs(
     fs = None if fs is None else sampling_rate(fs)
     given = [_electrodes_of(run, name) for run in as_runs(signal)]
     if all(isinstance(run, LazySignal) for run in given):
-        given = _lined_up(given, name)
+        given = lined_up(given, name)
     for run in given:
         if fs and isinstance(run, LazySignal) and not np.isclose(run.fs, fs, rtol=1e-6):
             raise ValueError(
@@ -73,7 +73,8 @@ def _electrodes_of(run: Any, name: str) -> Any:
     return raw_signal(run, good)
 
 
-def _lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:
+def lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:
+    """Give every run the same electrodes, with NaN where it lacks one."""
     rates = [run.fs for run in runs]
     if not np.allclose(rates, rates[0], rtol=1e-7):
         raise ValueError(f"The runs of {name} need one sampling rate, but have {listing(rates)}.")

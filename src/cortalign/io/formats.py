@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._core.signals import signal_runs
+from .._core.signals import lined_up
 from .files import PathLike, existing_file, format_suffix, run_paths
 from .matrix_files import read_mat, read_nwb
 from .mne_files import read_with_mne
@@ -54,7 +54,7 @@ def read_recording(
     if (paths := run_paths(path)) is None:
         return _read_run(path, **options)
     recordings = [_read_run(run, **options) for run in paths]
-    signals, _ = signal_runs(recordings, "path")
+    signals = lined_up([recording.signal for recording in recordings], "path")
     return [replace(run, signal=lined) for run, lined in zip(recordings, signals, strict=True)]
 
 

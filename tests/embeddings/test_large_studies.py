@@ -212,7 +212,7 @@ def test_a_killed_process_loses_only_the_shard_in_hand(extract, tmp_path, writte
         extract("causal", cache=tmp_path)
 
     child = in_a_child(die_in_the_third_shard)
-    child.join()
+    child.join(300)
     assert child.exitcode == -signal.SIGKILL
     assert_array_equal(extract("causal", cache=tmp_path), extract("causal"))
     assert len(written) == len(shards_in(tmp_path)) - 2
@@ -229,7 +229,7 @@ def test_two_processes_share_a_folder(extract, tmp_path):
 
     orders = ["causal", "language", "causal"], ["causal", "causal", "language"]
     children = [in_a_child(partial(work, order)) for order in orders]
-    assert [child.join() or child.exitcode for child in children] == [0, 0]
+    assert [child.join(300) or child.exitcode for child in children] == [0, 0]
 
 
 @pytest.mark.parametrize("kind", ["speech", "layers"])

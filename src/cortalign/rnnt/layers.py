@@ -41,6 +41,11 @@ def encoder_depths(widths: Mapping[str, int]) -> list[int]:
     return [int(name[1:]) for name in widths if name != "P"]
 
 
+def joined(chunks: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Put the encoder's outputs for consecutive chunks end to end."""
+    return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
 def emission_timing(decoder: Decoder, run: int, acoustic_term: Tensor) -> tuple[Array, Array]:
     """Time the labels as greedy decoding writes them."""
     labels, frames = decoder.greedy(acoustic_term)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..embeddings.engine import Engine
 from ..embeddings.extraction import Extraction, Network
 from ..embeddings.pieces import STATE, Clip, Hearing, Piece, Rounds, Timeline
 from .frontend import FRAME_RATE, MEL_RATE, count_inputs, mel_frames, model_inputs
-from .layers import JOINT
+from .layers import JOINT, joined
 from .model import Transducer, padded_batch
 
 _CHUNK = 256  # a power of two, so that only a run's last chunk is padded
@@ -106,24 +106,24 @@ def _encoder_layers(
     model = on_device(model, engine.device)
     layers = list(model.encoder)[: None if joint else max(depths)]
 
-    def named(outputs: list[Tensor]) -> dict[str, Tensor]:
-        wanted = {f"T{depth}": outputs[depth - 1] for depth in depths}
-        return wanted | ({JOINT: model.acoustic_term(outputs[-1])} if joint else {})
+    def named(outputs: list[Tensor], row: int, kept: slice) -> dict[str, Tensor]:
+        wanted = {f"T{depth}": outputs[depth - 1][row, kept] for depth in depths}
+        return wanted | ({JOINT: model.acoustic_term(outputs[-1][row, kept])} if joint else {})
 
     def hear_windows(clips: list[Clip]) -> list[dict[str, Tensor]]:
         frames, n_frames = padded_batch([_inputs(clip, fs) for clip in clips], 3, engine.device)
         outputs = [frames := layer(frames, n_frames=n_frames)[0] for layer in layers]
-        return [
-            named([output[row, slice(*clip.plan[2:])] for output in outputs])
-            for row, clip in enumerate(clips)
-        ]
+        return [named(outputs, row, slice(*clip.plan[2:])) for row, clip in enumerate(clips)]
 
     def hear_streams(clips: list[Clip]) -> list[dict[str, Tensor]]:
         fresh = np.zeros((len(layers), 2, 1, model.config.encoder_units), np.float32)
         before = [fresh if clip.state is None else clip.state for clip in clips]
         states = engine.tensor(np.stack(before, axis=3))
-        outputs = _in_chunks(layers, [_inputs(clip, fs) for clip in clips], states)
-        return [named(run) | {STATE: states[:, :, :, row]} for row, run in enumerate(outputs)]
+        chunks: list[list[dict[str, Tensor]]] = [[] for _ in clips]
+        for outputs, n_frames in _in_chunks(layers, [_inputs(clip, fs) for clip in clips], states):
+            for row, count in enumerate(n_frames):
+                chunks[row].append(named(outputs, row, slice(count)))
+        return [joined(run) | {STATE: states[:, :, :, row]} for row, run in enumerate(chunks)]
 
     return hear_windows if model.config.bidirectional else hear_streams
 
@@ -133,17 +133,16 @@ def _inputs(clip: Clip, fs: float) -> Array:
     return model_inputs(mel_frames(clip.samples, fs, 2 * (lead + n_frames) - 1))[lead:]
 
 
-def _in_chunks(layers: list[Any], inputs: list[Array], states: Tensor) -> list[list[Tensor]]:
-    """Return each run's layers, and carry `states` (layers, 2, 1, runs, units) along in place."""
-    outputs = [[states.new_empty(len(run), states.shape[-1]) for _ in layers] for run in inputs]
+def _in_chunks(
+    layers: list[Any], inputs: list[Array], states: Tensor
+) -> Iterator[tuple[list[Tensor], list[int]]]:
+    """Yield each chunk's layers and lengths, and update `states` (layers, 2, 1, runs, units)."""
     for first in range(0, len(inputs[0]), _CHUNK):
         # Runs that have ended are the last rows, because the longest come first.
         chunks = [run[first : first + _CHUNK] for run in inputs if len(run) > first]
-        frames, _ = padded_batch(chunks, 1, states.device)
-        for depth, layer in enumerate(layers):
-            going_on = states[depth, :, :, : len(chunks)]
-            frames, after = layer(frames, tuple(going_on.contiguous()))
-            going_on.copy_(torch.stack(after))
-            for row, chunk in enumerate(chunks):
-                outputs[row][depth][first : first + _CHUNK] = frames[row, : len(chunk)]
-    return outputs
+        (frames, _), outputs = padded_batch(chunks, 1, states.device), []
+        for layer, state in zip(layers, states[:, :, :, : len(chunks)], strict=True):
+            frames, after = layer(frames, tuple(state.contiguous()))
+            state.copy_(torch.stack(after))
+            outputs.append(frames)
+        yield outputs, [len(chunk) for chunk in chunks]

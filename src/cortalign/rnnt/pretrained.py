@@ -17,7 +17,14 @@ from ..embeddings.extraction import Extraction, Folder, Network
 from ..embeddings.loading import load_model, private_copy
 from ..embeddings.pieces import Clip, Hearing, Piece, Timeline
 from .decoding import Decoder
-from .layers import JOINT, emission_timing, encoder_depths, layer_widths, store_with_predictions
+from .layers import (
+    JOINT,
+    emission_timing,
+    encoder_depths,
+    joined,
+    layer_widths,
+    store_with_predictions,
+)
 
 # For each type of model, its class and that of its feature extractor.
 _CLASSES = {
@@ -191,7 +198,7 @@ def _conformer_layers(
         else:
             passes = iter([model.encoder(**features(audio), output_hidden_states=True)])
         chunks = [named(output.hidden_states) for output in passes]
-        return {name: torch.cat([chunk[name] for chunk in chunks])[kept] for name in chunks[0]}
+        return {name: frames[kept] for name, frames in joined(chunks).items()}
 
     return lambda clips: [hear(clip) for clip in clips]
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, item_list, one_of, whole_number
+from .._core.labels import electrode_labels, in_order_of, label_codes
 from .._core.lazy import is_auxiliary
 from .._core.messages import listing, warn
 from .inputs import Channels, Input, Signals, Survey, survey, untimed_input
@@ -39,7 +39,7 @@ def common_average(
     signal : array, shape (times, electrodes), or a list of them
         The runs. NaN is left out of the average, and its electrode's offset makes no step there.
         An electrode becomes NaN while it is alone in its group.
-    groups : array, shape (electrodes,), optional
+    groups : array, shape (electrodes,), or a dict or Series by electrode name, optional
         A label for each electrode, such as its amplifier or shaft; None keeps one out.
     exclude : list of str or int
         Channels to keep out, by name or by column.
@@ -156,13 +156,10 @@ def _row_ends(contacts: list[tuple[str, int]], grids: dict[str, int]) -> set[tup
 
 def group_labels(recording: Input, groups: ArrayLike | None, excluded: Array) -> Array:
     """Return each electrode's group as a number, or -1 if it stays out of every average."""
-    labels = np.zeros(len(recording.names)) if groups is None else np.array(groups, dtype=object)
-    if labels.shape != recording.names.shape:
-        raise ValueError(
-            f"groups must hold one label for each of the {len(recording.names)} electrodes, but "
-            f"has shape {labels.shape}."
-        )
-    numbers = np.where(excluded, _NO_GROUP, pd.factorize(labels)[0])
+    names = recording.names
+    given = np.zeros(len(names)) if groups is None else in_order_of(names, groups, "groups")
+    codes, _ = label_codes(electrode_labels(given, "groups", len(names)))
+    numbers = np.where(excluded, _NO_GROUP, codes)
     if np.bincount(numbers[numbers != _NO_GROUP]).max(initial=0) < 2:
         raise ValueError(
             "An average reference needs a group of at least two electrodes, but signal has none."

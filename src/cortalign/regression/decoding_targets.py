@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array
+from .._core.labels import label_codes
 from .._core.runs import matching_runs
 from .._core.tables import named_values
 from .columns import check_rows, feature_runs
@@ -37,7 +38,7 @@ def _target(name: str, given: Any, times: list[Array]) -> Target:
     if all(np.ndim(run) == 1 for run in runs) and any(map(_holds_labels, runs)):
         labels = [pd.Series(run, dtype=object).to_numpy() for run in runs]
         check_rows(labels, label, [len(run) for run in times], "times")
-        classes, names = pd.factorize(np.concatenate(labels))
+        classes, names = label_codes(np.concatenate(labels))
         if len(names) > _MAX_CLASSES:
             raise ValueError(f"{label} has {len(names)} classes, and the limit is {_MAX_CLASSES}.")
         values, known = classes[:, np.newaxis] == np.arange(len(names)), classes >= 0

@@ -3,13 +3,14 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Number
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, finite_number, whole_number
+from .._core.labels import label_array, label_codes
 from .._core.messages import listing
 from .._core.runs import as_runs
 from .moments import MIN_TEST_ROWS
@@ -129,7 +130,7 @@ def too_few_rows(n_usable: int, left_out: dict[str, Array], unit: str, need: str
 
 def row_labels(values: Any, name: str, lengths: Sequence[int] | Array, unit: str) -> Array:
     """Return one label per row, from one per row or per run. `lengths` counts each run's rows."""
-    given = [np.asarray(run) for run in as_runs(values)]
+    given = [label_array(run) for run in as_runs(values)]
     shapes, n_rows = [run.shape for run in given], sum(lengths)
     if shapes == [(n,) for n in lengths] or shapes == [(n_rows,)]:
         return np.concatenate([run for run in given if run.size] or given)
@@ -210,8 +211,9 @@ def _balanced_blocks(rows: dict[int, Array], n_folds: int) -> list[tuple[int, Ar
 def _given_folds(folds: Any, run_edges: Array, unit: str) -> Array:
     """Return the user's labels as numbers, one per row, with -1 for a missing or negative one."""
     labels = row_labels(folds, "folds, unless it is a number,", np.diff(run_edges), unit)
-    codes = pd.factorize(labels, sort=True)[0]
-    return np.where(labels < 0, -1, codes) if labels.dtype.kind in "if" else codes
+    codes, distinct = label_codes(labels, sort=True)
+    is_negative = [isinstance(label, Real) and label < 0 for label in distinct.tolist()]
+    return np.where(np.isin(codes, np.flatnonzero(is_negative)), -1, codes)
 
 
 def _in_gap(times: Array, fold: Array, gap: float) -> Array:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from .._core.checks import Array, Names, sampling_rate, whole_number
 from .._core.cluster import spread_map
 from .._core.devices import Device, regression_place
+from .._core.labels import in_order_of
 from .._core.results import Result, axes, check_result, labels_of
 from .._core.runs import matching_runs
 from .._core.signals import signal_runs
@@ -230,7 +231,7 @@ def layer_fractions(
     Parameters
     ----------
     encoding : LayerEncoding
-    regions : array, shape (electrodes,)
+    regions : array, shape (electrodes,), or a dict or Series by electrode name
     normalize : {"sum", "max"}, optional
         Divide each layer's row by its sum or its maximum.
 
@@ -239,6 +240,7 @@ def layer_fractions(
     DataFrame, shape (layers, regions)
     """
     check_result(encoding, "encoding", LayerEncoding)
+    regions = in_order_of(encoding.names, regions, "regions")
     is_best = np.where(
         np.isnan(encoding.depth), np.nan, encoding.layers[:, np.newaxis] == encoding.best_layer
     )

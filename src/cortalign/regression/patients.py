@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from .._core.checks import Array
-from .._core.messages import listing, warn
+from .._core.labels import by_name
+from .._core.messages import listing
 from .._core.results import Result
 from .._core.tables import check_columns
-from ..stats.electrodes import labels
 
 
 def electrode_table(
@@ -80,7 +78,7 @@ def _with_places(table: pd.DataFrame, electrodes: Any, name: str) -> pd.DataFram
     if electrodes is None:
         return table
     given = check_columns(electrodes, name, "name").set_index("name")
-    rows = _by_name(given, table["electrode"].to_numpy(), name).reset_index(drop=True)
+    rows = by_name(table["electrode"].to_numpy(), given, name).reset_index(drop=True)
     renamed = {column: f"{column}_electrode" for column in table}
     return pd.concat([table, rows.rename(columns=renamed)], axis=1)
 
@@ -102,29 +100,3 @@ def check_patients(**dicts: Any) -> None:
                 f"{name} and {other} must have the same patients, but have {listing(patients)} and "
                 f"{listing(values) or 'none'}."
             )
-
-
-def region_labels(regions: Any, names: Array, name: str) -> Array:
-    """Return each electrode's region or None, from labels in order or by electrode name."""
-    if isinstance(regions, Mapping):
-        regions = _by_name(pd.Series(regions, dtype=object), names, name)
-    elif isinstance(regions, pd.Series) and not pd.api.types.is_numeric_dtype(regions.index):
-        regions = _by_name(regions, names, name)
-    return labels(regions, name, len(names))
-
-
-def _by_name(rows: Any, names: Array, name: str) -> Any:
-    """Return the rows of a table or series for `names`, which are empty where it has none."""
-    rows = rows.set_axis(rows.index.astype(str))
-    if rows.index.has_duplicates:
-        repeated = rows.index[rows.index.duplicated()].unique()
-        raise ValueError(f"{name} must list each electrode once, but repeats {listing(repeated)}.")
-    missing = names[~np.array([electrode in rows.index for electrode in names])]
-    if len(missing) == len(names):
-        raise ValueError(
-            f"{name} has the electrodes {listing(rows.index, 3) or 'none'}, but the result has "
-            f"{listing(names, 3)}. Give the analysis the same names, with names=."
-        )
-    if len(missing):
-        warn(f"{name} lacks these electrodes, so they have no place or region: {listing(missing)}.")
-    return rows.reindex(names)

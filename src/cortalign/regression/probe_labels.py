@@ -5,10 +5,10 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._core.checks import Array, whole_number
 from .._core.features import check_rows
+from .._core.labels import label_codes
 from .._core.messages import listing
 from .._core.runs import as_runs
 from .folds import Split, row_labels, split_rows
@@ -93,8 +93,9 @@ def _codes(labels: Any, name: str, layer: Layer) -> tuple[Array, Array]:
         )
     if len(runs) == len(layer.runs):
         check_rows(layer.runs, layer.label, [len(run) for run in runs], name)
-    joined = pd.Series(row_labels(runs, name, [*map(len, layer.runs)], "rows"), dtype=object)
-    codes, distinct = pd.factorize(joined.mask(joined == ""), sort=True)
+    codes, distinct = label_codes(
+        row_labels(runs, name, [*map(len, layer.runs)], "rows"), sort=True
+    )
     return codes, np.array(distinct.tolist())
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, one_of
+from .._core.labels import electrode_labels, in_order_of
 from .pairs import check_same_lags, encoding_of
-from .patients import region_labels
 from .word_shifts import ShiftTest
 
 
@@ -51,7 +51,8 @@ def group_electrodes(
     for patient, encoding in encodings.items():
         key = f"[{patient!r}]"
         check_same_lags(reference, encoding, f"{name}[{first_patient!r}] and {name}{key}")
-        own = region_labels(regions[patient], encoding.names, f"regions{key}")
+        own = in_order_of(encoding.names, regions[patient], f"regions{key}")
+        own = electrode_labels(own, f"regions{key}", len(encoding.names))
         kept = _kept({label + key: side[patient] for label, side in sides.items()}, electrodes)
         labels[patient] = np.where(kept & pd.notna(own), own.astype(str), "")
     found = np.array([x for x in pd.unique(np.concatenate(list(labels.values()))) if x], str)

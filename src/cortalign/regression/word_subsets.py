@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Seed, vector
+from .._core.labels import label_codes
 from .._core.messages import listing
 from .._core.results import Result, axes, labels_of
 from .folds import row_labels
@@ -62,7 +62,7 @@ def encode_conditions(
     features, signal, onsets, fs
         As in `encode_words`.
     conditions : array, shape (words,), or a list with one per run, or a label per run
-        A word whose label is missing is left out.
+        None, NaN or "" leaves a word out.
     match : bool
         Draw as many words from each condition as the smallest has, since r grows with the number
         of words. ``left_out`` lists the others.
@@ -77,7 +77,8 @@ def encode_conditions(
     """
     words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
     given = row_labels(conditions, "conditions", np.diff(words.split.run_edges), "words")
-    codes, labels = pd.factorize(np.where(words.split.fold >= 0, given.astype(object), None))
+    codes, labels = label_codes(np.where(words.split.fold >= 0, given.astype(object), None))
+    words = words.restricted(codes >= 0, "without a condition")
     if len(labels) < 2:
         raise ValueError(
             "conditions must have at least two labels among the usable words, but has "

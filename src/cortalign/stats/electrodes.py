@@ -5,22 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array
+from .._core.labels import electrode_labels
 from .._core.messages import listing, warn
 from .pvalues import fdr
-
-
-def labels(values: Any, name: str, n_electrodes: int) -> Array:
-    """Return one label per electrode, by position; None where it is NaN, None or empty."""
-    array = np.array(values, dtype=object)
-    if array.shape != (n_electrodes,):
-        raise ValueError(
-            f"{name} must hold one item for each of the {n_electrodes} electrodes, but has shape "
-            f"{array.shape}."
-        )
-    array[pd.isna(array)] = None
-    array[array == ""] = None
-    return array
 
 
 def electrode_rows(patients: Any, **columns: Any) -> pd.DataFrame:
@@ -30,7 +17,9 @@ def electrode_rows(patients: Any, **columns: Any) -> pd.DataFrame:
     """
     count = len(next(iter(columns.values())))
     given = {"patients": range(count) if patients is None else patients, **columns}
-    table = pd.DataFrame({k: labels(v, k, count) for k, v in given.items() if v is not None})
+    table = pd.DataFrame(
+        {k: electrode_labels(v, k, count) for k, v in given.items() if v is not None}
+    )
     if (unknown := np.flatnonzero(table["patients"].isna())).size:
         raise ValueError(f"patients must name every electrode's, but lacks {listing(unknown)}.")
     return table.infer_objects()

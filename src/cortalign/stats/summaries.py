@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._core.checks import one_of
+from .._core.labels import label_codes
 from .pvalues import statistics
 
 
@@ -57,6 +58,7 @@ def group_means(
     if rows is not None and len(rows) != len(table):
         raise ValueError(f"rows has {len(rows)} names, but values has {len(table)} rows.")
     labels = pd.Series(groups).reset_index(drop=True)
+    labels = labels.mask(label_codes(labels.to_numpy())[0] < 0)
     is_ordered = isinstance(labels.dtype, pd.CategoricalDtype)
     by_group = pd.DataFrame(table.T, columns=rows).groupby(
         labels, sort=is_ordered, dropna=False, observed=True

@@ -28,8 +28,12 @@ BAD = [{"G5"}, {"G5", "G7"}, {"G5"}]
 
 
 def features_of(onsets):
-    """Stand in for a model: four random numbers that depend on a word's time in the audio."""
+    """Return four random numbers that depend on a word's time in the audio."""
     return np.array([np.random.default_rng(round(100 * t)).standard_normal(4) for t in onsets])
+
+
+def stand_in_model(audio, onsets, **options):
+    return [features_of(run) for run in onsets]
 
 
 def raw_signal(words, offset, bad, rng):
@@ -103,9 +107,7 @@ def study(tmp_path_factory):
     section = PAGE.read_text(encoding="utf-8").split("## Your own files")[1]
     variables = {"ca": ca}
     with pytest.MonkeyPatch.context() as patch, chdir(folder):
-        patch.setattr(
-            ca.embeddings, "whisper_speech", lambda _, onsets, **__: list(map(features_of, onsets))
-        )
+        patch.setattr(ca, "embeddings", SimpleNamespace(whisper_speech=stand_in_model))
         exec("".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL)), variables)
     saved = pd.read_csv(folder / "electrodes.csv", index_col="electrode")
     yield SimpleNamespace(folder=folder, saved=saved, **variables)

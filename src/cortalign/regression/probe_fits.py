@@ -68,7 +68,7 @@ def held_out_classes(
     def predict(fold: int) -> Array:
         train = folds != fold
         values = _standardised(inputs(fold), train)
-        classifier = LogisticRegression(C=1, max_iter=_MAX_ITERATIONS)
+        classifier = LogisticRegression(max_iter=_MAX_ITERATIONS)
         logits = classifier.fit(values[train], codes[train]).decision_function(values[~train])
         if logits.ndim == 1:
             logits = np.column_stack([np.zeros(len(logits)), logits])

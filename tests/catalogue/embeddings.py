@@ -70,7 +70,13 @@ def in_a_cache(d):
 
 
 entry("embeddings.whisper_speech", lambda d: hearing(d, Seconds(d.onsets)), tiny=2)
-entry("embeddings.whisper_speech", in_a_cache, variant="cached", tiny=2)
+entry(
+    "embeddings.whisper_speech",
+    in_a_cache,
+    variant="cached",
+    tiny=2,
+    note="A call that is repeated finds its result stored, and one that is timed once does not.",
+)
 entry(
     "embeddings.whisper_speech",
     lambda d: hearing(d, Seconds(d.onsets), offsets=Seconds(d.offsets)),

@@ -51,8 +51,8 @@ def test_runs_level_and_very_short_audio():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"offsets": [0.1]}, "If yours are durations"),
-        ({"offsets": [0.6, 0.7]}, "one time for each"),
+        ({"offsets": [0.1]}, "If the offsets are durations"),
+        ({"offsets": [0.6, 0.7]}, "1 onsets but 2 offsets"),
         ({"onsets": [500], "offsets": [600]}, "milliseconds"),
         ({"method": "yin"}, "'dio', 'harvest'"),
     ],

@@ -150,7 +150,7 @@ def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, r
         ({"words": ["we", np.nan]}, TypeError, "item 1 is nan"),
         ({"words": ["we", " "]}, ValueError, "item 1 is blank"),
         ({"words": ["we"]}, ValueError, "words has 1, onsets has 2"),
-        ({"offsets": [0.3, 0.3]}, ValueError, "not their durations"),
+        ({"offsets": [0.3, 0.3]}, ValueError, "If the offsets are durations"),
         ({"onsets": [0, 1000], "offsets": [300, 1300]}, ValueError, "milliseconds"),
         ({"language": "fr"}, ValueError, "knows only English"),
         ({"prefix": ["<|start|>"]}, ValueError, "not in the tokenizer's vocabulary"),

@@ -49,7 +49,7 @@ def test_events_outside_their_run_are_reported():
         ({"values": [1, 2, 3]}, "a row for each onset"),
         ({"values": 3}, "must have shape"),
         ({"values": [np.nan, np.nan]}, "NaN throughout"),
-        ({"values": [1, np.inf]}, "infinity"),
+        ({"values": [1, np.inf]}, "values holds infinite"),
         ({"offsets": [0.05, 0.05]}, "If the offsets are durations"),
         ({"offsets": [0.95]}, "2 onsets but 1 offsets"),
         ({"onsets": [[0.1], [0.9]]}, "one number for each of the 2 runs"),

@@ -32,7 +32,7 @@ LATER_RUN = pd.DataFrame({"run": [2], "onset": [0], "offset": [1]})
         (pre.trim, [X], FS | {"seconds": 3000}, "leave nothing"),
         (pre.cut_runs, [X, [0], [4000]], FS, "divide them by fs"),
         (pre.cut_runs, [X, [0, 2], [1, 5]], FS, "run 1 goes from 2 to 5 s"),
-        (pre.cut_runs, [X, [0, 2], [1]], FS, "offsets has 1"),
+        (pre.cut_runs, [X, [0, 2], [1]], FS, "2 onsets but 1 offsets"),
         (pre.cut_runs, [[X, X], [0], [1]], FS, "one recording"),
         (pre.mark_bad, [X], FS | {"channels": ["G1"]}, "'G1'.*pass names="),
         (pre.mark_bad, [X], FS | {"channels": [3]}, "not a column"),

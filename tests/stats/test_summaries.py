@@ -100,7 +100,7 @@ def test_cka_ignores_rotation_scale_and_offset(rng):
     rotated = (x @ np.linalg.qr(rng.standard_normal((6, 6)))[0] + 1e6) * 1e-20
     result = cka({"x": x, "rotated": rotated, "flat": np.ones((9000, 2))})
     assert_allclose(result.debiased[0], [1, 1, np.nan], atol=1e-5)
-    with pytest.raises(ValueError, match="same runs and times"):
+    with pytest.raises(ValueError, match=r"second\['y'\] has 8999 rows.*first\['x'\] has 9000"):
         cka({"x": x}, {"y": x[1:]})
 
 

@@ -95,6 +95,13 @@ def numeric_array(values: Any, name: str) -> Array:
     return array
 
 
+def no_infinity(array: Array, name: str) -> Array:
+    """Return `array` if it holds only finite numbers and NaN."""
+    if np.isinf(array).any():
+        raise ValueError(f"{name} holds infinite values. Mark bad or unknown values as NaN.")
+    return array
+
+
 def vector(values: Any, name: str, *, allow_nan: bool = False) -> Array:
     """Return `values` as a one-dimensional float64 array with no infinity."""
     array = np.atleast_1d(numeric_array(values, name)).astype(np.float64)

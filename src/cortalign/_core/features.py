@@ -1,13 +1,13 @@
 """The checks of a user's features: one row per word or sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .checks import Array, numeric_array
 from .messages import listing
-from .runs import run_label
+from .runs import matching_runs, run_label
 
 
 def feature_runs(runs: Sequence[Any], name: str) -> list[Array]:
@@ -43,3 +43,20 @@ def check_rows(runs: Sequence[Array], name: str, lengths: Sequence[int], other: 
                 f"{label} has {len(run)} rows (shape {run.shape}), but "
                 f"{run_label(other, index, len(runs))} has {length}. {fix}"
             )
+
+
+def named_layers(layers: Any, name: str) -> dict[str, Any]:
+    """Return a dict of layers, keyed by what messages call each."""
+    if not isinstance(layers, Mapping) or not layers:
+        raise TypeError(f"{name} must be a dict from each layer's name to its (rows, units) array.")
+    return {f"{name}[{key!r}]": values for key, values in layers.items()}
+
+
+def aligned_features(arguments: Mapping[str, Any]) -> dict[str, list[Array]]:
+    """Return the `feature_runs` of each argument, which must all have the same runs and rows."""
+    given = zip(arguments, matching_runs(**arguments), strict=True)
+    arrays = {name: feature_runs(runs, name) for name, runs in given}
+    first = next(iter(arrays))
+    for name, runs in arrays.items():
+        check_rows(runs, name, [len(run) for run in arrays[first]], first)
+    return arrays

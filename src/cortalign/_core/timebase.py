@@ -1,4 +1,4 @@
-"""The one conversion from seconds to samples, and the check that times are in seconds."""
+"""The one conversion from seconds to samples, and the checks of times."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,4 +36,16 @@ def check_seconds(times: Array, name: str, *, n_times: int, fs: float, of: str) 
             f"{name} run to {latest:.10g}, but {of} lasts {duration:.1f} s at fs={fs:g}. Times are "
             "in seconds from the start of their run; if yours are in samples, divide them by fs, "
             f"and if in milliseconds, by 1000. Otherwise check that fs is the rate of {of}."
+        )
+
+
+def check_spans(onsets: Array, offsets: Array, name: str) -> None:
+    """Refuse onsets and offsets that do not pair up as the starts and ends of `name`."""
+    if len(onsets) != len(offsets):
+        raise ValueError(f"There are {len(onsets)} onsets but {len(offsets)} offsets for {name}.")
+    if (offsets < onsets).any():
+        row = int(np.argmax(offsets < onsets))
+        raise ValueError(
+            f"Row {row} of {name} ends at {offsets[row]:g} s, before it starts at {onsets[row]:g} "
+            "s. If the offsets are durations, add the onsets."
         )

@@ -14,7 +14,7 @@ from .._core.checks import Array, one_of, vector
 from .._core.optional import require
 from .._core.parallel import parallel_map
 from .._core.runs import like_input, matching_runs
-from .._core.timebase import check_seconds, to_samples
+from .._core.timebase import check_seconds, check_spans, to_samples
 from .frames import audio_runs, count_frames
 
 Method = Literal["dio", "harvest"]
@@ -113,11 +113,7 @@ def _frame_intervals(run: Array, onsets: Any, offsets: Any, *, fs: float) -> Arr
     """Return the (2, intervals) first and past-the-end frames; an untimed interval is empty."""
     starts = vector(onsets, "onsets", allow_nan=True)
     stops = vector(offsets, "offsets", allow_nan=True)
-    if len(starts) != len(stops) or (stops < starts).any():
-        raise ValueError(
-            f"offsets needs one time for each of the {len(starts)} onsets, and none before its "
-            "onset. If yours are durations, add the onsets."
-        )
+    check_spans(starts, stops, "the intervals")
     for times, name in ((starts, "onsets"), (stops, "offsets")):
         check_seconds(times, name, n_times=len(run), fs=fs, of="audio")
     return to_samples(np.where(np.isnan(starts + stops), 0, [starts, stops]), _TRACK_RATE)

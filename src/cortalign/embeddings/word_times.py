@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.checks import Array, vector
 from .._core.runs import run_label
+from .._core.timebase import check_spans
 
 # No language has words that typically last this many seconds.
 _LONGEST_TYPICAL_WORD = 10.0
@@ -33,15 +34,9 @@ def check_lengths(**arguments: list[Any]) -> None:
 def word_spans(onsets: list[Any], offsets: list[Any]) -> tuple[list[Array], list[Array]]:
     """Return the runs of onsets and of offsets, having checked that they bound words."""
     starts, ends = time_runs(onsets, "onsets"), time_runs(offsets, "offsets")
-    check_lengths(onsets=starts, offsets=ends)
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
         name = run_label("offsets", index, len(ends))
-        if (end < start).any():
-            row = int(np.argmax(end < start))
-            raise ValueError(
-                f"{name} must not precede the onsets, but word {row} runs from {start[row]:g} to "
-                f"{end[row]:g}. Offsets are the times at which words end, not their durations."
-            )
+        check_spans(start, end, run_label("words", index, len(ends)))
         durations = (end - start)[~np.isnan(end - start)]
         if durations.size and np.median(durations) > _LONGEST_TYPICAL_WORD:
             raise ValueError(

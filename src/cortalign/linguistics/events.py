@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._core.checks import Array, sampling_rate, vector
+from .._core.checks import Array, no_infinity, sampling_rate, vector
 from .._core.features import feature_runs
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, is_runs, matching_runs
-from .._core.timebase import check_seconds, to_samples
+from .._core.timebase import check_seconds, check_spans, to_samples
 from ..acoustics.frames import run_lengths
 
 
@@ -72,14 +72,7 @@ def checked_times(
     """Return the onsets and offsets of one run's events, which are called `name`, in seconds."""
     starts = vector(onsets, f"The onsets of {name}", allow_nan=True)
     stops = vector(offsets, f"The offsets of {name}", allow_nan=True)
-    if len(starts) != len(stops):
-        raise ValueError(f"{name} has {len(starts)} onsets but {len(stops)} offsets.")
-    if (stops < starts).any():
-        row = int(np.argmax(stops < starts))
-        raise ValueError(
-            f"Row {row} of {name} ends at {stops[row]:g} s, before it starts at {starts[row]:g} s. "
-            "If the offsets are durations, add the onsets."
-        )
+    check_spans(starts, stops, name)
     check_seconds(
         np.fmax(starts, stops), f"The times of {name}", n_times=n_times, fs=fs, of="its run"
     )
@@ -149,10 +142,7 @@ def _heights(values: Any, counts: list[int]) -> Array:
             f"values needs a row for each onset, but the runs have {listing(counts)} onsets and "
             f"values of shape {listing(run.shape for run in runs)}."
         )
-    heights = np.concatenate(runs).astype(np.float64)
-    if np.isinf(heights).any():
-        raise ValueError("values holds an infinity. Use NaN for an event that has no value.")
-    return heights
+    return no_infinity(np.concatenate(runs).astype(np.float64), "values")
 
 
 def _filled(heights: Array, placed: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from .._core.checks import Array, one_of
+from .._core.checks import Array, no_infinity, one_of
 from .._core.features import check_rows, feature_runs
 from .._core.messages import warn
 from .._core.parallel import even_slices
@@ -151,8 +151,7 @@ def _pool(
             if first_only:
                 rows = rows[counts[codes[rows]] == 0]
             values = run[rows]
-            if np.isinf(values).any():
-                raise ValueError(f"{name} holds infinite values. Mark bad values as NaN.")
+            no_infinity(values, name)
             used = np.flatnonzero(~np.isnan(values).any(axis=1))
             present, firsts, places = np.unique(
                 codes[rows[used]], return_index=True, return_inverse=True

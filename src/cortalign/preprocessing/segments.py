@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .._core.checks import Array, Names, finite_number, numeric_array, vector
 from .._core.runs import is_runs
 from .._core.tables import check_columns
-from .._core.timebase import check_seconds, n_samples, to_samples
+from .._core.timebase import check_seconds, check_spans, n_samples, to_samples
 from .inputs import Channels, Input, Signals, timed_input
 from .streams import Stream, collect
 
@@ -114,8 +114,7 @@ def cut_runs(signal: Any, onsets: ArrayLike, offsets: ArrayLike, *, fs: float) -
         raise ValueError("signal must be one recording, but got a list of runs. Cut each in turn.")
     recording = timed_input(signal, fs)
     onsets, offsets = vector(onsets, "onsets"), vector(offsets, "offsets")
-    if len(onsets) != len(offsets):
-        raise ValueError(f"onsets has {len(onsets)} items, but offsets has {len(offsets)}.")
+    check_spans(onsets, offsets, "the runs")
     (run,) = recording.runs
     check_seconds(offsets, "offsets", n_times=run.shape[0], fs=recording.fs, of="signal")
     starts, stops = to_samples([onsets, offsets], recording.fs)
@@ -173,12 +172,7 @@ def bad_spans(recording: Input, columns: Array, stretches: Any, name: str) -> li
     """Return each run's spans: the whole of `columns`, and the given stretches."""
     table = _stretch_table(stretches, name, len(recording.runs))
     onsets, offsets = (vector(table[edge], f"{name}' {edge}s") for edge in ("onset", "offset"))
-    if (offsets < onsets).any():
-        first = int(np.argmax(offsets < onsets))
-        raise ValueError(
-            f"Row {first} of {name} ends at {offsets[first]:g} s, before its onset at "
-            f"{onsets[first]:g} s. If you have durations, add the onsets to them."
-        )
+    check_spans(onsets, offsets, name)
     electrodes = table["electrode"].convert_dtypes()
     named = electrodes.notna().to_numpy()
     targets = np.full(len(table), _ALL_COLUMNS)

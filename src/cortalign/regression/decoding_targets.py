@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array
+from .._core.checks import Array, no_infinity
+from .._core.features import check_rows, feature_runs
 from .._core.labels import label_codes
 from .._core.runs import matching_runs
 from .._core.tables import named_values
-from .columns import check_rows, feature_runs
 
 _MAX_CLASSES = 2000
 
@@ -46,8 +46,7 @@ def _target(name: str, given: Any, times: list[Array]) -> Target:
         arrays = feature_runs(runs, label)
         check_rows(arrays, label, [len(run) for run in times], "times")
         values = np.concatenate(arrays)
-        if np.isinf(values).any():
-            raise ValueError(f"{label} holds infinite values. Mark unknown values as NaN.")
+        no_infinity(values, label)
         known = ~np.isnan(values).any(axis=1)
     values = values.astype(np.float64)
     if not known.any() or not np.ptp(values[known], axis=0).any():

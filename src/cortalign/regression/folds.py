@@ -37,6 +37,16 @@ class Split:
         """The number of rows in each fold."""
         return np.bincount(self.fold[self.fold >= 0], minlength=self.n_folds)
 
+    @property
+    def rows(self) -> Array:
+        """The rows in use, ordered by fold."""
+        return np.argsort(self.fold, kind="stable")[np.count_nonzero(self.fold < 0) :]
+
+    @property
+    def fold_edges(self) -> Array:
+        """Where each fold starts among rows that are ordered by fold, shape (folds + 1,)."""
+        return np.cumsum([0, *self.counts])
+
     def per_run(self, values: Array) -> list[Array]:
         """Cut an array with one entry per row into runs."""
         return np.split(values, self.run_edges[1:-1])

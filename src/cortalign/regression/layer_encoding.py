@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from .._core.checks import Array, Names, sampling_rate, whole_number
 from .._core.cluster import spread_map
 from .._core.devices import Device, regression_place
+from .._core.features import check_rows
 from .._core.labels import in_order_of
 from .._core.results import Result, axes, check_result, labels_of
 from .._core.runs import matching_runs
 from .._core.signals import signal_runs
 from ..stats.summaries import group_means
 from .cautions import has_signal, lag_at_edge, penalty_at_edge, warn_at_edges, warn_unscored
-from .columns import check_rows, survey
+from .columns import survey
 from .crossval import check_nesting
 from .folds import split_rows
 from .layer_fits import LayerPlan, fit_layer

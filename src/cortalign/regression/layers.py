@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, vector
-from .._core.runs import matching_runs
+from .._core.features import aligned_features, named_layers
 from .._core.timebase import to_samples
-from .columns import Columns, check_rows, feature_runs, survey
+from .columns import Columns, survey
 from .components import check_width
 from .folds import USUAL_FOLDS
 from .moments import argmax_ignoring_nan, mean_over_folds
@@ -30,16 +30,11 @@ def check_layers(
     layers: Mapping[Any, Any], baseline: Any, n_jobs: int
 ) -> tuple[Array, list[Layer]]:
     """Return the layers' names, and the layers with the baseline, if any, last."""
-    if not isinstance(layers, Mapping) or not layers:
-        raise TypeError("layers must be a dict from each layer's name to its (times, units) array.")
-    given = {f"layers[{name!r}]": values for name, values in layers.items()}
+    given = named_layers(layers, "layers")
     if baseline is not None:
         given["baseline"] = baseline
     checked: list[Layer] = []
-    for label, runs in zip(given, matching_runs(**given), strict=True):
-        arrays = feature_runs(runs, label)
-        if checked:
-            check_rows(arrays, label, [len(run) for run in checked[0].runs], checked[0].label)
+    for label, arrays in aligned_features(given).items():
         check_width(arrays[0].shape[1], label, grams_kept=2 * USUAL_FOLDS)
         checked.append(Layer(label, arrays, survey(arrays, label, n_jobs=n_jobs)))
         if not checked[-1].columns.overall_gain.any():

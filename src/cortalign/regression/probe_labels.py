@@ -30,8 +30,7 @@ class Task:
     @property
     def rows(self) -> Array:
         """The rows in use, ordered by fold."""
-        fold = self.split.fold
-        return np.argsort(fold, kind="stable")[np.count_nonzero(fold < 0) :]
+        return self.split.rows
 
     def per_fold(self, rows: Array) -> Array:
         """Count `rows` by fold and class, shape (folds, classes)."""

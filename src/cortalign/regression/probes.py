@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, whole_number
-from .._core.features import check_rows, feature_runs
+from .._core.features import aligned_features, named_layers
 from .._core.parallel import progress_bar
 from .._core.results import Result, axes, labels_of
-from .._core.runs import matching_runs
 from .._core.tables import named_values
 from .columns import survey
 from .components import FeatureRows
@@ -186,11 +185,10 @@ def probe_layers(
     >>> table.score.round(1).tolist()
     [0.5, 1.0]
     """
-    if not isinstance(layers, Mapping) or not layers:
-        raise TypeError("layers must be a dict from each layer's name to its (rows, units) array.")
+    named = named_layers(layers, "layers")
     labels = named_values(labels, "labels")
     results = _probe_all(
-        {f"layers[{name!r}]": values for name, values in layers.items()},
+        named,
         {f"labels[{name!r}]": values for name, values in labels.items()},
         n_components=n_components,
         folds=folds,
@@ -222,7 +220,10 @@ def _probe_all(
     """Return a result per layer and label; both dicts are keyed by their names in messages."""
     if n_components is not None:
         n_components = whole_number(n_components, "n_components")
-    checked = _read_layers(layers, n_jobs)
+    checked = [
+        Layer(name, runs, survey(runs, name, n_jobs=n_jobs))
+        for name, runs in aligned_features(layers).items()
+    ]
     incomplete = np.any([layer.columns.incomplete for layer in checked], axis=0)
     tasks = [
         plan_task(values, name, checked[0], incomplete, **splitting)
@@ -240,8 +241,8 @@ def _probe_all(
     def probe_layer(layer: Layer) -> list[Probe]:
         results = {}
         for alike in sharing_rows.values():
-            edges = np.cumsum([0, *alike[0].split.counts])
-            rows = FeatureRows(layer.runs, layer.columns, alike[0].rows, edges)
+            split = alike[0].split
+            rows = FeatureRows(layer.runs, layer.columns, split.rows, split.fold_edges)
             inputs = fold_inputs(rows, n_components, by_step)
             for task in alike:
                 predicted = held_out_classes(
@@ -252,16 +253,6 @@ def _probe_all(
 
     each = progress_bar(checked, show=progress and not by_step, label="Layers")
     return [probe_layer(layer) for layer in each]
-
-
-def _read_layers(layers: dict[str, Any], n_jobs: int) -> list[Layer]:
-    checked: list[Layer] = []
-    for name, runs in zip(layers, matching_runs(**layers), strict=True):
-        arrays = feature_runs(runs, name)
-        if checked:
-            check_rows(arrays, name, [len(run) for run in checked[0].runs], checked[0].label)
-        checked.append(Layer(name, arrays, survey(arrays, name, n_jobs=n_jobs)))
-    return checked
 
 
 def _scored(task: Task, predicted: Array, settings: dict[str, Any]) -> Probe:

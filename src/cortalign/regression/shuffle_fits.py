@@ -12,10 +12,11 @@ import numpy as np
 from .._core.checks import Array
 from .._core.cluster import is_spread, spread_map
 from .._core.devices import fitting_bytes
+from .._core.features import feature_runs
 from .._core.messages import listing
 from .._core.parallel import even_slices, parallel_map, progress_bar
 from .._core.runs import as_runs
-from .columns import feature_runs, survey
+from .columns import survey
 from .crossval import select_penalties
 from .families import Family
 from .ridge import Ridge

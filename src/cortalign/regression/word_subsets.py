@@ -131,7 +131,7 @@ def data_size_curve(
     if len(shares) == 0 or shares[0] <= 0 or shares[-1] > 1:
         raise ValueError(f"fractions must lie above 0 and at most at 1, but got {shares}.")
     words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
-    folds = np.split(words.rows, np.cumsum(words.split.counts)[:-1])
+    folds = np.split(words.rows, words.split.fold_edges[1:-1])
     if not contiguous:
         folds = list(map(np.random.default_rng(rng).permutation, folds))
     parts = []

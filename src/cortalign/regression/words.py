@@ -18,11 +18,12 @@ from .._core.checks import (
     whole_number,
 )
 from .._core.devices import Device, Place, regression_place
+from .._core.features import check_rows, feature_runs
 from .._core.messages import warn
 from .._core.runs import as_runs, matching_runs, run_label
 from .._core.signals import Signal, signal_runs
 from .._core.timebase import check_seconds, n_samples, window_starts
-from .columns import Columns, check_rows, feature_runs, survey
+from .columns import Columns, survey
 from .components import FeatureRows, check_width
 from .crossval import check_nesting
 from .epochs import Windows
@@ -105,7 +106,7 @@ class Words:
 
     def rows_of(self, features: FeatureSet) -> FeatureRows:
         """Return a reader of one set's `rows`."""
-        fold_edges = np.cumsum([0, *self.split.counts])
+        fold_edges = self.split.fold_edges
         return FeatureRows(features.runs, features.columns, self.rows, fold_edges, self.place)
 
     def windows(self, rows: Array, groups: Array) -> Windows:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array
+from .._core.checks import Array, no_infinity
 from .._core.messages import listing, warn
 from .._core.results import Result, axes, labels_of
 from .._core.signals import signal_runs
@@ -63,8 +63,7 @@ def noise_ceiling(repeats: Sequence[Any], *, names: Sequence[str] | None = None)
     total, squares, count = np.zeros((3, *runs[0].shape))
     for run in runs:
         values = np.asarray(run[:, :], np.float64)
-        if np.isinf(values).any():
-            raise ValueError("repeats holds infinite values. Mark bad values as NaN.")
+        no_infinity(values, "repeats")
         values = np.ma.masked_invalid(values - np.fmin.reduce(values, axis=0))
         centred = (values - values.mean(axis=0)).filled(0)
         total, squares, count = (

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Seed, finite_number
+from .._core.checks import Seed, finite_number, no_infinity
 from .._core.features import feature_runs
 from .._core.runs import as_runs, like_input
 
@@ -40,8 +40,7 @@ def tsne(features: Any, *, perplexity: float = 50, rng: Seed = 0) -> Any:
     perplexity = finite_number(perplexity, "perplexity", minimum=1)
     runs = feature_runs(as_runs(features), "features")
     values = np.concatenate(runs, dtype=np.result_type(np.float32, *(run.dtype for run in runs)))
-    if np.isinf(values).any():
-        raise ValueError("features holds infinite values. Mark bad values as NaN.")
+    no_infinity(values, "features")
     complete = ~np.isnan(values).any(axis=1)
     values = values if complete.all() else values[complete]
     if len(values) <= perplexity or values.shape[1] < 2:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from .._core.checks import Array, finite_number, numeric_array, one_of, positive_number
+from .._core.checks import Array, finite_number, no_infinity, numeric_array, one_of, positive_number
 
 # Statistics that differ by rounding alone are ties, and a tie counts against the observation.
 TIE_TOLERANCE = 1e-9
@@ -159,10 +159,7 @@ def fdr(p: ArrayLike, *, method: Literal["bh", "by"] = "bh") -> Array:
 
 def statistics(values: ArrayLike, name: str) -> Array:
     """Return `values` as float64, in which NaN is allowed and infinity is not."""
-    array = numeric_array(values, name).astype(np.float64)
-    if np.isinf(array).any():
-        raise ValueError(f"{name} holds infinite values. Mark bad values as NaN.")
-    return array
+    return no_infinity(numeric_array(values, name).astype(np.float64), name)
 
 
 def _observed_and_null(observed: ArrayLike, null: ArrayLike) -> tuple[Array, Array]:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, numeric_array
-from .._core.messages import listing
+from .._core.checks import Array, no_infinity
+from .._core.features import aligned_features, named_layers
 from .._core.parallel import progress_bar
 from .._core.results import Result, axes, labels_of
-from .._core.runs import as_runs
 
 _CHUNK_ROWS = 4096
 _MIN_ROWS = 4
@@ -68,12 +67,10 @@ def cka(
     >>> ca.stats.cka({"x": x}, {"scaled": 3 * x, "other": other}).plain.round(1)
     array([[1., 0.]])
     """
-    layers = _layer_runs(first, "first") + ([] if second is None else _layer_runs(second, "second"))
-    lengths = {tuple(run.shape[0] for run in runs) for runs in layers}
-    if len(lengths) > 1:
-        raise ValueError(
-            f"All layers need the same runs and times, but their lengths are {listing(lengths)}."
-        )
+    named = named_layers(first, "first") | (
+        {} if second is None else named_layers(second, "second")
+    )
+    layers = list(aligned_features(named).values())
     left = range(len(first))
     right = left if second is None else range(len(first), len(layers))
     pairs = {(i, i) for i in range(len(layers))} | {
@@ -116,26 +113,6 @@ def cka(
     )
 
 
-def _layer_runs(layers: Any, name: str) -> list[list[Array]]:
-    if not isinstance(layers, Mapping) or not layers:
-        raise TypeError(
-            f"{name} must be a dict from each layer's name to its (times, units) array."
-        )
-    checked = []
-    for layer, values in layers.items():
-        label = f"{name}[{layer!r}]"
-        runs = [numeric_array(run, label) for run in as_runs(values)]
-        if any(
-            run.ndim != 2 or run.shape[1] != runs[0].shape[1] or run.shape[1] == 0 for run in runs
-        ):
-            raise ValueError(
-                f"{label} must have shape (times, units), but has "
-                f"{listing(run.shape for run in runs)}."
-            )
-        checked.append(runs)
-    return checked
-
-
 def _chunks(layers: list[list[Array]]) -> Iterator[list[Array]]:
     """Yield every layer's rows for one stretch of time, without the rows in which any is NaN."""
     for runs in zip(*layers, strict=True):
@@ -144,10 +121,10 @@ def _chunks(layers: list[list[Array]]) -> Iterator[list[Array]]:
             complete = np.all([np.isfinite(x).all(axis=1) for x in chunk], axis=0)
             if complete.all():
                 yield chunk
-            elif any(np.isinf(x).any() for x in chunk):
-                raise ValueError("A layer holds infinite values. Mark bad values as NaN.")
-            elif complete.any():
-                yield [x[complete] for x in chunk]
+                continue
+            kept = [no_infinity(x, "A layer")[complete] for x in chunk]
+            if complete.any():
+                yield kept
 
 
 def _means_and_scales(layers: list[list[Array]]) -> tuple[int, list[Array], list[float]]:

@@ -7,12 +7,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cortalign._core.audio import mono_audio
 from cortalign._core.checks import Array, numeric_array
+from cortalign._core.lazy import LazySignal
 from cortalign._core.optional import require
 from cortalign._core.parallel import parallel_map
 from cortalign._core.results import Result, axes, labels_of
 from cortalign._core.runs import is_runs
 from cortalign._core.signals import signal_runs
-from cortalign.regression import fit_trf
+from cortalign.io import to_naplib
+from cortalign.regression import fit_backward, fit_trf, predict
 
 
 class Curves(Result):
@@ -96,3 +98,13 @@ def test_a_list_of_raws_is_runs_whose_rate_is_checked(rng):
     assert_allclose(fit_trf(stimulus, raws, fs=100, **options).to_frame().r, from_arrays.r)
     with pytest.raises(ValueError, match=r"recorded at 100\.0 Hz"):
         fit_trf(stimulus, raws, fs=128, **options)
+
+
+def test_a_recording_at_another_rate_is_refused(rng):
+    sound, response = rng.standard_normal((2, 600))
+    model = fit_backward(sound, response, fs=100, tmin=0, tmax=0.02)
+    recording = LazySignal(lambda start, stop, _: response[start:stop, None], 600, 512.0, ("0",))
+    with pytest.raises(ValueError, match="recorded at 512"):
+        predict(model, recording)
+    with pytest.raises(ValueError, match="recorded at 512"):
+        to_naplib(recording, fs=100)

@@ -136,3 +136,12 @@ def test_bad_input_is_named(pronunciations, frequencies, error, message):
 def test_a_dictionary_is_not_a_lexicon():
     with pytest.raises(TypeError, match="must be a Lexicon"):
         cohort("K AE T", PRONUNCIATIONS)
+
+
+def test_words_and_phones_may_come_in_runs():
+    first, second = log_frequency([["cat"], ["at", "cut"]], LEXICON)
+    np.testing.assert_array_equal([*first, *second], log_frequency(["cat", "at", "cut"], LEXICON))
+    for describe in (ca.linguistics.one_hot_phones, ca.linguistics.articulation):
+        runs = describe([["K"], ["AE1", "T"]])
+        assert [len(run) for run in runs] == [1, 2]
+        assert pd.concat(runs, ignore_index=True).equals(describe(["K", "AE1", "T"]))

@@ -41,6 +41,12 @@ def test_peak_lags_show_significant_electrodes_and_medians(ax):
     assert ax.get_xlabel() == "Peak lag from word onset (s)"
 
 
+def test_peak_lags_of_one_condition_follow_its_own_test(ax):
+    table = ELECTRODES.rename(columns={c: f"heard_{c}" for c in ("peak_lag", "significant")})
+    plotting.peak_lags(table, values="heard_peak_lag", ax=ax)
+    assert ticks(ax.yaxis) == ["STG (3)", "IFG (1)", "No region (1)"]
+
+
 def test_only_significant_pairs_get_stars(ax):
     rows = [("STG", "onset", 0.2), ("IFG", "onset", 0.04), ("STG", "IFG", 0.0005)]
     plotting.peak_lags(ELECTRODES, test=pd.DataFrame(rows, columns=["first", "second", "q"]), ax=ax)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import sampling_rate
+from .._core.checks import Names, sampling_rate
 from .._core.messages import listing
 from .._core.optional import require
 from .._core.signals import signal_runs
@@ -52,7 +52,7 @@ def from_naplib(data: Any, field: str = "resp") -> tuple[list[Any], float]:
 
 
 def to_naplib(
-    signal: Any, *, fs: float, names: Sequence[str] | None = None, **fields: Sequence[Any]
+    signal: Any, *, fs: float, names: Names | None = None, **fields: Sequence[Any]
 ) -> Any:
     """Return runs as a ``naplib.Data``, with a trial for each.
 
@@ -71,7 +71,7 @@ def to_naplib(
     -------
     naplib.Data
     """
-    runs, labels = signal_runs(signal, names=names)
+    runs, labels = signal_runs(signal, names=names, fs=fs)
     for name, values in fields.items():
         if not isinstance(values, list | tuple) or len(values) != len(runs):
             raise ValueError(f"{name} must be a list with one item for each of {len(runs)} runs.")

@@ -15,7 +15,7 @@ from .._core.checks import Array, numeric_array
 from .._core.results import Result, axes, labels_of
 from .._core.text import strings
 from .phonetics import as_arpabet, is_arpabet
-from .text import bare_labels, fold, headword
+from .text import bare_labels, fold, headword, in_runs, joined_labels
 
 Phones = tuple[str, ...]
 WORD_START = "#"
@@ -216,23 +216,23 @@ def phonotactics(phones: Any, lexicon: Lexicon) -> Array:
     return np.array([lexicon._biphone_bits.get(pair, np.nan) for pair in pairs])
 
 
-def log_frequency(words: Any, lexicon: Lexicon) -> Array:
+def log_frequency(words: Any, lexicon: Lexicon) -> Any:
     """Return each word's frequency on the Zipf scale: log10 of its count per billion words.
 
     Parameters
     ----------
-    words : sequence of str
+    words : sequence of str, or a list of runs
         Case and surrounding punctuation are ignored.
     lexicon : Lexicon
 
     Returns
     -------
-    array (words,)
+    array (words,), or a list of runs
         About 1 for very rare words and 7 for the commonest; NaN for a word with no count.
     """
     counts = checked(lexicon).frequencies
-    found = [counts.get(headword(word, lexicon), np.nan) for word in bare_labels(words, "words")]
-    return np.log10(np.array(found) / lexicon._total) + 9
+    found = [counts.get(headword(word, lexicon), np.nan) for word in joined_labels(words, "words")]
+    return in_runs(np.log10(np.array(found) / lexicon._total) + 9, words)
 
 
 def checked(lexicon: Any) -> Lexicon:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.messages import listing
-from .text import bare_labels, is_speech
+from .text import in_runs, is_speech, joined_labels
 
 _MONOPHTHONGS = "AA AE AH AO EH ER IH IY UH UW"
 _DIPHTHONGS = "AW AY EY OW OY"
@@ -77,34 +77,35 @@ def phonemes_of(labels: list[str]) -> pd.Categorical:
     return pd.Categorical([spoken.get(label) for label in labels], categories=alphabet)
 
 
-def one_hot_phones(phones: Any) -> pd.DataFrame:
+def one_hot_phones(phones: Any) -> Any:
     """Return one indicator column per phoneme.
 
     Parameters
     ----------
-    phones : sequence of str
+    phones : sequence of str, or a list of runs
         In any alphabet. ARPAbet may be in either case and carry stress digits.
 
     Returns
     -------
-    float32 DataFrame (phones, phonemes)
+    float32 DataFrame (phones, phonemes), or a list of runs
         For ARPAbet, always its 39 phonemes in alphabetical order, then any other labels; for
         another alphabet, the labels given. Silence and noise get a row of zeros.
     """
-    return pd.get_dummies(phonemes_of(bare_labels(phones, "phones")), dtype=np.float32)
+    phonemes = phonemes_of(joined_labels(phones, "phones"))
+    return in_runs(pd.get_dummies(phonemes, dtype=np.float32), phones)
 
 
-def articulation(phones: Any) -> pd.DataFrame:
+def articulation(phones: Any) -> Any:
     """Return how each ARPAbet phone is made.
 
     Parameters
     ----------
-    phones : sequence of str
+    phones : sequence of str, or a list of runs
         In either case, with or without stress digits.
 
     Returns
     -------
-    DataFrame (phones, 3)
+    DataFrame (phones, 3), or a list of runs
         The categorical columns place (9 classes), manner (9) and voicing (3), missing for silence
         and noise. ``pandas.get_dummies`` turns them into 21 indicators.
 
@@ -114,7 +115,7 @@ def articulation(phones: Any) -> pd.DataFrame:
     >>> ca.linguistics.articulation(["P"]).iloc[0].tolist()
     ['bilabial', 'stop', 'voiceless']
     """
-    labels = bare_labels(phones, "phones")
+    labels = joined_labels(phones, "phones")
     plain = {label: as_arpabet(label) for label in set(labels) if is_speech(label)}
     if foreign := sorted(set(plain.values()).difference(ARPABET)):
         raise ValueError(
@@ -126,4 +127,4 @@ def articulation(phones: Any) -> pd.DataFrame:
     for feature, classes in _ARTICULATION.items():
         class_of = {phone: name for name, members in classes.items() for phone in members.split()}
         columns[feature] = pd.Categorical(list(map(class_of.get, phonemes)), list(classes))
-    return pd.DataFrame(columns)
+    return in_runs(pd.DataFrame(columns), phones)

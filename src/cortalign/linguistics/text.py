@@ -25,6 +25,11 @@ def bare_labels(values: Any, name: str) -> list[str]:
     return [label.strip() for label in strings(values, name, missing="")]
 
 
+def joined_labels(values: Any, name: str) -> list[str]:
+    """Return the `bare_labels` of every run, end to end."""
+    return [label for run in as_runs(values) for label in bare_labels(run, name)]
+
+
 def word_runs(words: Any, name: str = "words") -> list[list[str]]:
     """Return a transcript as runs of words with no space around them."""
     runs = as_runs(words)

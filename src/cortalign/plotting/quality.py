@@ -15,7 +15,7 @@ from matplotlib.ticker import NullFormatter
 from scipy.signal import periodogram
 
 from .. import transcripts
-from .._core.checks import Array, one_of, positive_number, vector
+from .._core.checks import Array, Names, one_of, positive_number, vector
 from .._core.signals import Signal, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
@@ -86,7 +86,7 @@ def signal_quality(
     bad_channels: pd.DataFrame | Sequence[str] | None = None,
     bad_stretches: pd.DataFrame | None = None,
     run: int = 0,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw every electrode's amplitude through one run, with bad channels and stretches boxed.

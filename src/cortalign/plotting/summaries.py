@@ -53,7 +53,7 @@ def peak_lags(
         Any number may stand in for the lag, such as ``"depth"`` with ``regions="hemisphere"``.
     significant : bool, str, Series or dict
         Which electrodes to draw, since the peak of noise may lie anywhere. True takes the column
-        ``significant``, if there is one, and False draws all.
+        ``significant``, or ``heard_significant`` for ``heard_peak_lag``. False draws all.
     test : DataFrame, optional
         From `stats.peak_lag_test`. Brackets join the regions that differ, and stars alone mark
         those that differ from word onset: one, two or three for q up to 0.05, 0.01 or 0.001.
@@ -78,7 +78,7 @@ def peak_lags(
     if regions is None:
         regions = "region" if "region" in electrodes else "label"
     classes = as_classes(per_electrode(electrodes, regions, "regions"))
-    kept = passing(electrodes, significant) & ~np.isnan(lags)
+    kept = passing(electrodes, significant, values) & ~np.isnan(lags)
     rows = {name: lags[kept & (classes == name)] for name in classes.categories}
     if (kept & classes.isna()).any():
         rows["No region"] = lags[kept & classes.isna()]

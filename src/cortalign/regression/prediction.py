@@ -57,7 +57,7 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
         survey(runs, "inputs", n_jobs=1)  # refuses infinite values
         weights, first_lag = model.weights, n_samples(model.lags[0], fs)
     else:
-        signals, given = signal_runs(inputs, "inputs")
+        signals, given = signal_runs(inputs, "inputs", fs=fs)
         levels = survey(signals, "inputs", n_jobs=1).level
         runs, expected = (
             [run[:, :] - level for run, level in zip(signals, levels, strict=True)],

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, no_infinity
+from .._core.checks import Array, Names, no_infinity
 from .._core.messages import listing, warn
 from .._core.results import Result, axes, labels_of
 from .._core.signals import signal_runs
@@ -30,7 +30,7 @@ class NoiseCeiling(Result):
     reliability: Array = axes("electrode")
 
 
-def noise_ceiling(repeats: Sequence[Any], *, names: Sequence[str] | None = None) -> NoiseCeiling:
+def noise_ceiling(repeats: Sequence[Any], *, names: Names | None = None) -> NoiseCeiling:
     """Estimate the highest attainable r from responses to repeats of one stimulus.
 
     The covariance between different repeats is the variance of the part that the stimulus drives.

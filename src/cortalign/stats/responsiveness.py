@@ -1,12 +1,11 @@
 """Which electrodes respond to speech: activity after each trial's onset against silence before."""
 
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
-from .._core.checks import Array, one_of, sampling_rate, vector
+from .._core.checks import Array, Names, one_of, sampling_rate, vector
 from .._core.messages import listing, warn
 from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs, run_label
@@ -59,7 +58,7 @@ def responsive_electrodes(
     test: Literal["paired", "bins"] = "paired",
     alternative: Alternative = "greater",
     level: float = 0.05,
-    names: Sequence[str] | None = None,
+    names: Names | None = None,
 ) -> Responsiveness:
     """Test each electrode for a response to speech, controlling the false discovery rate.
 

@@ -43,11 +43,23 @@ for name in ("permutation_p", "max_statistic_p", "fitted_tail_p"):
         excuse={"null NaN": "Neither a NaN nor a zero is the maximum over tests."},
     )
 entry("stats.fdr", lambda d: call(Numbers(1 / (1 + null(d).ravel() ** 2))))
-entry("stats.sign_flip_p", lambda d: call(Numbers(null(d)), **d.if_tiny(n_flips=100)), excuse={
-"differences transposed": "Any shape is valid.", "differences NaN": "A zero has no sign, so it is skipped as NaN is."},)
+entry(
+    "stats.sign_flip_p",
+    lambda d: call(Numbers(null(d)), **d.if_tiny(n_flips=100)),
+    excuse={
+        "differences transposed": "Any shape is valid.",
+        "differences NaN": "A zero has no sign, so it is skipped as NaN is.",
+    },
+)
 entry("stats.mean_interval", lambda d: call(Numbers(per_site(d)), **d.if_tiny(n_resamples=100)))
 entry("stats.group_means", lambda d: call(Numbers(d.noise(3, n_sites(d))), sides(d, "HG", "STG")))
-entry("stats.noise_ceiling", lambda d: call([Signal(d.signal), Signal(d.signal + null(d)[0])]), excuse={"repeats in another unit": "Only one repeat changes, which makes it differ from the other."},)
+entry(
+    "stats.noise_ceiling",
+    lambda d: call([Signal(d.signal), Signal(d.signal + null(d)[0])]),
+    excuse={
+        "repeats in another unit": "Only one repeat changes, which makes it differ from the other."
+    },
+)
 entry("stats.cka", lambda d: call({name: Features(x) for name, x in d.layers.items()}))
 entry(
     "stats.responsive_electrodes",
@@ -109,4 +121,11 @@ entry(
 entry("regression.compare_conditions", lambda d: call(*tests(d)))
 entry("regression.region_curves", lambda d: call(for_each_patient(tests(d)[0]), regions(d)))
 entry("regression.compare_regions", both)
-entry("regression.electrode_table", with_places, excuse={"electrodes half as long": "Rows are matched by name, with a warning for those that lack one.", "electrodes infinite distance": "The table's other columns are copied as they are."},)
+entry(
+    "regression.electrode_table",
+    with_places,
+    excuse={
+        "electrodes half as long": "Rows are matched by name, and missing ones give a warning.",
+        "electrodes infinite distance": "The table's other columns are copied as they are.",
+    },
+)

@@ -18,10 +18,11 @@ def test_planted_latencies_are_recovered_whatever_the_features_units(rng):
 
     controls = {name: lambda rng, x=x: rng.permutation(x) for name, x in groups.items()}
     test = shuffle_test(groups, response, controls, **options, n_shuffles=10, level=0.001)
-    table = feature_latencies(trf, test).set_index("feature")
+    table = feature_latencies(trf, test, widen=False).set_index("feature")
     assert list(table.n_electrodes) == [4, 4, 0]
     assert_allclose(table.latency, [0.05, 0.23, np.nan])
     assert 0.20 <= table.low["word"] < 0.23 < table.high["word"] <= 0.26
+    assert_allclose(feature_latencies(trf, test).loc[1, "low"], 0.23 - 0.0411, atol=1e-4)
     with pytest.raises(ValueError, match="'sound', 'word', 'unused'"):
         peak_latency(trf, "pitch")
 

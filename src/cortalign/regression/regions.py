@@ -66,11 +66,12 @@ def group_electrodes(
 
 def _kept(results: Mapping[str, Any], electrodes: str) -> Array:
     scored = ~np.isnan([encoding_of(result, name).peak_r for name, result in results.items()])
+    kept: Array = np.logical_and.reduce(scored)
     if electrodes == "all":
-        return scored.all(axis=0)
+        return kept
     for name, result in results.items():
         if not isinstance(result, ShiftTest):
             raise ValueError(
                 f'electrodes="significant" needs results of shift_test, but {name} is an encoding.'
             )
-    return scored.all(axis=0) & np.any([test.significant for test in results.values()], axis=0)
+    return kept & np.any([test.significant for test in results.values()], axis=0)

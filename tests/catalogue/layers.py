@@ -13,7 +13,7 @@ def options(d):
 
 
 def layers(d, kind=np.asarray):
-    return {name: kind(d.layers[name]) for name in ("L0", "L1")}
+    return {name: kind(d.layers[name]) for name in ("L0", "L1")[: 1 + d.is_tiny]}
 
 
 def targets(d, numbers=np.asarray, labels=np.asarray):
@@ -39,19 +39,16 @@ entry(
         layers(d, Features), Signal(d.signal), **options(d), **d.if_tiny(n_components=3)
     ),
     tiny=10,
-    small=60,
 )
 entry(
     "regression.decode_layers",
     lambda d: call(
         layers(d, Features), targets(d, Numbers, Labels), Seconds(d.onsets), **options(d)
     ),
-    small=60,
 )
 entry(
     "regression.layer_fractions",
     lambda d: call(encoded(d), Labels(np.resize(["HG", "STG"], d.n_electrodes))),
     tiny=10,
-    small=20,
 )
-entry("regression.relative_scores", lambda d: call(decoded(d)), small=30)
+entry("regression.relative_scores", lambda d: call(decoded(d)))

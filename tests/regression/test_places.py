@@ -82,6 +82,14 @@ def test_torch_gives_numpys_answer(strict_torch, analysis, options, tolerance):
     assert_same(analysis, options, {"device": strict_torch, "n_jobs": 1}, tolerance)
 
 
+@pytest.mark.parametrize("analysis", [trf, shifts, shuffles, layers])
+def test_so_it_does_with_float32_products(strict_torch, monkeypatch, analysis):
+    for module in ("trf_design", "layer_fits"):
+        monkeypatch.setattr(f"cortalign.regression.{module}._FLOAT64_VALUES", 0)
+    options = {"alpha" if analysis is shifts else "alphas": 100}
+    assert_same(analysis, options, {"device": strict_torch, "n_jobs": 1}, 1e-5)
+
+
 @pytest.mark.parametrize("analysis", [trf, backward, shifts, shuffles, layers, decoding])
 def test_an_absent_device_is_refused(rng, analysis):
     with pytest.raises(ValueError, match="device='abacus' is not available"):

@@ -60,11 +60,17 @@ def test_products_by_frequency_equal_an_explicit_design(rng, monkeypatch, n_feat
     assert_allclose(trf.r[0], expected, atol=1e-7)
 
 
-def test_many_targets_without_a_penalty_get_the_least_norm_weights(rng, monkeypatch):
+@pytest.mark.parametrize(("alpha", "tolerance"), [(0, 1e-3), (1, 1e-9)])
+def test_collinear_features_share_their_weight_even_among_many_targets(
+    rng, monkeypatch, alpha, tolerance
+):
     monkeypatch.setattr("cortalign.regression.trf_design._FLOAT64_VALUES", 0)
-    (stimulus,), (response,) = trials(rng, [900], n_features=2)
-    trf = fit_trf(stimulus[:, [0, 1, 0]] * [1, 1, 3], response, **OPTIONS, alphas=0)
-    assert_allclose(trf.weights[:, 0], 3 * trf.weights[:, 2], atol=1e-3)
+    (stimulus,), (response,) = trials(rng, [5000], n_features=2)
+    x = np.c_[stimulus / stimulus.std(0), (stimulus / stimulus.std(0)).sum(1)]
+    trf = fit_trf(x, response, fs=FS, tmin=0.06, tmax=0.06, alphas=alpha)
+    assert_allclose(
+        [1, 1, -1] * design([x], 3, 3)[trf.fold >= 0].var(0) @ trf.weights[0], 0, atol=tolerance
+    )
 
 
 def test_float32_products_keep_their_accuracy(rng, monkeypatch):

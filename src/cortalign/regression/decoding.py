@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from array_api_compat import array_namespace
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, sampling_rate, vector
@@ -22,7 +21,7 @@ from .crossval import check_nesting, cross_validate
 from .decoding_targets import Target, check_targets
 from .folds import Split, split_rows
 from .layers import Layer, check_layers, choose_layers, lags_in_samples
-from .linalg import Tensor, gram_matrix
+from .linalg import Tensor, gram_matrix, namespace
 from .moments import StoredMoments, TargetSums, mean_over_folds
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 
@@ -295,7 +294,7 @@ def _decode(
 
 
 def _moments(x: list[Tensor], y: list[Tensor]) -> StoredMoments:
-    xp = array_namespace(x[0])
+    xp = namespace(x[0])
     targets = TargetSums(
         xp.stack([own.sum(0) for own in y]),
         xp.stack([(own * own).sum(0) for own in y]),

@@ -117,12 +117,18 @@ class GapRows:
         for targets, positions, is_row, fold in self._patterns:
             if n_lacking[targets[0]]:
                 chosen = is_chosen[fold]
-                rows = is_row[chosen][: -self._n_lags].astype(dtype)
-                gap = Gap(to_place(positions[chosen], self._place), to_place(rows, self._place))
+                gap = Gap(positions[chosen], is_row[chosen])
                 for target in targets:
                     per_target[target] = gap
         n_left = like(shared.n - n_lacking, sums.y)
-        gaps = Gaps(cast(samples, dtype), per_target, n_lacking, cast(n_left, dtype), shared.x_mean)
+        gaps = Gaps(
+            cast(samples, dtype),
+            per_target,
+            n_lacking,
+            cast(n_left, dtype),
+            shared.x_mean,
+            self._place,
+        )
         y_mean, yy = (cast(part, dtype) for part in sums.mean_and_squares(folds, n_left))
         return replace(shared, y_mean=y_mean, xy=shared.xy + gaps.sums * y_mean, yy=yy, gaps=gaps)
 

@@ -3,22 +3,31 @@
 A spectrum is real, of shape (frequencies, 2 × rows, columns): the real parts, then the imaginary.
 """
 
+from functools import lru_cache
+
 import numpy as np
-from array_api_compat import array_namespace
 from scipy import fft
 
 from .._core.checks import Array
 from .._core.devices import Place, to_place
-from .linalg import Tensor
+from .linalg import Tensor, namespace
 
 _LONGEST_PRODUCT = 512
 
 
 def forward_matrix(n_fft: int, times: Array) -> Array:
     """Return the map from samples at `times` to a spectrum, shape (2 × frequencies, times)."""
+    build = _kept_matrix if n_fft <= _LONGEST_PRODUCT else _matrix
+    return build(n_fft, tuple(times.tolist())).copy()
+
+
+def _matrix(n_fft: int, times: tuple[int, ...]) -> Array:
     angles = 2 * np.pi / n_fft * np.arange(n_fft)
     turns = np.outer(np.arange(n_fft // 2 + 1), times) % n_fft
     return np.hstack([np.cos(angles)[turns], -np.sin(angles)[turns]]).reshape(-1, len(times))
+
+
+_kept_matrix = lru_cache(maxsize=16)(_matrix)
 
 
 def inverse_matrix(n_fft: int, times: Array) -> Array:
@@ -41,6 +50,6 @@ def transform(blocks: Array, n_fft: int, place: Place) -> Tensor:
 
 def adjoint(spectra: Tensor) -> Tensor:
     """Return the real matrices that multiply other spectra by the conjugate transpose of these."""
-    xp, half = array_namespace(spectra), spectra.shape[1] // 2
+    xp, half = namespace(spectra), spectra.shape[1] // 2
     turned = xp.concat([-spectra[:, half:], spectra[:, :half]], axis=1)
     return xp.matrix_transpose(xp.concat([spectra, turned], axis=2))

@@ -8,18 +8,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 
 from .._core.checks import Array
-from .linalg import Tensor, like, on_demand
+from .._core.devices import Place, to_place
+from .linalg import Tensor, like, namespace, on_demand
+
+# Targets' gaps are multiplied side by side, in batches of this many samples, to stay in the cache.
+_SAMPLES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Gap:
     """One target's missing rows. Row i holds the samples at ``positions[i : i + lags]``."""
 
-    positions: Tensor  # of each stretch's samples, oldest first, and of one more
-    is_row: Tensor  # 1 or 0 for all but the last `lags` positions
+    positions: Array  # of each stretch's samples, oldest first, and of one more
+    is_row: Array  # whether a missing row starts at each position
 
 
 @dataclass(frozen=True)
@@ -31,25 +35,27 @@ class Gaps:
     n_lacking: Array  # (targets,)
     n_left: Tensor
     mean: Tensor  # (predictors,) of the shared rows
+    place: Place
 
     @on_demand
     def sums(self) -> Tensor:
         """Return the sum s of the missing rows, shape (predictors, targets)."""
-        return self._column_sums(1) - self.mean[:, None] * like(self.n_lacking, self.mean)
+        return self._column_sums(False) - self.mean[:, None] * like(self.n_lacking, self.mean)
 
     @on_demand
     def squares(self) -> Tensor:
         """Return what each centred sum of squares loses, shape (predictors, targets)."""
         mean, sums = self.mean[:, None], self.sums
-        about_mean = self._column_sums(2) - mean * (2 * sums + mean * like(self.n_lacking, mean))
+        about_mean = self._column_sums(True) - mean * (2 * sums + mean * like(self.n_lacking, mean))
         return about_mean + sums * sums / self.n_left
 
     def times(self, weights: Tensor, targets: Array) -> Tensor:
         """Return what the Gram matrix times `weights` loses; each column is one of `targets`."""
-        lost = self._zeros(len(targets))
-        totals = array_namespace(lost).zeros_like(lost[:, 0])
-        for column, samples, predictions in self._predictions(weights, targets):
-            totals[column], lost[column] = predictions.sum(), self._correlate(samples, predictions)
+        lost = self._zeros(len(targets), len(self.mean))
+        totals = self._zeros(len(targets))
+        for columns, samples, predictions in self._predictions(weights, targets):
+            totals[columns] = predictions.sum(1)
+            lost[columns] = self._correlate(samples, predictions)
         return (
             lost.T
             + self.sums[:, targets] * (totals / self.n_left[targets])
@@ -58,48 +64,62 @@ class Gaps:
 
     def quadratic_form(self, weights: Tensor, targets: Array) -> Tensor:
         """Return what wᵀGw loses, for each column w of `weights`."""
-        squares, totals = (array_namespace(weights).zeros_like(weights[0]) for _ in range(2))
-        for column, _, predictions in self._predictions(weights, targets):
-            squares[column], totals[column] = predictions @ predictions, predictions.sum()
+        squares, totals = self._zeros(2, len(targets))
+        for columns, _, predictions in self._predictions(weights, targets):
+            squares[columns], totals[columns] = (predictions**2).sum(1), predictions.sum(1)
         return squares + totals * totals / self.n_left[targets]
 
     @property
     def _n_lags(self) -> int:
         return len(self.mean) // self.samples.shape[1]
 
-    def _zeros(self, n_rows: int, n_columns: int | None = None) -> Tensor:
-        shape, xp = (n_rows, n_columns or len(self.mean)), array_namespace(self.mean)
-        return xp.zeros(shape, dtype=self.mean.dtype, device=device(self.mean))
+    def _zeros(self, *shape: int) -> Tensor:
+        return namespace(self.mean).zeros(shape, dtype=self.mean.dtype, device=device(self.mean))
 
-    def _each(self, targets: Array) -> Iterator[tuple[int, Tensor, Tensor]]:
-        xp = array_namespace(self.samples)
-        for column, target in enumerate(targets.tolist()):
-            if gap := self.gaps[target]:
-                yield column, xp.take(self.samples, gap.positions, axis=0), gap.is_row
+    def _batches(self, targets: Array) -> Iterator[tuple[Array, Tensor, Tensor]]:
+        """Yield columns that have a gap, their (columns, samples, features), and their rows."""
+        pending = [(column, gap) for column, t in enumerate(targets) if (gap := self.gaps[t])]
+        pending.sort(key=lambda item: -len(item[1].positions))
+        while pending:
+            longest = len(pending[0][1].positions)
+            size = min(max(1, _SAMPLES_AT_ONCE // longest), len(pending))
+            batch, pending = pending[:size], pending[size:]
+            positions, is_row = np.zeros((size, longest), int), np.zeros((size, longest))
+            for at, (_, gap) in enumerate(batch):
+                end = len(gap.positions)
+                positions[at, :end], is_row[at, :end] = gap.positions, gap.is_row
+            samples = namespace(self.mean).take(
+                self.samples, to_place(positions.ravel(), self.place), axis=0
+            )
+            columns = np.array([column for column, _ in batch])
+            rows = like(is_row, self.mean)[:, : -self._n_lags]
+            yield columns, samples.reshape(size, longest, -1), rows
 
-    def _predictions(self, weights: Tensor, targets: Array) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """Yield each column that has a gap, with the gap's samples and Zw."""
-        offsets = self.mean @ weights
+    def _predictions(
+        self, weights: Tensor, targets: Array
+    ) -> Iterator[tuple[Array, Tensor, Tensor]]:
+        """Like `_batches`, with Zw in place of the rows."""
+        offsets = (self.mean @ weights)[:, None]
         by_lag = weights.T.reshape(-1).reshape(len(targets), self._n_lags, -1)
-        for column, samples, is_row in self._each(targets):
-            predictions = _by_row(by_lag[column] @ samples.T).sum(0)
-            yield column, samples, (predictions - offsets[column]) * is_row
+        for columns, samples, is_row in self._batches(targets):
+            predictions = _by_row(by_lag[columns] @ samples.swapaxes(1, 2)).sum(1)
+            yield columns, samples, (predictions - offsets[columns]) * is_row
 
     def _correlate(self, samples: Tensor, per_row: Tensor) -> Tensor:
-        """Return the uncentred rows, weighted by `per_row` and summed."""
-        spread = self._zeros(self._n_lags, len(samples))
-        _by_row(spread)[...] = per_row
-        return (spread @ samples).reshape(-1)
+        """Return each column's uncentred rows, weighted by `per_row` and summed."""
+        spread = self._zeros(len(samples), self._n_lags, samples.shape[1])
+        _by_row(spread)[...] = per_row[:, None]
+        return (spread @ samples).reshape(len(samples), -1)
 
-    def _column_sums(self, power: int) -> Tensor:
-        sums = self._zeros(len(self.gaps))
-        for column, samples, is_row in self._each(np.arange(len(self.gaps))):
-            sums[column] = self._correlate(samples**power, is_row)
+    def _column_sums(self, is_squared: bool) -> Tensor:
+        sums = self._zeros(len(self.gaps), len(self.mean))
+        for columns, samples, is_row in self._batches(np.arange(len(self.gaps))):
+            sums[columns] = self._correlate(samples**2 if is_squared else samples, is_row)
         return sums.T
 
 
 def _by_row(by_sample: Tensor) -> Tensor:
-    """Return a view of a (lags, samples) array in which column i has the samples of row i."""
-    n_lags, n_samples = by_sample.shape
-    skewed = by_sample.reshape(-1)[n_lags - 1 : -1].reshape(n_lags, n_samples - 1)
-    return skewed[:, : n_samples - n_lags]
+    """Return a view of (columns, lags, samples) that has row i's samples at position i."""
+    n_columns, n_lags, n_samples = by_sample.shape
+    skewed = by_sample.reshape(n_columns, -1)[:, n_lags - 1 : -1]
+    return skewed.reshape(n_columns, n_lags, n_samples - 1)[..., : n_samples - n_lags]

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.devices import to_place
 from .._core.parallel import even_slices, parallel_map
-from .linalg import Tensor, cast, empty, on_demand
+from .linalg import Tensor, cast, empty, namespace, on_demand
 from .moments import Moments, TargetSums
 from .series import Blocks, Readable, Series
 from .toeplitz import LaggedColumns, LaggedGram, join_folds
@@ -63,7 +62,7 @@ class LaggedMoments:
         whole = join_folds(self.design, range(len(self.design)))
         n_lags, width = whole.shape
         ends = (whole.heads**2).sum(0).reshape(n_lags - 1, width).sum(0)
-        return array_namespace(ends).tile(whole.first_row.diagonal() + ends, (n_lags,))
+        return namespace(ends).tile(whole.first_row.diagonal() + ends, (n_lags,))
 
     @property
     def n_targets(self) -> int:

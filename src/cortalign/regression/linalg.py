@@ -18,6 +18,14 @@ from .._core.devices import Place, to_place
 Tensor = Any  # a numpy array or a torch tensor
 
 _BLOCK = 96
+_namespaces: dict[type, Any] = {}
+
+
+def namespace(tensor: Tensor) -> Any:
+    """Return the array API for `tensor`. Looking it up anew would outlast a small product."""
+    if type(tensor) not in _namespaces:
+        _namespaces[type(tensor)] = array_namespace(tensor)
+    return _namespaces[type(tensor)]
 
 
 def on_demand(method: Callable[[Any], Any]) -> Any:
@@ -56,9 +64,12 @@ class Cholesky:
     """
 
     def __init__(self, matrix: Tensor, ridge: Tensor) -> None:
-        xp = array_namespace(matrix)
+        xp = namespace(matrix)
         step = _BLOCK // 2 if _BLOCK < matrix.shape[0] < 10 * _BLOCK else _BLOCK
         self._blocks = _blocks(matrix.shape[0], step)
+        if len(self._blocks) == 1:
+            self._upper = _inverse_factor(matrix, ridge).T
+            return
         self._upper = upper = xp.empty(matrix.shape, dtype=matrix.dtype, device=device(matrix))
         for band in _blocks(matrix.shape[0], 3 * step):
             # One wide product brings several blocks up to date, which is quicker than one each.
@@ -73,11 +84,13 @@ class Cholesky:
 
     def solve(self, right: Tensor) -> Tensor:
         """Return ``(LLᵀ)⁻¹ right`` for `right` of shape (predictors, targets)."""
+        if len(self._blocks) == 1:
+            return self._upper @ (self._upper.T @ right)
         return self.backward(self.forward(right))
 
     def forward(self, right: Tensor) -> Tensor:
         """Return ``L⁻¹ right``."""
-        xp = array_namespace(right)
+        xp = namespace(right)
         solved = xp.empty(right.shape, dtype=right.dtype, device=device(right))
         for block in self._blocks:
             rest = right[block]
@@ -88,7 +101,7 @@ class Cholesky:
 
     def backward(self, right: Tensor) -> Tensor:
         """Return ``L⁻ᵀ right``."""
-        xp = array_namespace(right)
+        xp = namespace(right)
         solved = xp.empty(right.shape, dtype=right.dtype, device=device(right))
         for block in reversed(self._blocks):
             rest = right[block]
@@ -100,9 +113,9 @@ class Cholesky:
 
 def half_product(symmetric: Tensor, weights: Tensor) -> Tensor:
     """Return H such that WᵀH + HᵀW = 2 WᵀAW, for half the work of the product AW."""
-    if isinstance(symmetric, Operator):
+    if isinstance(symmetric, Operator) or len(symmetric) <= _BLOCK:
         return symmetric @ weights
-    xp = array_namespace(weights)
+    xp = namespace(weights)
     half = xp.empty(weights.shape, dtype=weights.dtype, device=device(weights))
     for block in _blocks(symmetric.shape[0], _BLOCK):
         # Each block below the diagonal stands for its mirror image too.
@@ -121,7 +134,7 @@ def quadratic_form(symmetric: Tensor, weights: Tensor) -> Tensor:
 
 def dots(first: Tensor, second: Tensor) -> Tensor:
     """Return the product of each column of `first` with the same of `second`."""
-    return array_namespace(first).einsum("pt,pt->t", first, second)
+    return namespace(first).einsum("pt,pt->t", first, second)
 
 
 def dense(symmetric: Tensor) -> Tensor:
@@ -131,7 +144,9 @@ def dense(symmetric: Tensor) -> Tensor:
 
 def gram_matrix(values: Tensor) -> Tensor:
     """Return ``values.T @ values``; numpy mirrors its half-product slowly, a value at a time."""
-    xp, size = array_namespace(values), values.shape[1]
+    xp, size = namespace(values), values.shape[1]
+    if size <= _BLOCK:
+        return values.T @ values
     product = xp.empty((size, size), dtype=values.dtype, device=device(values))
     for block in _blocks(size, 4 * _BLOCK):
         xp.matmul(values[:, block.start :].T, values[:, block], out=product[block.start :, block])
@@ -147,13 +162,13 @@ def to_numpy(tensor: Tensor) -> Array:
 
 def like(values: Array, template: Tensor) -> Tensor:
     """Return `values` with the library, type and device of `template`."""
-    return array_namespace(template).asarray(values, dtype=template.dtype, device=device(template))
+    return namespace(template).asarray(values, dtype=template.dtype, device=device(template))
 
 
 def empty(shape: tuple[int, ...], dtype: str, place: Place) -> Tensor:
     """Return a new array where `place` says."""
     template = to_place(np.empty(0, dtype), place)
-    return array_namespace(template).empty(shape, dtype=template.dtype, device=device(template))
+    return namespace(template).empty(shape, dtype=template.dtype, device=device(template))
 
 
 def precision(tensor: Tensor) -> str:
@@ -163,7 +178,7 @@ def precision(tensor: Tensor) -> str:
 
 def cast(tensor: Tensor, dtype: str) -> Tensor:
     """Return `tensor` as "float32" or "float64", copied only if need be."""
-    xp = array_namespace(tensor)
+    xp = namespace(tensor)
     return xp.astype(tensor, getattr(xp, dtype), copy=False)
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 
 from .._core.checks import Array
 from .gaps import Gaps
-from .linalg import Operator, Tensor, cast, dots, quadratic_form
+from .linalg import Operator, Tensor, cast, dots, namespace, quadratic_form
 
 MIN_TEST_ROWS = 3
 
@@ -93,7 +93,7 @@ class StoredMoments:
     @property
     def energy(self) -> Tensor:
         """See `FoldMoments`."""
-        xp = array_namespace(self.xx)
+        xp = namespace(self.xx)
         return xp.sum(xp.linalg.diagonal(self.xx), axis=0)
 
     @property
@@ -122,7 +122,7 @@ class StoredMoments:
 
     def merged(self, groups: Sequence[Sequence[int]], basis: Tensor) -> "StoredMoments":
         """Like `in_basis`, with each group of folds made one fold, whose XᵀY is projected once."""
-        xp, own = array_namespace(basis), self.targets
+        xp, own = namespace(basis), self.targets
 
         def by_group(per_fold: Tensor) -> Tensor:
             return xp.stack([add_folds(per_fold, group) for group in groups])
@@ -168,7 +168,7 @@ def score(weights: Tensor, data: Moments, targets: Any = slice(None)) -> tuple[T
 
 def pearson(covariance: Tensor, prediction_variance: Tensor, target_variance: Tensor) -> Tensor:
     """Return r from sums of products: NaN for a flat target, and 0 for a flat prediction."""
-    xp = array_namespace(covariance)
+    xp = namespace(covariance)
     spread = xp.sqrt(xp.abs(prediction_variance)) * xp.sqrt(target_variance)
     r = xp.clip(covariance / xp.where(spread > 0, spread, xp.full_like(spread, xp.inf)), -1, 1)
     return xp.where(target_variance > 0, r, xp.full_like(r, xp.nan))

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.parallel import even_slices
-from .linalg import Tensor, dense, like, precision, quadratic_form, to_numpy
+from .linalg import Tensor, dense, like, namespace, precision, quadratic_form, to_numpy
 from .moments import FoldMoments, pearson, score, target_counts
 from .ridge import LEAST_PENALTY, Ridge, precisions, solvers, variances
 
@@ -113,4 +112,4 @@ class _Spread:
 
     def _one_by_one(self, rotated: Tensor) -> Tensor:
         forms = [quadratic_form(self._gram, gain[:, None] * rotated) for gain in self._gains]
-        return array_namespace(rotated).stack(forms)
+        return namespace(rotated).stack(forms)

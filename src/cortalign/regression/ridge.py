@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
-from array_api_compat import array_namespace
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, vector
 from .iterative import MOST_STEPS, conjugate_gradients
-from .linalg import Cholesky, Tensor, dense, like, precision, to_numpy
+from .linalg import Cholesky, Tensor, dense, like, namespace, precision, to_numpy
 from .moments import FoldMoments, Moments, target_counts
 
 DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
@@ -114,7 +114,7 @@ def ridge_weights(
 def _own_diagonals(train: Moments, diagonal: Tensor, targets: Array) -> Tensor:
     """Rescale standardised penalties to the variances over each target's own rows."""
     assert train.gaps is not None
-    xp, shared = array_namespace(diagonal), train.xx.diagonal()[:, None]
+    xp, shared = namespace(diagonal), train.xx.diagonal()[:, None]
     own = shared - train.gaps.squares[:, targets]
     varies = own > _CONSTANT[precision(own)] * (shared + train.n * train.x_mean[:, None] ** 2)
     share = (
@@ -139,9 +139,9 @@ def variances(train: Moments, energy: Tensor) -> Array:
     return np.where(varies, squares.astype(np.float64) / train.n, 0)
 
 
-def precisions(moments: FoldMoments) -> list[str]:
-    """Return the precisions to try, in order."""
-    size = len(moments.energy)
+def precisions(moments: FoldMoments, n_added: int = 0) -> list[str]:
+    """Return the precisions to try, in order, for a model with `n_added` more predictors."""
+    size = len(moments.energy) + n_added
     is_large = size**2 * (size + moments.n_targets) > _FLOAT32_OPERATIONS
     n_rows = target_counts(moments).sum(axis=0).min()
     is_fragile = n_rows < min(moments.counts.sum(), AMPLE_ROWS * size)
@@ -156,11 +156,12 @@ def solvers(
     train: Sequence[int],
     tests: Sequence[Sequence[int]] = (),
     exact: bool = False,
+    n_added: int = 0,
 ) -> Iterator[Solver]:
     """Yield a solver per candidate, strongest first; in float64 if `exact` or float32 fails."""
     energy = moments.energy
     pending = sorted(candidates, key=lambda candidate: ridge.penalties[candidate].min())
-    for dtype in ["float64"] if exact else precisions(moments):
+    for dtype in ["float64"] if exact else precisions(moments, n_added):
         if not pending:
             return
         training = moments.of(train, dtype)
@@ -185,7 +186,7 @@ def targets_by_candidate(choice: Array) -> dict[int, Any]:
 
 def accurate_factor(xx: Tensor, diagonal: Tensor) -> Cholesky | None:
     """Factor the penalised `xx`; in float32, only if that recovers a known solution."""
-    xp = array_namespace(xx)
+    xp = namespace(xx)
     if xx.dtype == xp.float64:
         return Cholesky(xx, diagonal)
     try:
@@ -193,6 +194,11 @@ def accurate_factor(xx: Tensor, diagonal: Tensor) -> Cholesky | None:
     except np.linalg.LinAlgError:
         return None
     scale = xp.sqrt(xp.linalg.diagonal(xx) + diagonal)[:, None]
-    known = like(np.random.default_rng(0).standard_normal(scale.shape), xx) / scale
+    known = like(_noise(len(scale)).copy(), xx) / scale
     error = (factor.solve(xx @ known + diagonal[:, None] * known) - known) * scale
     return factor if float(xp.mean(error * error)) < _FLOAT32_TOLERANCE**2 else None
+
+
+@lru_cache
+def _noise(size: int) -> Array:
+    return np.random.default_rng(0).standard_normal((size, 1))

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.devices import Place
 from .columns import Columns
 from .folds import Split
 from .fourier import adjoint, inverse_matrix, transform
-from .linalg import Tensor, like
+from .linalg import Tensor, like, namespace
 
 Stretch = tuple[int, int, int]  # run, start, stop
 
@@ -148,7 +147,7 @@ class Blocks:
         if lagged_spectra.shape[2] <= spectra.shape[2]:
             return self._correlate(lagged_spectra, spectra, offsets)
         swapped = self._correlate(spectra, lagged_spectra, -offsets)
-        return array_namespace(swapped).matrix_transpose(swapped)
+        return namespace(swapped).matrix_transpose(swapped)
 
     def _correlate(self, narrow: Tensor, wide: Tensor, offsets: Array) -> Tensor:
         products = (adjoint(narrow) @ wide).reshape(2 * len(wide), -1)

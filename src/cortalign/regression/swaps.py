@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.parallel import even_slices
@@ -22,6 +21,7 @@ from .linalg import (
     dots,
     gram_matrix,
     half_product,
+    namespace,
     precision,
     quadratic_form,
     to_numpy,
@@ -41,8 +41,8 @@ from .versions import Added, Reduced, Version, interleave, separate
 _COLUMNS_AT_ONCE = 1024
 # With a penalty per row of at least this, a small residual proves a small error.
 _STRONG_PENALTY = 0.02
-# A step's passes over its vectors take as long as this many operations per predictor.
-_PASSES = 400
+# In operations, as measured: a step's delay, and its passes over each value of its vectors.
+_STEP_DELAY, _PASSES = 4e7, 400
 _FEWEST_STEPS, _MOST_FAILURES = 4, 2
 
 
@@ -130,12 +130,14 @@ def _score_fold(
     train, moments = training_folds(reduced.moments, [fold]), reduced.moments
     targets_of, has_gap = targets_by_candidate(choice), reduced.family.has_gap
     by_precision: dict[str, list[_Model]] = {}
-    for solver in solvers(moments, ridge, targets_of, train=train, tests=[[fold]], exact=exact):
+    size = len(versions[0].own.energy)
+    for solver in solvers(
+        moments, ridge, targets_of, train=train, tests=[[fold]], exact=exact, n_added=size
+    ):
         model = _Model(solver, np.flatnonzero(choice == solver.candidate), has_gap)
         by_precision.setdefault(precision(model.weights), []).append(model)
 
     r = np.empty((1 + len(versions), moments.n_targets))
-    at_once = _COLUMNS_AT_ONCE // len(versions[0].own.energy)
     for models in by_precision.values():
         training, testing = models[0].solver.train, models[0].solver.tests[0]
         own_train, own_test = reduced.with_gaps(training, train), reduced.with_gaps(testing, [fold])
@@ -146,7 +148,7 @@ def _score_fold(
                     own_train, model.solver.diagonal, model.solver.factor, gapped
                 )
                 r[0, gapped] = to_numpy(score(weights, own_test, gapped)[0])
-        for batch in even_slices(slice(0, len(versions)), at_once):
+        for batch in even_slices(slice(0, len(versions)), _COLUMNS_AT_ONCE // size):
             swaps = [
                 _Swap(
                     Added(version, reduced, training, train),
@@ -175,7 +177,7 @@ def _iterated_r(model: _Model, swap: _Swap, ridge: Ridge) -> Array | None:
     size = n_others + n_own
     solving = (size**3 - n_others**3) / 3 + 3 * size**2 * n_targets
     product = model.solver.train.xx.operations * (size / n_others) ** 1.5
-    steps = int(solving / (n_targets * (product + 2 * n_others**2 + _PASSES * size)))
+    steps = int(solving / (_STEP_DELAY + n_targets * (product + 2 * n_others**2 + _PASSES * size)))
     if steps < _FEWEST_STEPS:
         return None
     diagonal = swap.diagonal(model, ridge)
@@ -194,7 +196,7 @@ def _solved_r(model: _Model, swaps: list[_Swap], ridge: Ridge) -> Iterator[Array
 
     The versions' products with the others go side by side, which makes the large ones efficient.
     """
-    xp, factor, targets = array_namespace(model.weights), model.solver.factor, model.targets
+    xp, factor, targets = namespace(model.weights), model.solver.factor, model.targets
     size = len(swaps[0].energy)
     all_explained = factor.forward(xp.concat([swap.train.cross for swap in swaps], axis=1))
     all_shared, solved = all_explained.T @ model.whitened, []

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 
 from .._core.parallel import even_slices
 from .fourier import adjoint, forward_matrix, inverse_matrix
-from .linalg import Operator, Tensor, cast, dots, like, on_demand, quadratic_form
+from .linalg import Operator, Tensor, cast, dots, like, namespace, on_demand, quadratic_form
 
 # Columns are multiplied a few at a time, so that their spectra stay in the cache.
 _COLUMNS_AT_ONCE = 192
@@ -38,7 +38,7 @@ class LaggedColumns:
 
 def join_folds(per_fold: Sequence[LaggedColumns], folds: Sequence[int]) -> LaggedColumns:
     """Return the sums over several folds."""
-    xp, parts = array_namespace(per_fold[0].x), [per_fold[fold] for fold in folds]
+    xp, parts = namespace(per_fold[0].x), [per_fold[fold] for fold in folds]
     return LaggedColumns(
         sum(part.x for part in parts),
         xp.concat([part.heads for part in parts]),
@@ -51,7 +51,7 @@ def join_features(
     a: LaggedColumns, b: LaggedColumns, first_row: Tensor, first_column: Tensor
 ) -> LaggedColumns:
     """Return the sums of a's features followed by b's; see `centred_products` for the rest."""
-    xp, (n_lags, width_a), width_b = array_namespace(a.x), a.shape, b.shape[1]
+    xp, (n_lags, width_a), width_b = namespace(a.x), a.shape, b.shape[1]
 
     def beside(left: Tensor, right: Tensor, lags: int) -> Tensor:
         parts = [left.reshape(len(left), lags, width_a), right.reshape(len(left), lags, width_b)]
@@ -73,7 +73,7 @@ def centred_products(
 
     `first_row` has a's first lag against all of b, and `first_column` b's against all of a.
     """
-    xp, width_a, width_b = array_namespace(a.x), len(first_row), len(first_column)
+    xp, width_a, width_b = namespace(a.x), len(first_row), len(first_column)
     mean_a, mean_b = a.x[None] / n, b.x[None] / n
     products = xp.empty((len(a.x), len(b.x)), dtype=getattr(xp, dtype), device=device(a.x))
     products[:width_a] = first_row - a.x[:width_a, None] * mean_b
@@ -112,7 +112,7 @@ class LaggedGram(Operator):
 
     def diagonal(self) -> Tensor:
         """See `Operator`."""
-        xp, sums = array_namespace(self._mean), self.sums
+        xp, sums = namespace(self._mean), self.sums
         steps = xp.concat([sums.first_row.diagonal(), (sums.heads**2 - sums.tails**2).sum(0)])
         squares = steps.reshape(sums.shape).cumsum(0).reshape(-1)
         return cast(squares - sums.x**2 / self._n, self._dtype)
@@ -120,7 +120,7 @@ class LaggedGram(Operator):
     def __matmul__(self, weights: Tensor) -> Tensor:
         if not self._is_spectral:
             return self.dense @ weights
-        xp, own = array_namespace(weights), self._spectra
+        xp, own = namespace(weights), self._spectra
         product = self._mean[:, None] * (-self._n * (self._mean @ weights))
         for columns in even_slices(slice(0, weights.shape[1]), _COLUMNS_AT_ONCE):
             spectra, ends = own.transformed(weights[:, columns])
@@ -147,7 +147,7 @@ class LaggedGram(Operator):
 
     @on_demand
     def _spectra(self) -> "_Spectra":
-        xp, sums, (n_lags, width) = array_namespace(self._mean), self.sums, self.sums.shape
+        xp, sums, (n_lags, width) = namespace(self._mean), self.sums, self.sums.shape
         n_fft, lags, n_stretches = 2 * n_lags - 1, np.arange(n_lags), len(sums.heads)
         forward = like(forward_matrix(n_fft, lags), self._mean)
         inverse = like(inverse_matrix(n_fft, lags), self._mean)

@@ -107,7 +107,7 @@ def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
     labels = [f"{name}[{group!r}]" if groups is stimulus else name for group in groups]
     given = matching_runs(**dict(zip(labels, groups.values(), strict=True)))
     arrays = [feature_runs(runs, label) for runs, label in zip(given, labels, strict=True)]
-    names = []
+    names: list[Any] = []
     for group, label, runs, own in zip(groups, labels, given, arrays, strict=True):
         check_rows(own, label, [len(run) for run in arrays[0]], labels[0])
         numbered = [f"{group}[{column}]" for column in range(own[0].shape[1])]

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import Array
-from .._core.parallel import progress_bar
+from .._core.parallel import even_slices, progress_bar
 from .cautions import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
 from .crossval import Fit, Validation, check_nesting, cross_validate, fit_all_rows
 from .families import Family
-from .moments import mean_over_folds
+from .moments import FoldMoments, mean_over_folds
 from .ridge import Ridge
 from .trf_design import Design
+
+# Under a smaller penalty per row, float32's error in XᵀY shows in the weights of collinear inputs.
+_WEAK_PENALTY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -40,21 +43,31 @@ def fit_outputs(
     batches = design.batches(ridge, design.batch_size(dtype))
     by_batch = len(batches) > 1
 
+    def gather(family: Family, dtype: str) -> FoldMoments:
+        return family.moments(design.inputs, design.outputs.select(family.targets), dtype, n_jobs)
+
     def fit_family(family: Family) -> tuple[Validation, Fit, Array]:
-        moments = family.moments(
-            design.inputs, design.outputs.select(family.targets), dtype, n_jobs
-        )
+        moments = gather(family, dtype)
         options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress and not by_batch}
         validation = cross_validate([moments] * n_folds, ridge, **options)
         choice = validation.selection.overall.argmax(axis=0)
         return validation, fit_all_rows(moments, ridge, choice), family.counts
 
+    def fit_exactly(family: Family) -> Fit:
+        choice = merit[:, family.targets].argmax(axis=0)
+        return fit_all_rows(gather(family, "float64"), ridge, choice)
+
+    is_weak = ridge.penalties.min(axis=1) < _WEAK_PENALTY * design.split.counts.sum()
     for batch in progress_bar(batches, show=progress and by_batch, label="Fitting"):
         for outputs, (validation, fit, counts) in design.solve(fit_family, batch):
             fold_r[:, outputs], fold_n[:, outputs] = validation.fold_r, counts
             merit[:, outputs] = validation.selection.overall
             weights[:, outputs], intercept[outputs] = fit.weights, fit.intercept
             del fit
+        rounded = batch[is_weak[merit[:, batch].argmax(axis=0)] & (dtype == "float32")]
+        for part in even_slices(slice(0, len(rounded)), design.batch_size("float64")):
+            for outputs, fit in design.solve(fit_exactly, rounded[part]):
+                weights[:, outputs], intercept[outputs] = fit.weights, fit.intercept
 
     r, gain = mean_over_folds(fold_r, fold_n), design.outputs.gain
     warn_unscored(r, names, gain == 0)

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from array_api_compat import array_namespace
-
 from .._core.parallel import parallel_map
 from .families import Family
 from .lagged import FeatureSpectra, LaggedMoments, feature_spectra, first_block_row
-from .linalg import Tensor, cast, on_demand, precision
+from .linalg import Tensor, cast, namespace, on_demand, precision
 from .moments import Moments, TargetSums, add_folds
 from .series import Blocks, Series
-from .toeplitz import LaggedGram, centred_products, join_features
+from .toeplitz import LaggedColumns, LaggedGram, centred_products, join_features
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Reduced:
             xy.append(products.reshape(-1, targets.shape[2]))
             rows.append(first_block_row(blocks, others.at_first_lag, own.lagged))
             columns.append(first_block_row(blocks, own.at_first_lag, others.lagged))
-        xp, shared = array_namespace(xy[0]), self.moments.targets
+        xp, shared = namespace(xy[0]), self.moments.targets
         moments = LaggedMoments(
             self.moments.counts, design, TargetSums(shared.y, shared.yy, xp.stack(xy))
         )
@@ -61,7 +59,7 @@ class Reduced:
             return shared
         samples = self.gap_samples
         if own is not None:
-            samples = array_namespace(own).concat([samples, own], axis=1)
+            samples = namespace(own).concat([samples, own], axis=1)
         return self.family.gaps.leave_out(shared, folds, samples, self.moments.targets)
 
 
@@ -94,16 +92,18 @@ class Added:
         )
         return self._reduced.with_gaps(shared, self._folds, self._version.gap_samples)
 
-    def _parts(self) -> tuple[Tensor, ...]:
+    def _parts(self) -> tuple[LaggedColumns, LaggedColumns, Tensor, Tensor]:
         version = self._version
-        ends = (add_folds(part, self._folds) for part in (version.first_row, version.first_column))
-        return self._others.xx.sums, self.own.xx.sums, *ends
+        row, column = (
+            add_folds(part, self._folds) for part in (version.first_row, version.first_column)
+        )
+        return self._others.xx.sums, self.own.xx.sums, row, column
 
 
 def interleave(others: Tensor, own: Tensor, n_lags: int) -> Tensor:
     """Join two sets of predictors along the first axis, so that they stay ordered by lag."""
     by_lag = [part.reshape(n_lags, -1) for part in (others, own)]
-    return array_namespace(own).concat(by_lag, axis=1).reshape(-1, *own.shape[1:])
+    return namespace(own).concat(by_lag, axis=1).reshape(-1, *own.shape[1:])
 
 
 def separate(joined: Tensor, n_others: int, n_lags: int) -> tuple[Tensor, Tensor]:

@@ -101,6 +101,15 @@ def test_repeats_of_a_stimulus_are_split_by_time(rng):
     assert_array_equal(others, [first] * 9)
 
 
+def test_repeats_that_differ_in_length_are_split_alike(rng):
+    stimulus, lengths = rng.standard_normal((130, 2)), [129, 130, 127, 128, 60, 0] * 2
+    result = split(lengths, 5, stimuli=[stimulus[:n] for n in lengths])
+    runs = result.per_run(result.fold)
+    assert set(runs[1]) == {-1, 0, 1, 2, 3, 4}
+    for own in runs:
+        assert_array_equal(own, runs[1][: len(own)])
+
+
 @pytest.mark.parametrize(
     ("labels", "expected"),
     [

@@ -20,6 +20,7 @@ USUAL_FOLDS = 10
 
 # Runs stay whole while every fold's size lies within these multiples of an equal share.
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.4, 2.0
+_GLIMPSE_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def split_rows(
         if usable.sum() < n_folds * MIN_TEST_ROWS:
             raise too_few_rows(int(usable.sum()), left_out, unit, f"{n_folds} folds")
         masks = np.split(usable, run_edges[1:-1])
-        fold = _balanced_folds(times, masks, first_presentations(stimuli), n_folds, gap > 0)
+        fold = _balanced_folds(times, masks, longest_presentations(stimuli), n_folds, gap > 0)
     else:
         fold = _given_folds(folds, run_edges, unit)
         leave_out("without a fold label", fold < 0)
@@ -163,28 +164,36 @@ def row_mask(values: Any, name: str, lengths: Sequence[int] | Array, unit: str) 
     return mask.astype(bool)
 
 
-def first_presentations(stimuli: list[Any]) -> list[int]:
-    """Return, for each run, the first run that has the same stimulus."""
+def longest_presentations(stimuli: list[Any]) -> list[int]:
+    """Return, for each run, the longest run that holds the same stimulus from its start.
+
+    Repeats of one sound often differ in length, if only by a sample's rounding.
+    """
+    # Runs are compared only if they agree in a glimpse of their first 2ⁿ rows.
+    spans = [1 << len(stimulus).bit_length() >> 1 for stimulus in stimuli]
+    distinct_spans, longest = set(spans), list(range(len(stimuli)))
     seen: dict[Any, list[int]] = {}
-    firsts = []
-    for run, stimulus in enumerate(stimuli):
-        glimpse = stimulus[:: max(1, len(stimulus) // 16)].tobytes()
-        alike = seen.setdefault((stimulus.shape, glimpse), [])
-        same = (
-            other for other in alike if np.array_equal(stimuli[other], stimulus, equal_nan=True)
-        )
-        firsts.append(next(same, run))
-        if firsts[-1] == run:
-            alike.append(run)
-    return firsts
+    for run in sorted(longest, key=lambda run: -len(stimuli[run])):
+        own = stimuli[run]
+        alike = seen.get(_glimpse(own, spans[run]), [])
+        same = (k for k in alike if np.array_equal(stimuli[k][: len(own)], own, equal_nan=True))
+        longest[run] = next(same, run)
+        for span in distinct_spans if longest[run] == run else ():
+            seen.setdefault(_glimpse(own, span), []).append(run)
+    return longest
+
+
+def _glimpse(stimulus: Array, span: int) -> tuple[int, int]:
+    n_rows = max(_GLIMPSE_VALUES // stimulus.shape[1], 2)
+    return span, hash(stimulus[: span : max(1, span // n_rows)].tobytes())
 
 
 def _balanced_folds(
-    times: list[Array], usable: list[Array], firsts: list[int], n_folds: int, by_time: bool
+    times: list[Array], usable: list[Array], longest: list[int], n_folds: int, by_time: bool
 ) -> Array:
-    wanted = {first: np.zeros_like(usable[first]) for first in firsts}
-    for first, mask in zip(firsts, usable, strict=True):
-        wanted[first] |= mask
+    wanted = {run: np.zeros_like(usable[run]) for run in longest}
+    for run, mask in zip(longest, usable, strict=True):
+        wanted[run][: len(mask)] |= mask
     rows = {run: np.flatnonzero(mask) for run, mask in wanted.items() if mask.any()}
     if by_time:
         rows = {
@@ -193,7 +202,9 @@ def _balanced_folds(
     labels = {run: np.full(len(times[run]), -1) for run in wanted}
     for run, kept, fold in _balanced_blocks(rows, n_folds):
         labels[run][kept] = fold
-    return np.concatenate([labels[first] for first in firsts])
+    return np.concatenate(
+        [labels[run][: len(own)] for run, own in zip(longest, times, strict=True)]
+    )
 
 
 def _balanced_blocks(rows: dict[int, Array], n_folds: int) -> list[tuple[int, Array, int]]:

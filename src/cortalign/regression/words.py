@@ -27,7 +27,7 @@ from .columns import Columns, survey
 from .components import FeatureRows, check_width
 from .crossval import check_nesting
 from .epochs import Windows
-from .folds import USUAL_FOLDS, Split, first_presentations, row_mask, split_rows, too_few_rows
+from .folds import USUAL_FOLDS, Split, longest_presentations, row_mask, split_rows, too_few_rows
 from .ridge import Ridge, check_alphas
 
 DEFAULT_LAGS = np.arange(-80, 81) / 40
@@ -172,7 +172,7 @@ def locate_words(
         times,
         _unusable(times, ends, everything, lags, options),
         # A stimulus counts as repeated if any of the models would see it again.
-        min((s.runs for s in distinct.values()), key=lambda r: len(set(first_presentations(r)))),
+        min((s.runs for s in distinct.values()), key=lambda r: len(set(longest_presentations(r)))),
         folds=options.folds,
         gap=options.gap,
         reach=float(np.ptp(lags)) + options.window,

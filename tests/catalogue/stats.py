@@ -88,7 +88,7 @@ entry(
 def tests(d):
     """Return the shift tests of two models."""
     options = {"fs": d.fs, "names": d.names, "n_shifts": 39, "n_components": 2, "progress": False}
-    options |= d.if_tiny(lags=[0, 0.1], folds=3)
+    options |= {"gap": 0, **d.if_tiny(lags=[0, 0.1], folds=3)}
     return [
         ca.regression.shift_test(features, d.signal, d.onsets, **options)
         for features in (d.features[:, :3], d.features[::-1, :3])

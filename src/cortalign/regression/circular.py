@@ -9,11 +9,10 @@ which run three times as fast as a library FFT of these short lengths, and on an
 import math
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.devices import Place, to_place
-from .linalg import Tensor
+from .linalg import Tensor, namespace
 
 # The share of rows that may be left out to get a grid that transforms quickly.
 _SPARE_ROWS = 0.01
@@ -74,12 +73,12 @@ class CircularProducts:
         if self._length > self.n_positions:
             n_rows = len(signals) // self.n_positions * self._length
             repeats = -(-self._length // self.n_positions)
-            signals = array_namespace(signals).concat([signals] * repeats)[:n_rows]
+            signals = namespace(signals).concat([signals] * repeats)[:n_rows]
         return self._spectra(signals, self._forward_fine)
 
     def __call__(self, filters: Tensor, signals: Tensor) -> Tensor:
         """Return (positions, filters, signals) from the two transforms."""
-        xp, coarse = array_namespace(filters), self._inverse_coarse
+        xp, coarse = namespace(filters), self._inverse_coarse
         products = filters @ signals
         halfway = self._inverse_fine @ products.reshape(*self._inverse_fine.shape[:2], -1)
         halfway = halfway.reshape(coarse.shape[1], -1)

@@ -1,4 +1,4 @@
-"""Check features and signals, and find each column's level, range and missing values."""
+"""Find each column's level, range and missing values."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import Array
-from .._core.features import check_rows as check_rows
-from .._core.features import feature_runs as feature_runs
 from .._core.messages import listing
 from .._core.parallel import parallel_map
 from .._core.runs import run_label

@@ -157,8 +157,7 @@ def decode_layers(
     split, rows = _locate_events(seconds, checked, samples, fs, folds, gap)
     ridge = Ridge(alphas[:, np.newaxis], nested=nested, always_validate=True)
     check_nesting(ridge, split.n_folds)
-    events = np.argsort(split.fold, kind="stable")[np.count_nonzero(split.fold < 0) :]
-    fold_edges = np.cumsum([0, *split.counts])
+    events, fold_edges = split.rows, split.fold_edges
 
     def decode(task: tuple[Layer, int]) -> Array:
         layer, lag = task

@@ -12,11 +12,10 @@ import numpy as np
 
 from .._core.checks import Array
 from ..stats.ttests import t_p
+from .moments import R_RESOLUTION
 from .word_encoding import WordEncoding
 
 FEWEST_FOLDS = 3
-# Scores closer than this differ by rounding.
-R_RESOLUTION = 1e-6
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from ..stats.electrodes import warn_untested
 from ..stats.flips import sign_flip_p
 from ..stats.pvalues import check_level, fdr
 from ..stats.ttests import t_p
-from .fold_tests import R_RESOLUTION, FoldMean, beyond, size_advantage
+from .fold_tests import FoldMean, beyond, size_advantage
+from .moments import R_RESOLUTION
 from .pairs import Fitted, check_fold_counts, check_same_folds, encoding_of, lined_up
 from .patients import check_patients
 from .regions import Group, group_electrodes

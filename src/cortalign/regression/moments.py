@@ -15,6 +15,8 @@ from .gaps import Gaps
 from .linalg import Operator, Tensor, cast, dots, namespace, quadratic_form
 
 MIN_TEST_ROWS = 3
+# Large models are solved in float32, which leaves this much rounding error in r.
+R_RESOLUTION = 1e-6
 
 # Below this share of its uncentred value, a sum of squares is rounding error.
 _FLAT_TARGET = 1e-6

@@ -55,10 +55,10 @@ def held_out_classes(
     n_jobs: int,
     progress: bool,
 ) -> Array:
-    """Return the class predicted for each of `task.rows` by the other folds' classifier."""
+    """Return the class predicted for each of `task.split.rows` by the other folds' classifier."""
     from sklearn.linear_model import LogisticRegression
 
-    rows = task.rows
+    rows = task.split.rows
     codes, folds, counts = task.codes[rows], task.split.fold[rows], task.per_fold(rows)
     # A class that is common in a test fold is rare in its training set, which pushes scores below
     # chance. Bayes' rule moves each classifier to the classes' overall shares.

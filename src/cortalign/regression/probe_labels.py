@@ -27,11 +27,6 @@ class Task:
     split: Split
     min_count: int
 
-    @property
-    def rows(self) -> Array:
-        """The rows in use, ordered by fold."""
-        return self.split.rows
-
     def per_fold(self, rows: Array) -> Array:
         """Count `rows` by fold and class, shape (folds, classes)."""
         counts = np.zeros((self.split.n_folds, len(self.classes)), int)
@@ -119,7 +114,7 @@ def _folds_of_groups(group: Array, usable: Array, folds: Any) -> Array:
 def _check_learnable(task: Task, name: str) -> None:
     if len(task.classes) < 2:
         raise ValueError(f"The rows that folds labels hold only one class of {name}.")
-    confined = np.count_nonzero(task.per_fold(task.rows), axis=0) < 2
+    confined = np.count_nonzero(task.per_fold(task.split.rows), axis=0) < 2
     if confined.any():
         raise ValueError(
             f"Some classes of {name} lie wholly in one fold, so the other folds cannot teach them: "

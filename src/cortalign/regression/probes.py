@@ -256,7 +256,7 @@ def _probe_all(
 
 
 def _scored(task: Task, predicted: Array, settings: dict[str, Any]) -> Probe:
-    rows, n_classes = task.rows, len(task.classes)
+    rows, n_classes = task.split.rows, len(task.classes)
     confusion = np.zeros((n_classes, n_classes), int)
     np.add.at(confusion, (task.codes[rows], predicted), 1)
     counts, hits = task.per_fold(rows), task.per_fold(rows[predicted == task.codes[rows]])

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .crossval import training_folds
-from .linalg import Cholesky, Tensor
+from .linalg import Cholesky, Tensor, namespace
 from .moments import FoldMoments, Moments
 from .ridge import Ridge
 
@@ -38,7 +37,7 @@ class _Residuals:
 
     def of(self, folds: Sequence[int], dtype: str) -> Moments:
         whole, b, c = self.whole.of(folds, "float64"), self.x_weights, self.y_weights
-        xp, x, z = array_namespace(b), slice(b.shape[1]), slice(b.shape[1], None)
+        xp, x, z = namespace(b), slice(b.shape[1]), slice(b.shape[1], None)
         with_x, with_y = whole.xx[:, x] - whole.xx[:, z] @ b, whole.xy - whole.xx[:, z] @ c
         yy = whole.yy - xp.sum(c * (whole.xy[z] + with_y[z]), axis=0)
         parts = (

@@ -6,12 +6,11 @@ responses' projections.
 """
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.devices import to_place
 from .circular import CircularProducts
-from .linalg import to_numpy
+from .linalg import namespace, to_numpy
 from .moments import MIN_TEST_ROWS, StoredMoments, TargetSums
 from .predictors import Predictors
 from .ridge import Ridge
@@ -53,7 +52,7 @@ class ShiftedScores:
         A fold whose shifted responses are all zero scores 0.
         """
         products, y = self._products, to_place(np.ascontiguousarray(responses), self._place)
-        xp = array_namespace(y)
+        xp = namespace(y)
         squares = products(self._members, products.of_signals(y * y))
         spectrum = products.of_signals(y)
         del y

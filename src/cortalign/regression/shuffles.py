@@ -13,13 +13,11 @@ from .._core.results import Result, axes, labels_of
 from ..stats.pvalues import check_level, fdr, fitted_tail_p
 from .cautions import warn_unscored
 from .crossval import check_nesting
-from .moments import mean_over_folds
+from .moments import R_RESOLUTION, mean_over_folds
 from .ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from .shuffle_fits import Control, score_controls
 from .trf_design import plan_design
 
-# Large models are solved in float32, which leaves this much rounding error in r.
-_R_RESOLUTION = 1e-6
 _MOST_SHUFFLES = 100_000
 
 
@@ -155,7 +153,7 @@ def shuffle_test(
     mean_r = mean_over_folds(fold_r, fold_n)
     without, r, null = mean_r[0], mean_r[1], mean_r[2:]
     warn_unscored(r[0], design.electrodes, design.outputs.gain == 0)
-    z, p = fitted_tail_p(r, null, resolution=_R_RESOLUTION)
+    z, p = fitted_tail_p(r, null, resolution=R_RESOLUTION)
     consistency = _consistency(fold_r[:, 1:], fold_n)
     p = np.maximum(p, fitted_tail_p(consistency[0], consistency[1:])[1])
     q = np.array([fdr(row) for row in p])
@@ -187,11 +185,11 @@ def _consistency(fold_r: Array, fold_n: Array) -> Array:
     theirs, and would stand out too often. This statistic judges each by its own variation.
     """
     controls = fold_r[:, 1:]
-    scale = np.hypot(controls.std(axis=1, keepdims=True), _R_RESOLUTION)
+    scale = np.hypot(controls.std(axis=1, keepdims=True), R_RESOLUTION)
     # Compressed, or a strong effect that differs between speakers would look uncertain.
     lead = np.arcsinh((fold_r - controls.mean(axis=1, keepdims=True)) / scale)
     mean = mean_over_folds(lead, fold_n)
-    return mean / np.hypot(np.sqrt(mean_over_folds((lead - mean) ** 2, fold_n)), _R_RESOLUTION)
+    return mean / np.hypot(np.sqrt(mean_over_folds((lead - mean) ** 2, fold_n)), R_RESOLUTION)
 
 
 def _check_controls(stimulus: Any, controls: Any) -> None:

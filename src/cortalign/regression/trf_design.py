@@ -9,12 +9,13 @@ import numpy as np
 
 from .._core.checks import Array, Names, finite_number, sampling_rate
 from .._core.devices import Device, Place, fitting_bytes, regression_place
+from .._core.features import aligned_features, check_rows
 from .._core.memory import check_memory
 from .._core.parallel import even_slices
-from .._core.runs import matching_runs
+from .._core.runs import as_runs, matching_runs
 from .._core.signals import signal_runs
 from .._core.timebase import n_samples
-from .columns import check_rows, feature_runs, shared_patterns, survey
+from .columns import shared_patterns, survey
 from .families import Family, find_families
 from .folds import Split, split_rows
 from .iterative import NotConvergedError
@@ -105,13 +106,11 @@ def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
     if not groups:
         raise ValueError(f"{name} must hold at least one group of features.")
     labels = [f"{name}[{group!r}]" if groups is stimulus else name for group in groups]
-    given = matching_runs(**dict(zip(labels, groups.values(), strict=True)))
-    arrays = [feature_runs(runs, label) for runs, label in zip(given, labels, strict=True)]
-    names: list[Any] = []
-    for group, label, runs, own in zip(groups, labels, given, arrays, strict=True):
-        check_rows(own, label, [len(run) for run in arrays[0]], labels[0])
+    arrays = list(aligned_features(dict(zip(labels, groups.values(), strict=True))).values())
+    names = []
+    for (group, given), own in zip(groups.items(), arrays, strict=True):
         numbered = [f"{group}[{column}]" for column in range(own[0].shape[1])]
-        names += column_labels(runs[0]) or (numbered if len(numbered) > 1 else [group])
+        names += column_labels(as_runs(given)[0]) or (numbered if len(numbered) > 1 else [group])
     return Stimulus(
         runs=arrays[0]
         if len(arrays) == 1

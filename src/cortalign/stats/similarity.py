@@ -67,9 +67,9 @@ def cka(
     >>> ca.stats.cka({"x": x}, {"scaled": 3 * x, "other": other}).plain.round(1)
     array([[1., 0.]])
     """
-    named = named_layers(first, "first") | (
-        {} if second is None else named_layers(second, "second")
-    )
+    named = named_layers(first, "first")
+    if second is not None:
+        named |= named_layers(second, "second")
     layers = list(aligned_features(named).values())
     left = range(len(first))
     right = left if second is None else range(len(first), len(layers))

@@ -39,6 +39,7 @@ entry(
         layers(d, Features), Signal(d.signal), **options(d), **d.if_tiny(n_components=3)
     ),
     tiny=10,
+    note="Each electrode with gaps of its own has its own Gram matrix to solve, in every fold.",
 )
 entry(
     "regression.decode_layers",

@@ -42,8 +42,9 @@ electrodes = patients.to_frame()
 
 # %% [markdown]
 # **For your own data**, replace that cell. Everyone heard the same speech, so `signal` has all
-# patients' electrodes side by side, on the audio's clock, and `electrodes` has a row for each.
-# With several trials, give `audio`, `words`, `phones` and `signal` as lists.
+# patients' electrodes side by side, on the audio's clock, and `electrodes` has a row for each, in
+# the same order. The library's functions also take a list with an item per trial; the few lines
+# here that index an array then need a loop.
 #
 # ```python
 # audio, audio_fs = ca.io.read_audio("story.wav")

@@ -87,7 +87,7 @@ def test_language_leads_speech_before_spoken_words_and_trails_it_after_heard_one
         own = table[table.follows == model]
         assert own.significant.mean() > 0.7
         error = (own.peak_lag - own[f"{condition}_latency"])[own.significant]
-        assert error.abs().median() < 0.03
+        assert error.abs().median() < 0.05, "a quarter of the window"
         assert table.significant[table.follows == "nothing"].sum() <= 1
 
     for table in found["by_model"].values():
@@ -129,8 +129,7 @@ def test_deeper_layers_lie_further_from_primary_cortex(run):
 def podcast_tree(texts, folder, patients, seconds):
     """Copy the data set's text files, and add simulated audio and recordings.
 
-    The audio is the bundled story, so it does not say the transcript's words. High gamma on each
-    patient's first four good channels follows the sound at the transcript's onsets.
+    The audio is bursts of noise, which high gamma follows on each patient's first four electrodes.
     """
     edfio = pytest.importorskip("edfio")
     shutil.copytree(texts, folder, copy_function=shutil.copyfile)
@@ -139,24 +138,20 @@ def podcast_tree(texts, folder, patients, seconds):
     transcript = pd.read_csv(texts / "stimuli" / "whisper-medium" / "transcript.tsv", sep="\t")
     stimuli = folder / "stimuli"
     transcript[["word", "start", "end"]].to_csv(stimuli / "podcast_transcript.csv", index=False)
-    sample = ca.datasets.load_sample()
-    audio = sample.audio[: seconds * sample.fs]
-    soundfile.write(stimuli / "podcast.wav", np.c_[audio, audio], sample.fs)
-    words = transcript.rename(columns={"start": "onset"}).query("end < @seconds")
-
     planted, rng = set(), np.random.default_rng(0)
+    is_on = rng.random(2 * seconds) < 0.5
+    audio = np.repeat(is_on, 22_050)[:, np.newaxis] * rng.uniform(-0.2, 0.2, (44_100 * seconds, 2))
+    soundfile.write(stimuli / "podcast.wav", audio, 44_100)
+
     for patient in patients:
         stem = folder / patient / "ieeg" / f"{patient}_task-podcast"
         channels = pd.read_csv(f"{stem}_channels.tsv", sep="\t").query("name != 'EDF Annotations'")
         fs = int(channels.sampling_frequency.iloc[0])
         driven = channels.name[(channels.type == "ECOG") & (channels.status == "good")][:4]
-        brain = ca.datasets.simulate_electrodes(
-            audio, words, fs=sample.fs, fs_out=fs, n_lexical=0, n_noise=0, snr=4
-        )
         samples = 10 * ca.datasets.slow_noise((seconds * fs, len(channels)), fs=fs, rng=rng)
         # A tone in the band, whose signs cancel in the common average.
-        tone = np.outer(np.sin(2 * np.pi * 150 * np.arange(len(samples)) / fs), [2, -2, 2, -2])
-        samples[:, channels.name.isin(driven)] += tone * np.sqrt(brain.signal - brain.signal.min())
+        tone = np.outer(np.sin(2 * np.pi * 150 * np.arange(len(samples)) / fs), [6, -6, 6, -6])
+        samples[:, channels.name.isin(driven)] += tone * np.repeat(is_on, fs // 2)[:, np.newaxis]
         signals = [
             edfio.EdfSignal(column, fs, label=name, physical_dimension="uV")
             for name, column in zip(channels.name, samples.T, strict=True)
@@ -174,11 +169,13 @@ def test_the_podcast_example_reads_the_real_text_files(run, real_data, tmp_path)
     patients, results = ["sub-02", "sub-08"], tmp_path / "results"
     planted = podcast_tree(real_data / "podcast", tmp_path / "ds005574", patients, seconds=100)
     options = ["--patients", *patients, "--words", 250]
-    run("podcast", tmp_path / "ds005574", results, *options, n_figures=1)
+    # The data set places one of sub-08's electrodes at a corner of the template.
+    with pytest.warns(ca.CortalignWarning, match="outside the head.*DAMT4"):
+        run("podcast", tmp_path / "ds005574", results, *options, n_figures=1)
 
     speech = pd.read_csv(results / "electrodes.csv").query("analysis == 'speech'")
     found = {*speech[speech.significant][["patient", "electrode"]].itertuples(index=False)}
-    assert len(found & planted) >= 6
+    assert planted <= found
     assert len(found - planted) <= 1
     assert speech[["x", "y", "z"]].notna().all(axis=None)
     test = ca.io.load_result(results / "sub-08_speech.h5")

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 from scipy import signal as dsp
 
-from cortalign import preprocessing, stats
+from cortalign import preprocessing
 
 CLIPS = {
     "mne_ecog_pt1/*.edf": 60,
@@ -120,30 +120,8 @@ def spikes(fs=500, minutes=10, n_electrodes=16):
             print(f"{per_minute} spikes a minute, {interpolate=}: r {r:.2f}, {lost:.0%} left out")
 
 
-def false_positives(fs=20, n_patients=1000, n_electrodes=50):
-    """Test 53 trials of autoregressive noise that has no response."""
-    rng = np.random.default_rng(0)
-    onsets = 2.0 + 5 * np.arange(53)
-    for seconds in (0.01, 0.1, 0.5, 2):
-        p, any_found = {"paired": [], "bins": []}, {"paired": 0, "bins": 0}
-        for _ in range(n_patients):
-            white = rng.standard_normal((270 * fs, n_electrodes))
-            noise = dsp.lfilter([1], [1, -np.exp(-1 / (seconds * fs))], white, axis=0)
-            for test in p:
-                result = stats.responsive_electrodes(noise, onsets, fs=fs, test=test)
-                p[test].append(result.p)
-                any_found[test] += result.responsive.any()
-        for test in p:
-            electrodes, patients = np.mean(np.less(p[test], 0.05)), any_found[test] / n_patients
-            print(
-                f"time constant {seconds:g} s, {test}: p < 0.05 in {electrodes:.1%} of electrodes; "
-                f"a false discovery in {patients:.1%} of patients"
-            )
-
-
 if __name__ == "__main__":
     if data := os.environ.get("CORTALIGN_TEST_DATA"):
         real_clips(Path(data) / "ieeg")
     smear()
     spikes()
-    false_positives()

@@ -111,8 +111,8 @@ class Words:
 
     def windows(self, rows: Array, groups: Array) -> Windows:
         """Plan the reading of the signal for `rows`, in stretches that keep `groups` apart."""
-        times = {"fs": self.options.fs, "lags": self.lags, "window": self.options.window}
-        return Windows(self.signal_columns, self.run[rows], self.onset[rows], groups, **times)
+        placed = self.signal_columns, self.run[rows], self.onset[rows], groups
+        return Windows(*placed, fs=self.options.fs, lags=self.lags, window=self.options.window)
 
     def restricted(self, kept: Array, reason: str) -> "Words":
         """Leave out more words. The others keep their folds, some of which may become empty."""

@@ -202,8 +202,11 @@ def main():
                 rows.append(sweep(entry, shrink, clock))
             outcome = rows[-1]["flags"]
         except (Exception, TooSlow) as error:
-            outcome = f"failed: {describe(error)}"
-            failures.append(f"{entry.label} {outcome}")
+            if options.quick and is_refusal(error):
+                outcome = f"skipped, since it refuses the quick input: {error!s:.60}"
+            else:
+                outcome = f"failed: {describe(error)}"
+                failures.append(f"{entry.label} {outcome}")
         print(f"{entry.label} ({clock() - start:.1f} s) {outcome}", file=sys.stderr)
 
     columns = ["function", "input s", "small s", "large s", *list(ROUTES)[1:], "peak GB", "gap"]

@@ -58,7 +58,8 @@ def test_keshishian_is_its_steps_and_finds_the_activity(signal, activity):
 
 def test_goldstein_leaves_out_a_spike_on_its_own_electrode(signal, activity):
     signal[7000:7020, 2] += 2500
-    ours = goldstein(signal)
+    assert not np.isnan(goldstein(signal)[100:-100]).any(), "by default it costs no word"
+    ours = goldstein(signal, interpolate=False)
     assert np.flatnonzero(np.isnan(ours[round(7010 / FS * 100)])).tolist() == [2]
     assert np.isnan(ours[100:-100]).sum() < 80
     assert lowest_r(ours, activity) > 0.6
@@ -72,7 +73,7 @@ def test_goldstein_is_its_steps_and_finds_the_activity(signal, activity):
         pre.common_average(steps), fs=FS, band=(75, 200), method="butterworth", measure="power"
     )
     steps = pre.trim(pre.smooth(pre.zscore(steps), fs=100), fs=100, seconds=1)
-    ours = goldstein(signal, interpolate=True)
+    ours = goldstein(signal)
     np.testing.assert_allclose(ours, steps, atol=0.02)
     assert lowest_r(ours, activity) > 0.6
 

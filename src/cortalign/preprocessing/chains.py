@@ -102,7 +102,7 @@ def preprocess_goldstein(
     fs_out: float = 100,
     measure: Measure = "power",
     spike_threshold: float | None = 4.0,
-    interpolate: bool = False,
+    interpolate: bool = True,
     ica: Any = None,
     reference: Reference = "average",
     groups: ArrayLike | None = None,
@@ -129,7 +129,8 @@ def preprocess_goldstein(
     spike_threshold : float or None
         As in `despike`, in interquartile ranges; None leaves spikes in.
     interpolate : bool
-        As in `despike`: spikes become NaN, or with True are bridged as in the paper.
+        Bridge spikes, as in the paper. False makes them NaN, which suits a TRF but costs a
+        word-locked analysis every word within reach of a spike.
     ica : mne.preprocessing.ICA, optional
         Its ``exclude`` components are removed.
     reference, groups, bad_channels, bad_stretches

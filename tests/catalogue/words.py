@@ -5,9 +5,16 @@ import numpy as np
 from catalogue import Features, Labels, Seconds, Signal, call, entry
 
 
-def fitting(d, features, *more, **options):
+def fitting(d, features, *more, n_electrodes=32, **options):
     cheap = d.if_tiny(lags=[0, 0.1], folds=3, n_components=3, gap=0)
-    return call(features, Signal(d.signal), Seconds(d.onsets), *more, fs=d.fs, **cheap | options)
+    return call(
+        features,
+        Signal(d.signal[:, :n_electrodes].copy()),
+        Seconds(d.onsets),
+        *more,
+        fs=d.fs,
+        **cheap | options,
+    )
 
 
 def two_sets(d):
@@ -26,7 +33,9 @@ def words(name, build, **options):
 words("encode_words", lambda d: fitting(d, Features(d.features)))
 words(
     "encode_words",
-    lambda d: fitting(d, Features(d.features), alphas=[1, 1e2, 1e4], n_components=None),
+    lambda d: fitting(
+        d, Features(d.features), alphas=[1, 1e2, 1e4], n_components=None, n_electrodes=8
+    ),
     variant="ridge",
 )
 words(
@@ -39,7 +48,10 @@ words(
     lambda d: fitting(d, Features(d.features), nuisance=Features(d.noise(d.n_words, 2, key=21))),
     variant="nuisance",
 )
-words("shift_test", lambda d: fitting(d, Features(d.features), **d.if_tiny(n_shifts=20)))
+words(
+    "shift_test",
+    lambda d: fitting(d, Features(d.features), n_electrodes=4, **d.if_tiny(n_shifts=20)),
+)
 words("encode_models", lambda d: fitting(d, two_sets(d)))
 words("partition_variance", lambda d: fitting(d, two_sets(d)))
 words(

@@ -57,7 +57,7 @@ def to_place(array: Array, place: Place) -> Any:
         return array
     import torch
 
-    return torch.from_numpy(np.require(array, requirements="CW")).to(place)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(place)
 
 
 def fitting_bytes(place: Place, wanted: float) -> float:

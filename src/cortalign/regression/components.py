@@ -187,7 +187,7 @@ def _from_row_products(values: Array, n_components: int) -> Array:
     scale = 1 / np.sqrt(np.where(variance > _NEGLIGIBLE["float32"] * mean**2, variance, np.inf))
     values *= scale
     energies, vectors = leading_eigenvectors(gram_matrix(values.T), n_components, None)
-    n_real = np.count_nonzero(energies[:n_components] > _NEGLIGIBLE["float32"] * energies[0])
+    n_real = int(np.sum(energies[:n_components] > _NEGLIGIBLE["float32"] * energies[0]))
     basis = values.T @ (vectors[:, :n_real] / np.sqrt(energies[:n_real]))
     return np.pad(scale[:, np.newaxis] * basis, ((0, 0), (0, n_components - n_real)))
 

@@ -95,7 +95,7 @@ def _codes(labels: Any, name: str, layer: Layer) -> tuple[Array, Array]:
 
 def _usual_minimum(sizes: Array) -> int:
     # Among very many classes, even an average one has under 1% of the rows.
-    share = min(_RARE_SHARE, 0.5 / max(np.count_nonzero(sizes), 1))
+    share = min(_RARE_SHARE, 0.5 / max(int(np.count_nonzero(sizes)), 1))
     return int(np.clip(np.ceil(share * sizes.sum()), _ALWAYS_RARE, _NEVER_RARE))
 
 
@@ -104,11 +104,12 @@ def _folds_of_groups(group: Array, usable: Array, folds: Any) -> Array:
     if not isinstance(folds, Number):
         raise ValueError("Give groups with a number of folds, or labels in folds, but not both.")
     sizes = np.bincount(group[usable], minlength=group.max() + 1)
-    if np.count_nonzero(sizes) < whole_number(folds, "folds", minimum=2):
+    n_folds = whole_number(folds, "folds", minimum=2)
+    if np.count_nonzero(sizes) < n_folds:
         raise ValueError(
             f"groups has {np.count_nonzero(sizes)} different labels, too few for folds={folds}."
         )
-    return np.argsort(np.argsort(-sizes, kind="stable"))[group] % folds
+    return np.argsort(np.argsort(-sizes, kind="stable"))[group] % n_folds
 
 
 def _check_learnable(task: Task, name: str) -> None:

@@ -107,7 +107,7 @@ def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
         raise ValueError(f"{name} must hold at least one group of features.")
     labels = [f"{name}[{group!r}]" if groups is stimulus else name for group in groups]
     arrays = list(aligned_features(dict(zip(labels, groups.values(), strict=True))).values())
-    names = []
+    names: list[str] = []
     for (group, given), own in zip(groups.items(), arrays, strict=True):
         numbered = [f"{group}[{column}]" for column in range(own[0].shape[1])]
         names += column_labels(as_runs(given)[0]) or (numbered if len(numbered) > 1 else [group])

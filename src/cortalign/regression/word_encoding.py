@@ -231,7 +231,7 @@ def summarise(
             at_edge |= has_signal(own.best_fold_r, own.fold_n) & optima
         lowest = np.min([own.peak_r for own in encodings], axis=0)
         warn_unscored(lowest, words.names, words.signal_columns.gain == 0)
-        warn_at_edges(words.names, at_edge.any(axis=0), lags=at_edge[0], alphas=at_edge[1])
+        warn_at_edges(words.names, at_edge[0] | at_edge[1], lags=at_edge[0], alphas=at_edge[1])
     return encodings
 
 

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -164,7 +165,7 @@ class Gatherer:
             own, batch = self._folds[task[0]], task[1]
             return own, [samples_of(words.signal, s, batch) for s in stretches[own]], batch
 
-        run = {"n_jobs": words.options.n_jobs, "progress": words.options.progress}
+        run: dict[str, Any] = {"n_jobs": words.options.n_jobs, "progress": words.options.progress}
         parts = spread_map(_fold_part, self._plan, tasks, load=load, label="Encoding", **run)
         return zip(tasks, parts, strict=True)
 

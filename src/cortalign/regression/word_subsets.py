@@ -77,7 +77,7 @@ def encode_conditions(
     """
     words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
     given = row_labels(conditions, "conditions", np.diff(words.split.run_edges), "words")
-    codes, labels = label_codes(np.where(words.split.fold >= 0, given.astype(object), None))
+    codes, labels = label_codes(np.where(words.split.fold >= 0, given.astype(object), np.nan))
     words = words.restricted(codes >= 0, "without a condition")
     if len(labels) < 2:
         raise ValueError(

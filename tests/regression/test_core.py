@@ -101,13 +101,22 @@ def test_repeats_of_a_stimulus_are_split_by_time(rng):
     assert_array_equal(others, [first] * 9)
 
 
-def test_repeats_that_differ_in_length_are_split_alike(rng):
+@pytest.mark.parametrize("rounding", [0, 1e-5, 1e-2])
+def test_repeats_that_differ_in_length_or_by_rounding_are_split_alike(rng, rounding):
     stimulus, lengths = rng.standard_normal((130, 2)), [129, 130, 127, 128, 60, 0] * 2
-    result = split(lengths, 5, stimuli=[stimulus[:n] for n in lengths])
+    stimulus[3] = np.nan
+    repeats = [stimulus[:n] + rounding * rng.standard_normal((n, 2)) for n in lengths]
+    result = split(lengths, 5, stimuli=repeats)
     runs = result.per_run(result.fold)
     assert set(runs[1]) == {-1, 0, 1, 2, 3, 4}
     for own in runs:
         assert_array_equal(own, runs[1][: len(own)])
+
+
+def test_runs_that_share_an_offset_or_only_some_features_are_no_repeats(rng):
+    ramp = 1e6 * np.arange(100)
+    stimuli = [1e9 + np.column_stack([ramp, rng.standard_normal(100)]) for _ in range(5)]
+    assert_array_equal(split([100] * 5, 5, stimuli=stimuli).fold, np.repeat(range(5), 100))
 
 
 @pytest.mark.parametrize(

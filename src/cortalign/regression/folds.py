@@ -14,13 +14,13 @@ from .._core.labels import label_array, label_codes
 from .._core.messages import listing
 from .._core.runs import as_runs
 from .moments import MIN_TEST_ROWS
+from .repeats import longest_presentations
 
 # For estimates of memory, which are made before the folds are.
 USUAL_FOLDS = 10
 
 # Runs stay whole while every fold's size lies within these multiples of an equal share.
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.4, 2.0
-_GLIMPSE_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -162,30 +162,6 @@ def row_mask(values: Any, name: str, lengths: Sequence[int] | Array, unit: str) 
             f"{listing(pd.unique(mask), 4)}."
         )
     return mask.astype(bool)
-
-
-def longest_presentations(stimuli: list[Any]) -> list[int]:
-    """Return, for each run, the longest run that holds the same stimulus from its start.
-
-    Repeats of one sound often differ in length, if only by a sample's rounding.
-    """
-    # Runs are compared only if they agree in a glimpse of their first 2ⁿ rows.
-    spans = [1 << len(stimulus).bit_length() >> 1 for stimulus in stimuli]
-    distinct_spans, longest = set(spans), list(range(len(stimuli)))
-    seen: dict[Any, list[int]] = {}
-    for run in sorted(longest, key=lambda run: -len(stimuli[run])):
-        own = stimuli[run]
-        alike = seen.get(_glimpse(own, spans[run]), [])
-        same = (k for k in alike if np.array_equal(stimuli[k][: len(own)], own, equal_nan=True))
-        longest[run] = next(same, run)
-        for span in distinct_spans if longest[run] == run else ():
-            seen.setdefault(_glimpse(own, span), []).append(run)
-    return longest
-
-
-def _glimpse(stimulus: Array, span: int) -> tuple[int, int]:
-    n_rows = max(_GLIMPSE_VALUES // stimulus.shape[1], 2)
-    return span, hash(stimulus[: span : max(1, span // n_rows)].tobytes())
 
 
 def _balanced_folds(

@@ -120,7 +120,7 @@ def fit_trf(
         Candidate penalties, as scikit-learn's ``Ridge`` has them on standardised features.
     folds : int or labels
         A number of folds, which are whole runs where those balance and otherwise contiguous
-        blocks; runs with an identical stimulus are cut alike. Or a label per sample or per run.
+        blocks; runs that repeat a stimulus are cut alike. Or a label per sample or per run.
     nested : bool
         Choose each fold's penalty inside its training folds. False chooses each electrode's
         penalty by the held-out r that is reported, which is faster and biased upward.

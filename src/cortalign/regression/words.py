@@ -27,7 +27,8 @@ from .columns import Columns, survey
 from .components import FeatureRows, check_width
 from .crossval import check_nesting
 from .epochs import Windows
-from .folds import USUAL_FOLDS, Split, longest_presentations, row_mask, split_rows, too_few_rows
+from .folds import USUAL_FOLDS, Split, row_mask, split_rows, too_few_rows
+from .repeats import longest_presentations
 from .ridge import Ridge, check_alphas
 
 DEFAULT_LAGS = np.arange(-80, 81) / 40

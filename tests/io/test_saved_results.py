@@ -8,6 +8,8 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from catalogue import ENTRIES, Study, load_topics
+from catalogue._entries import unwrapped
 
 import cortalign
 from cortalign import CortalignWarning, io, regression
@@ -201,6 +203,24 @@ def test_every_public_result_class_is_found_again(tmp_path):
     for cls in classes:
         io.save_result(tmp_path / "result.h5", blank(cls), overwrite=True)
         assert type(io.load_result(tmp_path / "result.h5")) is cls
+
+
+@pytest.mark.filterwarnings("ignore::cortalign.CortalignWarning")
+def test_what_each_analysis_returns_loads_back_equal(tmp_path):
+    load_topics()
+    analyses = {
+        entry.name: entry
+        for entry in reversed(ENTRIES)
+        if entry.name.startswith(("datasets", "regression", "stats")) and not entry.needs
+    }
+    outputs = {
+        name: entry.function(**unwrapped(entry.arguments(Study(entry.tiny, is_tiny=True))))
+        for name, entry in analyses.items()
+    }
+    kept = {n: v for n, v in outputs.items() if isinstance(v, Result | dict | pd.DataFrame)}
+    assert {"regression.encode_models", "regression.compare_regions"} <= set(kept)
+    for name, loaded in saved_and_loaded(tmp_path, kept).items():
+        assert Result(settings={name: loaded}) == Result(settings={name: kept[name]}), name
 
 
 def test_what_is_not_a_result_is_refused(tmp_path):

@@ -74,5 +74,6 @@ figure, axes = plt.subplots(3, figsize=(8, 10), layout="constrained")
 for ax, model in zip(axes, models, strict=False):
     ca.plotting.glass_brain(tables[model], "best_r", ax=ax).set_title(model)
 ca.plotting.glass_brain(tables["contrast"], "difference", contrast=list(models), ax=axes[-1])
+axes[-1].set_title("speech against language")
 figure.savefig(results / "maps.png", dpi=150)
 print(f"Saved the results in {results}")

@@ -37,7 +37,7 @@ def bench_comparisons():
     jobs = {
         "compare_models": partial(ca.regression.compare_models, *pair),
         "compare_conditions": partial(ca.regression.compare_conditions, *pair),
-        "region_curves": partial(ca.regression.region_curves, first, regions),
+        "average_regions": partial(ca.regression.average_regions, first, regions),
         "compare_regions": by_region,
         "compare_regions, 10,000 flips": partial(by_region, test="flips"),
         "peak_lag_test": partial(peaks, patients=table.patient),

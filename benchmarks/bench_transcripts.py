@@ -63,7 +63,7 @@ def bench_synchronise():
     rates = sample.fs * rng.permutation(np.linspace(0.85, 1.15, 12))
     audio = np.concatenate([soxr.resample(sample.audio, sample.fs, rate) for rate in rates])
     channel = microphone(audio, offset=12.3, drift=50, seconds=3700, aliased=False, snr=0, rng=rng)
-    ours = timed(lambda: ca.transcripts.synchronise(audio, channel, fs=16_000, fs_microphone=512))
+    ours = timed(lambda: ca.transcripts.synchronize(audio, channel, fs=16_000, fs_microphone=512))
     peer = timed(lambda: _waveform_offset(audio, channel, sample.fs))
     ends = np.array([0, len(audio) / sample.fs])
     errors = [

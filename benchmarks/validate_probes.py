@@ -106,7 +106,7 @@ def draw(planes, labels, by_layer, path):
     }
     for column, (kind, plane) in zip(axes.T, planes.items(), strict=True):
         for ax, (name, classes) in zip(column[:2], colourings.items(), strict=True):
-            ca.plotting.tsne(plane, classes, ax=ax).set_title(f"{kind.title()}: {name}")
+            ca.plotting.tsne_map(plane, classes, ax=ax).set_title(f"{kind.title()}: {name}")
         ca.plotting.probe_scores(by_layer[kind], ax=column[2]).set_title(f"{kind.title()}: probes")
     for ax in axes[:, 0]:
         ax.get_legend().remove()

@@ -126,7 +126,7 @@ def regions(rng, n_studies=500):
             result = compare()
             found = {"compare_regions": [result.significant, compare(test="flips").significant]}
             if null == "No signal":
-                found["region_curves"] = [result.first.significant]
+                found["average_regions"] = [result.first.significant]
             if null == "Patients differ":
                 found["Significant electrodes"] = [compare(electrodes="significant").significant]
                 flags = [np.hstack([x.significant for x in s.values()]) for s in (first, second)]

@@ -122,7 +122,7 @@ def check_sync():
         channel = microphone(
             audio, offset=offset, drift=drift, seconds=3700, aliased=aliased, snr=snr, rng=rng
         )
-        sync = ca.transcripts.synchronise(audio, channel, fs=FS, fs_microphone=FS_MICROPHONE)
+        sync = ca.transcripts.synchronize(audio, channel, fs=FS, fs_microphone=FS_MICROPHONE)
         error = np.abs(sync.to_recording(ends) - offset - ends * (1 + drift / 1e6)).max()
         print(
             f"{aliased=}, {offset} s, {drift} ppm, {snr} dB: {1000 * error:.2f} ms at worst;", sync
@@ -139,7 +139,7 @@ def check_no_match():
             for values, fs in ((audio, FS), (other, FS_MICROPHONE))
         )
         try:
-            ca.transcripts.synchronise(clip, channel, fs=FS, fs_microphone=FS_MICROPHONE)
+            ca.transcripts.synchronize(clip, channel, fs=FS, fs_microphone=FS_MICROPHONE)
             accepted += 1
         except ValueError:
             pass

@@ -90,8 +90,8 @@ print(probes.round(2))
 figure, axes = plt.subplot_mosaic("ABE;CDE", num="Figure 2", figsize=(13, 7), layout="constrained")
 for model, top, bottom in [("speech", "A", "C"), ("language", "B", "D")]:
     points = ca.stats.tsne(by_type[model])
-    ca.plotting.tsne(points, labels.manner, ax=axes[top]).set_title(model)
-    ca.plotting.tsne(points, labels.part_of_speech, ax=axes[bottom])
+    ca.plotting.tsne_map(points, labels.manner, ax=axes[top]).set_title(model)
+    ca.plotting.tsne_map(points, labels.part_of_speech, ax=axes[bottom])
 ca.plotting.probe_scores(probes, bars=True, ax=axes["E"])
 
 # %% [markdown]

@@ -94,7 +94,7 @@ print(gamma.shape)
 # times: a model that reads the audio needs `words`, and a fit to the signal needs `recorded_words`.
 
 # %%
-sync = ca.transcripts.synchronise(audio, microphone, fs=audio_fs, fs_microphone=microphone_fs)
+sync = ca.transcripts.synchronize(audio, microphone, fs=audio_fs, fs_microphone=microphone_fs)
 recorded_words = sync.to_recording(words)
 recorded_audio = sync.audio_to_recording(audio, fs=audio_fs)
 

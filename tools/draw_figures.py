@@ -94,7 +94,7 @@ def words(rng, axes):
     plotting.probe_scores(scores, ax=next(axes))
     plotting.probe_scores(scores[scores.layer.isin(["L0", "L4"])], bars=True, ax=next(axes))
     phonemes = np.array("AH B D F HH K L M P R S T".split())[classes]
-    plotting.tsne(ca.stats.tsne((sound + noise)[:400]), phonemes[:400], ax=next(axes))
+    plotting.tsne_map(ca.stats.tsne((sound + noise)[:400]), phonemes[:400], ax=next(axes))
 
 
 def layers(rng, axes):
@@ -161,7 +161,7 @@ def quality(axes):
         bad_stretches=ca.preprocessing.find_bad_stretches(raw, fs=fs),
         ax=next(axes),
     )
-    clocks = ca.transcripts.synchronise(sample.audio, microphone, fs=sample.fs, fs_microphone=fs)
+    clocks = ca.transcripts.synchronize(sample.audio, microphone, fs=sample.fs, fs_microphone=fs)
     plotting.sync(clocks, ax=next(axes))
 
 

@@ -29,7 +29,7 @@ def encodings(d):
 @lru_cache(1)
 def region_curves(d):
     regions = np.resize(REGIONS, d.n_electrodes)
-    return ca.regression.region_curves(
+    return ca.regression.average_regions(
         encodings(d), dict.fromkeys(encodings(d), regions), across="electrodes"
     )
 
@@ -126,7 +126,7 @@ entry(
     ),
 )
 entry(
-    "plotting.tsne",
+    "plotting.tsne_map",
     lambda d: call(
         Features(d.features[:, :2]), Labels([word[0].lower() < "m" for word in d.words])
     ),

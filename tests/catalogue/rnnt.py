@@ -61,7 +61,7 @@ def corpus(d):
 
 
 def saved(d):
-    ca.rnnt.save_model(transducer(), folder := d.folder / uuid.uuid4().hex)
+    ca.rnnt.save_model(folder := d.folder / uuid.uuid4().hex, transducer())
     return call(folder)
 
 
@@ -76,5 +76,5 @@ entry("rnnt.character_error_rate", lambda d: call(Text(d.words), Text(d.words[::
 entry("rnnt.transducer_loss", losses, tiny=4)
 entry("rnnt.read_corpus", corpus, tiny=4)
 entry("rnnt.load_model", saved, view=weights)
-entry("rnnt.save_model", lambda d: call(transducer(), d.folder / "model", overwrite=True))
+entry("rnnt.save_model", lambda d: call(d.folder / "model", transducer(), overwrite=True))
 exempt("rnnt.train", "Each call trains a model. Its corpus goes through read_corpus.")

@@ -119,7 +119,7 @@ entry(
     variant="paper",
 )
 entry("regression.compare_conditions", lambda d: call(*tests(d)))
-entry("regression.region_curves", lambda d: call(for_each_patient(tests(d)[0]), regions(d)))
+entry("regression.average_regions", lambda d: call(for_each_patient(tests(d)[0]), regions(d)))
 entry("regression.compare_regions", both)
 entry(
     "regression.electrode_table",

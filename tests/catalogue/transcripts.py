@@ -34,5 +34,5 @@ entry(
     excuse=dict.fromkeys(["audio integer", "audio stereo"], "The audio keeps its type and shape."),
 )
 entry(
-    "transcripts.synchronise", microphone, tiny=12, note="Each run has a clock of its own to find."
+    "transcripts.synchronize", microphone, tiny=12, note="Each run has a clock of its own to find."
 )

@@ -72,3 +72,9 @@ def test_every_public_name_loads_and_is_documented(name):
     subpackage = getattr(cortalign, name)
     assert subpackage.__all__
     assert all(getattr(subpackage, public).__doc__ for public in subpackage.__all__)
+
+
+def test_no_two_subpackages_share_a_public_name():
+    subpackages = [getattr(cortalign, name) for name in set(MAY_IMPORT) - {"_core"}]
+    names = [public for subpackage in subpackages for public in subpackage.__all__]
+    assert not {name for name in names if names.count(name) > 1}

@@ -27,7 +27,7 @@ def test_holds_the_stated_faults(simulated):
 
 def test_the_microphone_is_on_the_stated_clock(audio, simulated):
     microphone = simulated.signal[:, -1]
-    sync = ca.transcripts.synchronise(audio, microphone, fs=16_000, fs_microphone=1000)
+    sync = ca.transcripts.synchronize(audio, microphone, fs=16_000, fs_microphone=1000)
     assert sync.to_recording(20) == pytest.approx(simulated.offset + 20, abs=0.003)
 
 

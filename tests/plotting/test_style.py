@@ -17,7 +17,7 @@ from cortalign.plotting.colours import PALETTE
 AWKWARD = ["_G1", r"$\oops$", "$1 or $2"]
 TABLE = pd.DataFrame({"label": AWKWARD, "peak_lag": [0.1, 0.2, 0.3], "$x$": [1.0, 2, 3]})
 FIGURES = {
-    "legend": lambda: plotting.tsne(np.eye(3, 2), AWKWARD),
+    "legend": lambda: plotting.tsne_map(np.eye(3, 2), AWKWARD),
     "ticks": lambda: plotting.heat_map(TABLE.set_index("label"), label="$x$"),
     "dots": lambda: plotting.scatter(TABLE, "peak_lag", "$x$", "label"),
     "lines": lambda: plotting.spectra(dict.fromkeys(AWKWARD, np.arange(50.0) % 7), fs=10),
@@ -61,9 +61,9 @@ def test_long_names_widen_a_new_figure_but_not_the_users(ax):
         [f"a long name of a region, number {i}" for i in range(27)],
         ax.figure.get_figwidth(),
     )
-    plotting.tsne(np.eye(27, 2), names, ax=ax)
+    plotting.tsne_map(np.eye(27, 2), names, ax=ax)
     assert ax.figure.get_figwidth() == width
-    new = plotting.tsne(np.eye(27, 2), names)
+    new = plotting.tsne_map(np.eye(27, 2), names)
     new.figure.draw_without_rendering()
     pyplot.close(new.figure)
     assert new.bbox.width > 3 * new.figure.dpi

@@ -93,7 +93,7 @@ def test_a_diagonal_has_equal_axes_and_gaps_are_counted(ax):
 
 def test_every_one_of_27_classes_looks_different(rng, ax):
     points, labels = rng.standard_normal((271, 2)), [*np.repeat(np.arange(27), 10), None]
-    unlabelled, *classes = plotting.tsne(points, labels, ax=ax).collections
+    unlabelled, *classes = plotting.tsne_map(points, labels, ax=ax).collections
     looks = {(tuple(c.get_facecolor()[0]), c.get_paths()[0].vertices.tobytes()) for c in classes}
     assert len(looks) == 27
     assert_allclose(classes[12].get_offsets(), points[120:130])
@@ -107,8 +107,8 @@ def test_every_one_of_27_classes_looks_different(rng, ax):
 @pytest.mark.parametrize(
     ("draw", "arguments", "message"),
     [
-        (plotting.tsne, (np.ones((5, 3)), range(5)), "stats.tsne first"),
-        (plotting.tsne, (np.ones((60, 2)), range(60)), "At most 56 classes"),
+        (plotting.tsne_map, (np.ones((5, 3)), range(5)), "stats.tsne first"),
+        (plotting.tsne_map, (np.ones((60, 2)), range(60)), "At most 56 classes"),
         (plotting.probe_scores, (pd.concat([SCORES, SCORES]),), "twice"),
         (plotting.latencies, (SCORES,), "needs the columns feature"),
         (plotting.peak_lags, (ELECTRODES[:0],), "empty"),
@@ -122,11 +122,11 @@ def test_bad_input(ax, draw, arguments, message):
 def test_only_classes_that_cluster_are_named_on_the_plot(rng, ax):
     points, labels = rng.standard_normal((400, 2)), np.repeat(list("abcdefgh"), 50)
     points[labels == "c"] = points[labels == "c"] / 10 + 3
-    (name,) = plotting.tsne(points, labels, ax=ax).texts
+    (name,) = plotting.tsne_map(points, labels, ax=ax).texts
     assert name.get_text() == "c"
     assert_allclose(name.get_position(), [3, 3], atol=0.1)
 
 
 def test_tsne_joins_runs(ax):
-    plotting.tsne([np.zeros((2, 2)), np.ones((1, 2))], [["a", "a"], ["b"]], ax=ax)
+    plotting.tsne_map([np.zeros((2, 2)), np.ones((1, 2))], [["a", "a"], ["b"]], ax=ax)
     assert [dots.get_offsets().tolist() for dots in ax.collections] == [[[0, 0]] * 2, [[1, 1]]]

@@ -8,12 +8,12 @@ from scipy import stats
 
 import cortalign as ca
 from cortalign.regression import (
+    average_regions,
     compare_conditions,
     compare_models,
     compare_regions,
     electrode_table,
     encode_words,
-    region_curves,
     shift_test,
 )
 from cortalign.regression.fold_tests import FoldMean
@@ -185,7 +185,7 @@ def test_regions_average_electrodes_and_then_test_patients(group):
     result = compare_regions(first, second, regions)
     assert list(result.regions) == ["STG", "IFG"]
     assert_array_equal([result.first.n_electrodes, result.first.n_patients], [[14, 6], [4, 3]])
-    assert result.first == region_curves(first, regions)
+    assert result.first == average_regions(first, regions)
     for column, region in enumerate(result.regions):
         one, other = (patient_means(side, regions, region) for side in (first, second))
         assert_allclose(result.first.r[:, column], np.mean(one, axis=0))
@@ -209,7 +209,7 @@ def test_the_papers_regions_pool_electrodes_and_folds(group):
     z = leads.sum(axis=(0, 2)) / np.sqrt((leads**2).sum(axis=(0, 2)))
     assert_allclose(result.p[:, 1], 2 * stats.norm.sf(np.abs(z)), atol=0.03)
     assert_allclose(result.difference[:, 1], leads.mean(axis=(0, 2)))
-    assert result.first == region_curves(first, regions, across="electrodes")
+    assert result.first == average_regions(first, regions, across="electrodes")
 
 
 def test_selected_electrodes_are_the_same_for_both_sides_and_are_not_tested_again(group):
@@ -237,7 +237,9 @@ def test_regions_by_name_and_regions_of_one_patient(shifted):
     results, in_order = {"p": shifted[0]}, ["STG", "IFG", "STG", ""]
     by_name = pd.Series(in_order, index=list("abcd"))[::-1]
     with pytest.warns(ca.CortalignWarning, match="two patients.*STG, IFG"):
-        curves = [region_curves(results, {"p": x}) for x in (in_order, by_name, by_name.to_dict())]
+        curves = [
+            average_regions(results, {"p": x}) for x in (in_order, by_name, by_name.to_dict())
+        ]
     assert curves[0] == curves[1] == curves[2]
     assert_allclose(curves[0].r[:, 0], shifted[0].encoding.r[:, [0, 2]].mean(axis=1))
     assert np.isnan(curves[0].error).all()
@@ -266,9 +268,9 @@ def test_groups_that_do_not_line_up_are_refused(group):
         with pytest.raises((TypeError, ValueError), match=message):
             compare_regions(*arguments)
     with pytest.raises(ValueError, match=r"results\['p0'\] and results\['p1'\].*same lags"):
-        region_curves(first | {"p1": replace(encoding, lags=encoding.lags / 2)}, regions)
+        average_regions(first | {"p1": replace(encoding, lags=encoding.lags / 2)}, regions)
     with pytest.raises(ValueError, match="needs results of shift_test"):
-        region_curves(first | {"p1": encoding}, regions, electrodes="significant")
+        average_regions(first | {"p1": encoding}, regions, electrodes="significant")
 
 
 def test_the_electrode_table_joins_by_name(shifted):

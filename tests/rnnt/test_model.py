@@ -47,11 +47,11 @@ def test_bidirectional_layer_equals_torchs_and_ignores_padding(tiny):
 
 def test_checkpoint_round_trip(tiny, tmp_path):
     model = rnnt.Transducer(tiny(bidirectional=True, encoder_units=np.int64(6)), rng=5)
-    rnnt.save_model(model, tmp_path / "new" / "model")
+    rnnt.save_model(tmp_path / "new" / "model", model)
     loaded = rnnt.load_model(tmp_path / "new" / "model")
     assert loaded.config == model.config and same_weights(loaded, model)
     with pytest.raises(FileExistsError, match="overwrite=True"):
-        rnnt.save_model(model, tmp_path / "new" / "model")
+        rnnt.save_model(tmp_path / "new" / "model", model)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_checkpoint_round_trip(tiny, tmp_path):
     ],
 )
 def test_checkpoint_that_does_not_match_its_configuration(tiny, tmp_path, change, message):
-    rnnt.save_model(rnnt.Transducer(tiny()), tmp_path)
+    rnnt.save_model(tmp_path, rnnt.Transducer(tiny()))
     path = tmp_path / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(ValueError, match=message):
@@ -78,7 +78,7 @@ def test_checkpoint_that_does_not_match_its_configuration(tiny, tmp_path, change
 def test_truncated_or_absent_checkpoint(tiny, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"config\.json"):
         rnnt.load_model(tmp_path)
-    rnnt.save_model(rnnt.Transducer(tiny()), tmp_path)
+    rnnt.save_model(tmp_path, rnnt.Transducer(tiny()))
     weights = tmp_path / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"model\.safetensors is damaged"):

@@ -113,7 +113,7 @@ def test_never_replaces_another_model(train, tiny, tmp_path):
         train(recipe=replace(SHORT, epochs=3))
     with pytest.raises(ValueError, match="corpus or held_out was"):
         train(held_out=[1])
-    rnnt.save_model(rnnt.Transducer(tiny()), tmp_path / "saved")
+    rnnt.save_model(tmp_path / "saved", rnnt.Transducer(tiny()))
     with pytest.raises(FileExistsError, match="would replace"):
         train("saved")
 

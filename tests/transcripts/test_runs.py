@@ -29,7 +29,7 @@ def test_speech_is_found_in_each_run(opening):
 def test_each_run_gets_its_own_clock(sample):
     runs = np.split(sample.audio[: 80 * FS], 2)
     channels = [np.pad(run[::32], (late, 0)) for run, late in zip(runs, [500, 1500], strict=True)]
-    syncs = transcripts.synchronise(runs, channels, fs=FS, fs_microphone=500)
+    syncs = transcripts.synchronize(runs, channels, fs=FS, fs_microphone=500)
     assert [sync.offset for sync in syncs] == pytest.approx([1, 3], abs=0.005)
 
 

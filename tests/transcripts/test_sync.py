@@ -19,8 +19,8 @@ def record(audio, *, offset=3.0, drift=0.0, seconds=310, fs=512, aliased=True):
     return 1e-6 * (1e4 - voice + noise + 10 * np.sin(2 * np.pi * 60 * times))
 
 
-def synchronise(audio, microphone, fs_microphone=512):
-    return ca.transcripts.synchronise(audio, microphone, fs=FS, fs_microphone=fs_microphone)
+def synchronize(audio, microphone, fs_microphone=512):
+    return ca.transcripts.synchronize(audio, microphone, fs=FS, fs_microphone=fs_microphone)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_recovers_the_planted_clock(sample, offset, drift, seconds, fs, aliased)
     channel = record(
         sample.audio, offset=offset, drift=drift, seconds=seconds, fs=fs, aliased=aliased
     )
-    sync = synchronise(sample.audio, channel, fs)
+    sync = synchronize(sample.audio, channel, fs)
     times = sync.blocks.time.to_numpy()
     np.testing.assert_allclose(
         sync.to_recording(times), offset + times * (1 + drift / 1e6), rtol=0, atol=0.005
@@ -51,7 +51,7 @@ def test_finds_a_short_clip_in_a_column_with_bad_stretches(sample):
     channel = record(sample.audio)
     channel[:5000] = channel[52_000:52_500] = np.nan
     before = channel.copy()
-    sync = synchronise(sample.audio[90 * FS : 105 * FS], channel[:, None])
+    sync = synchronize(sample.audio[90 * FS : 105 * FS], channel[:, None])
     assert sync.to_recording(7.5) == pytest.approx(100.5, abs=0.005)
     np.testing.assert_array_equal(channel, before)
 
@@ -79,29 +79,29 @@ def test_other_speech_and_noise_do_not_match(sample, rng, seconds):
     audio = sample.audio[: seconds * FS]
     for channel in record(sample.audio[150 * FS :], seconds=150), rng.normal(size=seconds * 512):
         with pytest.raises(ValueError, match="No one placement"):
-            synchronise(audio, channel)
+            synchronize(audio, channel)
 
 
 def test_audio_played_twice_is_ambiguous(sample):
     audio = sample.audio[: 60 * FS]
     with pytest.raises(ValueError, match="played twice"):
-        synchronise(audio, record(np.tile(audio, 2), seconds=130))
+        synchronize(audio, record(np.tile(audio, 2), seconds=130))
 
 
 @pytest.mark.parametrize(("at", "lost"), [(150, 0.05), (240, 0.2), (150, 3), (245, 3), (55, 3)])
 def test_lost_samples_are_refused(sample, at, lost):
     audio = np.delete(sample.audio, slice(at * FS, round((at + lost) * FS)))
     with pytest.raises(ValueError, match="each part alone"):
-        synchronise(audio, record(sample.audio))
+        synchronize(audio, record(sample.audio))
 
 
 def test_an_unplugged_microphone_is_reported_only_where_times_are_extrapolated(sample):
     audio = sample.audio.copy()
     audio[100 * FS : 170 * FS] = 0
-    assert synchronise(sample.audio, record(audio)).offset == pytest.approx(3, abs=0.005)
+    assert synchronize(sample.audio, record(audio)).offset == pytest.approx(3, abs=0.005)
     audio[230 * FS :] = 0
     with pytest.warns(ca.CortalignWarning, match=r"from 2\d\d to 301 s"):
-        assert synchronise(sample.audio, record(audio)).offset == pytest.approx(3, abs=0.005)
+        assert synchronize(sample.audio, record(audio)).offset == pytest.approx(3, abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -116,9 +116,9 @@ def test_an_unplugged_microphone_is_reported_only_where_times_are_extrapolated(s
 )
 def test_bad_input(sample, microphone, fs, message):
     with pytest.raises(ValueError, match=message):
-        synchronise(sample.audio, microphone, fs)
+        synchronize(sample.audio, microphone, fs)
 
 
 def test_silent_audio_is_refused(rng):
     with pytest.raises(ValueError, match="No one placement"):
-        synchronise(np.zeros(20 * FS), rng.normal(size=20 * 512))
+        synchronize(np.zeros(20 * FS), rng.normal(size=20 * 512))

@@ -69,7 +69,7 @@ def probe_scores(
     return finish(ax, "" if bars else "Layer", "Balanced accuracy")
 
 
-def tsne(
+def tsne_map(
     points: ArrayLike, labels: ArrayLike, *, colors: Colours = None, ax: Axes | None = None
 ) -> Axes:
     """Draw a two-dimensional embedding, with a colour and marker for each of up to 56 classes.

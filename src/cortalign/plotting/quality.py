@@ -171,7 +171,7 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     result : Sync
-        From `transcripts.synchronise`.
+        From `transcripts.synchronize`.
     ax : matplotlib.axes.Axes, optional
 
     Returns

@@ -6,8 +6,8 @@ from .decoding import decode_layers as decode_layers
 from .decoding import relative_scores as relative_scores
 from .groups import RegionComparison as RegionComparison
 from .groups import RegionCurves as RegionCurves
+from .groups import average_regions as average_regions
 from .groups import compare_regions as compare_regions
-from .groups import region_curves as region_curves
 from .latencies import feature_latencies as feature_latencies
 from .latencies import peak_latency as peak_latency
 from .layer_encoding import LayerEncoding as LayerEncoding

@@ -20,7 +20,7 @@ from .word_encoding import WordEncoding
 
 
 class RegionCurves(Result):
-    """Each region's mean encoding curve, from `region_curves`.
+    """Each region's mean encoding curve, from `average_regions`.
 
     Attributes
     ----------
@@ -77,7 +77,7 @@ class RegionComparison(Result):
     significant: Array = axes("lag", "region")
 
 
-def region_curves(
+def average_regions(
     results: Mapping[Any, Fitted],
     regions: Mapping[Any, Any],
     *,
@@ -116,7 +116,7 @@ def region_curves(
     ...     x, noise = rng.standard_normal((2, 300, 2))
     ...     signal = noise + x * [1, 0]
     ...     results[patient] = ca.regression.encode_words(x, signal, onsets, fs=1, lags=0, window=1)
-    >>> ca.regression.region_curves(results, dict.fromkeys("abcd", ["STG", "IFG"])).significant
+    >>> ca.regression.average_regions(results, dict.fromkeys("abcd", ["STG", "IFG"])).significant
     array([[ True, False]])
     """
     one_of(across, "across", ("patients", "electrodes"))
@@ -151,7 +151,7 @@ def compare_regions(
         Patient to a `WordEncoding` or `ShiftTest`: two models from `encode_models`, or two
         conditions from `encode_conditions`.
     regions : dict
-        As in `region_curves`. Do not leave out electrodes for the result of one side alone, which
+        As in `average_regions`. Do not leave out electrodes for the result of one side alone, which
         favours that side.
     electrodes : {"all", "significant"}
         "significant" keeps those that either `ShiftTest` found, which favours neither.

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from .._core.checks import Array
 from .._core.devices import Place, to_place
@@ -17,7 +16,7 @@ from .._core.memory import check_memory
 from .._core.parallel import even_slices
 from .components import CHUNK_VALUES, FeatureRows, working_dtype
 from .crossval import Fit
-from .linalg import to_numpy
+from .linalg import namespace, to_numpy
 from .words import FeatureSet, Words
 
 # Sets that hold the same thing differ by rounding, which least squares would take for a predictor.
@@ -106,7 +105,7 @@ class Predictors:
                 rows = piece if mask[piece].all() else piece.start + np.flatnonzero(mask[piece])
                 parts = [own.read(rows) for own in self.sets]
                 values = to_place(np.concatenate(parts, axis=2, dtype=np.float64), self.place)
-                xp = array_namespace(values)
+                xp = namespace(values)
                 x[:, fold] += to_numpy(xp.sum(values, axis=0))
                 for version in range(n_versions):
                     xx[version, fold] += to_numpy(values[:, version].T @ values[:, version])
@@ -135,7 +134,7 @@ def build_predictors(
         for features, own in zip(sets, predictors.sets, strict=True)
     }
     # A weak penalty cannot hide float32's error in features that may be collinear.
-    is_weak = words.ridge.penalties.min() < 1 or bool(words.nuisance)
+    is_weak = words.ridge.is_weak or bool(words.nuisance)
     dtype = "float64" if is_weak else working_dtype(max(own.size for own in words.sets))
 
     def build(features: FeatureSet) -> PredictorSet:
@@ -146,7 +145,7 @@ def build_predictors(
         return PredictorSet(rows, bases, "float32" if words.is_reduced else dtype)
 
     built = {features: build(features) for features in words.sets}
-    fold_edges, n_nuisance = np.cumsum([0, *words.split.counts]), words.settings["nuisance"]
+    fold_edges, n_nuisance = words.split.fold_edges, words.settings["nuisance"]
     return [
         Predictors([built[features] for features in sets], fold_edges, words.place, n_nuisance)
         for sets in models

@@ -18,19 +18,19 @@ FORMAT, VERSION = "cortalign-transducer", 1
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 
 
-def save_model(model: Transducer, folder: str | Path, *, overwrite: bool = False) -> None:
+def save_model(folder: str | Path, model: Transducer, *, overwrite: bool = False) -> None:
     """Write `model` to `folder` as ``config.json`` and ``model.safetensors``.
 
     Parameters
     ----------
-    model : Transducer
     folder : str or Path
         Made if it is missing.
+    model : Transducer
     overwrite : bool
         Replace a model that is already there.
     """
     if not isinstance(model, Transducer):
-        raise TypeError(f"model must be a Transducer, but got {model!r:.60}.")
+        raise TypeError(f"model must be a Transducer, but got {model!r:.60}. The folder is first.")
     folder = as_path(folder)
     if holds_model(folder) and not overwrite:
         raise FileExistsError(f"{folder} already holds a model. Pass overwrite=True to replace it.")

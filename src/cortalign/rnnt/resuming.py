@@ -49,7 +49,7 @@ class RunFolder:
         content = safetensors.torch.save(tensors, {"run": json.dumps(run)})
         self.path.mkdir(parents=True, exist_ok=True)
         write_whole(self.path / STATE_FILE, content)
-        save_model(self.model, self.path, overwrite=True)
+        save_model(self.path, self.model, overwrite=True)
         if position.history:
             table = pd.DataFrame(position.history).to_csv(index=False)
             write_whole(self.path / HISTORY_FILE, table.encode())

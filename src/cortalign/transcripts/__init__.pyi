@@ -5,4 +5,4 @@ from .privacy import Deidentified as Deidentified
 from .privacy import deidentify as deidentify
 from .speech import find_speech as find_speech
 from .sync import Sync as Sync
-from .sync import synchronise as synchronise
+from .sync import synchronize as synchronize

@@ -103,7 +103,7 @@ class Sync(Result):
         )
 
 
-def synchronise(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Any:
+def synchronize(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Any:
     """Find the offset and the clock drift between audio and an amplifier's copy of it.
 
     Loudness contours are compared, not waveforms, so the channel's unit, polarity and aliasing do
@@ -134,16 +134,16 @@ def synchronise(audio: Any, microphone: Any, *, fs: float, fs_microphone: float)
     >>> import cortalign as ca
     >>> audio = ca.datasets.load_sample().audio[: 40 * 16_000]
     >>> microphone = np.pad(audio[::32], (1250, 0))  # at 500 Hz, and 2.5 s late
-    >>> sync = ca.transcripts.synchronise(audio, microphone, fs=16_000, fs_microphone=500)
+    >>> sync = ca.transcripts.synchronize(audio, microphone, fs=16_000, fs_microphone=500)
     >>> sync.to_recording([10.0, 30.0]).round(2).tolist()
     [12.5, 32.5]
     """
     fs_microphone = finite_number(fs_microphone, "fs_microphone", minimum=LOWEST_MICROPHONE_RATE)
-    job = partial(_synchronise, fs=speech_rate(fs), fs_microphone=fs_microphone)
+    job = partial(_synchronize, fs=speech_rate(fs), fs_microphone=fs_microphone)
     return like_input(each_run(job, *matching_runs(audio=audio, microphone=microphone)), audio)
 
 
-def _synchronise(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Sync:
+def _synchronize(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Sync:
     sound = mono_audio(audio, fs=fs, fs_out=FS)
     channel = _check_microphone(microphone)
     duration = len(channel) / fs_microphone

@@ -98,7 +98,8 @@ def transfer(
     encoding = summarise(target, [fits])[0]
     settings = {**encoding.settings, "train_lag": train_lag}
     best_lag[np.isnan(encoding.best_fold_r)] = np.nan
-    return Transfer(**dict(vars(encoding), settings=settings, train_lag=best_lag))
+    fields: dict[str, Any] = {**vars(encoding), "settings": settings, "train_lag": best_lag}
+    return Transfer(**fields)
 
 
 def _fold_scores(

@@ -25,22 +25,22 @@ def tokenizer():
 
 
 @cache
-def whisper():
-    """Its window is 1 s."""
+def whisper(kind="WhisperModel", n_positions=50):
+    """Its window is 1 s, unless it has more positions."""
     import transformers
 
     sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 16}
     config = transformers.WhisperConfig(
         vocab_size=1000,
         d_model=16,
-        max_source_positions=50,
+        max_source_positions=n_positions,
         max_target_positions=32,
         decoder_start_token_id=0,
         begin_suppress_tokens=None,
         **{f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in sizes.items()},
         **_SPECIAL_IDS,
     )
-    return ca.embeddings.untrained(transformers.WhisperModel(config))
+    return ca.embeddings.untrained(getattr(transformers, kind)(config))
 
 
 @cache

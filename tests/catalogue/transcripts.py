@@ -3,6 +3,7 @@
 import numpy as np
 
 from . import Audio, Signal, Table, Text, call, entry
+from .embeddings import tokenizer, whisper
 
 
 def sound(d, *others, **options):
@@ -18,7 +19,12 @@ def microphone(d):
     )
 
 
+def drafting(d):
+    return sound(d, model=whisper("WhisperForConditionalGeneration", 1500), tokenizer=tokenizer())
+
+
 entry("transcripts.find_speech", sound, tiny=3)
+entry("transcripts.draft_transcript", drafting, tiny=3)
 entry(
     "transcripts.force_align",
     lambda d: sound(d, Text(d.words)),

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cortalign import io
-from cortalign.regression import probe, probe_fits, probe_layers
+from cortalign.regression import components, probe, probe_fits, probe_layers
 
 
 def planted(rng, n_rows=400, n_features=30, n_classes=4, strength=0.5):
@@ -136,9 +136,9 @@ def test_layers_equal_single_probes_and_share_components(rng, monkeypatch):
     layers = {0: rng.standard_normal((400, 3)), 4: features}
     layers[0][5] = np.nan
     table = pd.DataFrame({"a": labels, "b": np.where(labels > 0, labels, np.nan), "c": labels > 1})
-    calls, fold_bases = [], probe_fits.fold_bases
+    calls, fold_bases = [], components.fold_bases
     monkeypatch.setattr(
-        probe_fits, "fold_bases", lambda *args, **kw: calls.append(1) or fold_bases(*args, **kw)
+        components, "fold_bases", lambda *args, **kw: calls.append(1) or fold_bases(*args, **kw)
     )
     scores = probe_layers(layers, table, folds=2).set_index(["layer", "label"])
     assert len(calls) == 4

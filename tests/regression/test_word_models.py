@@ -2,7 +2,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 from word_reference import FS, LAGS, correlation, epochs, fold_r, model, study
@@ -270,20 +269,27 @@ def analyses(features, signal, onsets, **options):
     ]
 
 
-def test_torch_tensors_give_what_numpy_does(rng):
+def test_torch_tensors_give_what_numpy_does(rng, strict_torch):
     data = messy_study(rng)
-    for on_torch, plain in zip(
-        analyses(*data, device=torch.device("cpu")), analyses(*data), strict=True
-    ):
-        assert_allclose(on_torch, plain, atol=1e-4)
+    on_torch = analyses(*data, device=strict_torch, n_jobs=1)
+    for result, plain in zip(on_torch, analyses(*data), strict=True):
+        assert_allclose(result, plain, atol=1e-4)
 
 
-def test_a_cluster_gives_what_one_process_does(rng, dask_cluster):
-    data = messy_study(rng)
+def test_a_cluster_that_loses_a_worker_gives_what_one_process_does(rng, dying_cluster):
+    features, signal, onsets = messy_study(rng)
+    options = OPTIONS | {"lags": np.arange(-25, 26) / 50}
+
+    def run():
+        layers = {k: [np.sin(k * own) for own in features] for k in (1, 2)}
+        sweep = encode_models(layers, signal, onsets, **options)
+        test = shift_test(features, signal, onsets, n_shifts=50, **options)
+        return sweep[1].fold_r, sweep[2].fold_r, test.null, test.p
+
     with joblib.parallel_config(backend="dask"):
-        spread = analyses(*data)
-    for on_cluster, plain in zip(spread, analyses(*data), strict=True):
-        assert_allclose(on_cluster, plain, atol=1e-6)
+        spread = run()
+    for result, plain in zip(spread, run(), strict=True):
+        assert_allclose(result, plain, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -83,3 +83,13 @@ def test_a_real_transcript_with_words_lost_and_split(real_data, rng):
         matched = io.match_words(words.word.tolist(), aligned)
     # Only a word next to its own repeat, as in "I I", is open to doubt.
     assert (matched.onset == words.onset)[kept].mean() > 0.998
+
+
+def test_a_list_means_runs():
+    runs = [spoken("a b"), spoken("c")]
+    matched = io.match_words(["A b.", "C!"], runs)
+    assert [list(run.word) for run in matched] == [["A", "b."], ["C!"]]
+    joined = io.join_phones([run.rename(columns={"word": "phone"}) for run in runs], matched)
+    assert [list(run.word) for run in joined] == [["A", "b."], ["C!"]]
+    with pytest.raises(ValueError, match="2 runs"):
+        io.match_words("A b. C!", runs)

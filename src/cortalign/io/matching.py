@@ -1,6 +1,6 @@
 """Join phones to words by time, and a transcript to an aligner's words by text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._core.checks import Array, item_list, vector
 from .._core.messages import listing, warn
+from .._core.runs import is_runs, matching_runs
 from .._core.sequences import shared_words
 from .._core.tables import check_columns
 from .tables import name_key
@@ -21,12 +22,12 @@ _MAX_GAP_PAIRS = 200 * 200
 _LONGEST_TYPICAL_SECONDS = 10.0
 
 
-def join_phones(phones: pd.DataFrame, words: pd.DataFrame) -> pd.DataFrame:
+def join_phones(phones: Any, words: Any) -> Any:
     """Give each phone the word in which its midpoint lies.
 
     Parameters
     ----------
-    phones, words : DataFrame
+    phones, words : DataFrame, or a list with one per run
         As `read_phones` and `read_words` return them, on one clock. Where both name speakers or
         runs, a phone joins only a word of its own speaker and run.
 
@@ -43,6 +44,8 @@ def join_phones(phones: pd.DataFrame, words: pd.DataFrame) -> pd.DataFrame:
     >>> ca.io.join_phones(sample.phones[["phone", "onset", "offset"]], sample.words).word[2]
     'ferry'
     """
+    if is_runs(words):
+        return list(map(join_phones, *matching_runs(phones=phones, words=words)))
     own, theirs = timed_table(phones, "phones", "phone"), timed_table(words, "words", "word")
     if (own.run.nunique() > 1 or theirs.run.nunique() > 1) and ("run" in phones) != (
         "run" in words
@@ -85,9 +88,7 @@ def _containing(times: Array, onsets: Array, offsets: Array, rows: Array) -> Arr
     return np.where((latest >= 0) & (ends[best] >= times), rows[best], -1)
 
 
-def match_words(
-    transcript: str | Sequence[str] | pd.DataFrame, aligned: pd.DataFrame
-) -> pd.DataFrame:
+def match_words(transcript: Any, aligned: Any) -> Any:
     """Give the words of a transcript the times that an aligner found, matching them by text.
 
     Aligners lower-case words, strip punctuation, split ``don't`` in two and skip what they do not
@@ -98,7 +99,8 @@ def match_words(
     transcript : str, list of str or DataFrame
         The text, its words, or a table with a ``word`` column.
     aligned : DataFrame
-        The aligner's words, from `read_words`, in the transcript's order.
+        The aligner's words, from `read_words`, in the transcript's order. For several runs, give
+        both arguments as lists, and get a list.
 
     Returns
     -------
@@ -114,6 +116,12 @@ def match_words(
     >>> ca.io.match_words("I don't.", timed).values.tolist()
     [['I', 0.0, 1.0, ''], ["don't.", 1.0, 3.0, '']]
     """
+    if is_runs(aligned):
+        if not isinstance(transcript, list | tuple) or len(transcript) != len(aligned):
+            raise ValueError(
+                f"aligned has {len(aligned)} runs, so give a list of as many transcripts."
+            )
+        return list(map(match_words, transcript, aligned))
     if not isinstance(transcript, pd.DataFrame):
         words = (
             transcript.split()

@@ -57,7 +57,7 @@ def _waveform_offset(audio, channel, fs):
     return signal.correlation_lags(len(channel), len(slow))[peak] / 512
 
 
-def bench_synchronise():
+def bench_synchronize():
     sample, rng = ca.datasets.load_sample(), np.random.default_rng(0)
     # Twelve readings at different speeds make an hour that does not repeat.
     rates = sample.fs * rng.permutation(np.linspace(0.85, 1.15, 12))
@@ -71,7 +71,7 @@ def bench_synchronise():
         for found in (ours.value.to_recording(ends), ends + peer.value)
     ]
     report(
-        "synchronise: 1 hour, 50 ppm, 512 Hz",
+        "synchronize: 1 hour, 50 ppm, 512 Hz",
         ours,
         "scipy's cross-correlation, which finds no drift,",
         peer.seconds,

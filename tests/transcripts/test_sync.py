@@ -70,8 +70,8 @@ def test_moves_tables_and_audio_alike(offset):
     moved = sync.to_recording(words)
     np.testing.assert_allclose(moved.iloc[:, 1:], offset + np.array([[10.01, 20.02], [np.nan] * 2]))
     assert words.onset[0] == 10
-    audio = sync.audio_to_recording(signal.unit_impulse(20_000, 10_000), fs=1000)
-    assert (len(audio), np.argmax(audio)) == (15_000, round(1000 * moved.onset[0]))
+    audio = sync.audio_to_recording(signal.unit_impulse(160_000, 80_000), fs=8000)
+    assert (len(audio), np.argmax(audio)) == (120_000, round(8000 * moved.onset[0]))
 
 
 @pytest.mark.parametrize("seconds", [11, 20, 40, 70, 140])

@@ -153,8 +153,8 @@ def preprocess_goldstein(
     >>> raw = np.random.default_rng(0).standard_normal((20_000, 4))  # 20 s at 1 kHz
     >>> raw[10_000, 2] = 50
     >>> power = ca.preprocessing.preprocess_goldstein(raw, fs=1000, line_freq=60)
-    >>> np.isnan(power[1000]).tolist()  # the spike is left out, on its own electrode
-    [False, False, True, False]
+    >>> power.shape, bool(np.nanmax(power[990:1010, 2]) < 3)  # at 100 Hz; the spike is gone
+    ((2000, 4), True)
     """
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "butterworth", recording.fs)

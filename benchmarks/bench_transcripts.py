@@ -4,7 +4,6 @@ import numpy as np
 import pocketsphinx
 import soxr
 from harness import report, timed
-from joblib.externals.loky import get_reusable_executor
 from scipy import signal
 from validate_transcripts import microphone
 
@@ -35,8 +34,6 @@ def bench_force_align():
             sample.audio, sample.words, fs=sample.fs, pronunciations=UNKNOWN, progress=False
         )
     )
-    # A child of multiprocessing would otherwise wait, at its exit, for the idle workers.
-    get_reusable_executor(reuse=True).shutdown()
     peer = timed(lambda: _one_utterance(sample))
     differences = np.abs(ours.value.words.onset - peer.value)
     report(

@@ -7,8 +7,11 @@ import numpy as np
 
 from .._core.checks import Array, Names, no_infinity
 from .._core.messages import listing, warn
+from .._core.parallel import even_slices
 from .._core.results import Result, axes, labels_of
-from .._core.signals import signal_runs
+from .._core.signals import Signal, signal_runs
+
+_VALUES_AT_ONCE = 2**15
 
 
 class NoiseCeiling(Result):
@@ -60,21 +63,21 @@ def noise_ceiling(repeats: Sequence[Any], *, names: Names | None = None) -> Nois
             f"repeats must be a list of at least two arrays of one shape, but the shapes are "
             f"{listing(run.shape for run in runs)}. Trim them to their common length."
         )
-    total, squares, count = np.zeros((3, *runs[0].shape))
-    for run in runs:
-        values = np.asarray(run[:, :], np.float64)
-        no_infinity(values, "repeats")
-        values = np.ma.masked_invalid(values - np.fmin.reduce(values, axis=0))
-        centred = (values - values.mean(axis=0)).filled(0)
-        total, squares, count = (
-            total + centred,
-            squares + centred**2,
-            count + ~np.ma.getmaskarray(values),
-        )
-    with np.errstate(invalid="ignore"):
-        covariance = (total**2 - squares).sum(axis=0) / (count * (count - 1)).sum(axis=0)
-        reliability = covariance / (squares.sum(axis=0) / count.sum(axis=0))
-        share, n_repeats = reliability.clip(0, 1), count.sum(axis=0) / (count > 0).sum(axis=0)
+    pieces = even_slices(slice(0, runs[0].shape[0]), _VALUES_AT_ONCE // len(labels))
+    levels = [_level(run, pieces) for run in runs]
+    products, pairs, squares, count, covered = np.zeros((5, len(labels)))
+    for piece in pieces:
+        values = np.array([run[piece, :] - level for run, level in zip(runs, levels, strict=True)])
+        present = np.count_nonzero(~np.isnan(values), axis=0)
+        np.nan_to_num(values, copy=False)
+        energy = np.einsum("rte,rte->e", values, values)
+        products += (values.sum(axis=0) ** 2).sum(axis=0) - energy
+        pairs += (present * (present - 1)).sum(axis=0)
+        squares, count = squares + energy, count + present.sum(axis=0)
+        covered += np.count_nonzero(present, axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        reliability = np.where(pairs > 0, products / pairs, np.nan) / (squares / count)
+        share, n_repeats = reliability.clip(0, 1), count / covered
     if np.isnan(reliability).any():
         warn(
             "These electrodes are flat or never repeated, so have no ceiling: "
@@ -87,3 +90,16 @@ def noise_ceiling(repeats: Sequence[Any], *, names: Names | None = None) -> Nois
         mean=np.sqrt(n_repeats * share / (1 + (n_repeats - 1) * share)),
         reliability=reliability,
     )
+
+
+def _level(run: Signal, pieces: list[slice]) -> Array:
+    """Return each electrode's mean, which for a flat one is exactly its value."""
+    total, count = np.zeros((2, run.shape[1]))
+    some = np.full(run.shape[1], np.nan)
+    for piece in pieces:
+        values = np.asarray(run[piece, :], np.float64)
+        no_infinity(values, "repeats")
+        some = np.where(np.isnan(some), np.fmin.reduce(values, axis=0), some)
+        total += np.nansum(values - some, axis=0)
+        count += np.count_nonzero(~np.isnan(values), axis=0)
+    return some + total / np.maximum(count, 1)

@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -83,12 +83,14 @@ class FeatureRows:
             gram = product if gram is None else operator.iadd(gram, product)
         return total, np.zeros((len(total), len(total)), dtype) if gram is None else to_numpy(gram)
 
-    def bases(self, n_components: int, *, with_all_rows: bool = False, progress: bool) -> Array:
+    def bases(
+        self, n_components: int, *, with_all_rows: bool = False, n_jobs: int, progress: bool
+    ) -> Array:
         """Return what `fold_bases` does, by the quicker route for this shape."""
         counts = np.diff(self.fold_edges)
         if self.n_features <= max(DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows)):
             options = {"with_all_rows": with_all_rows, "progress": progress}
-            return fold_bases(self.sums, counts, n_components, **options)
+            return fold_bases(self.sums, counts, n_components, n_jobs=n_jobs, **options)
         values, fold = self.read(slice(None), "float32"), np.repeat(range(len(counts)), counts)
         folds = progress_bar(range(len(counts) + with_all_rows), show=progress, label="PCA")
         return np.stack([_from_row_products(values[fold != k], n_components) for k in folds])
@@ -132,7 +134,7 @@ def fold_bases(
     n_components: int,
     *,
     with_all_rows: bool = False,
-    n_jobs: int = 1,
+    n_jobs: int,
     progress: bool = False,
 ) -> Array:
     """Return, per fold, the map from features to the components of the other folds' rows.
@@ -162,21 +164,23 @@ def fold_bases(
         if with_all_rows:
             yield counts.sum(), total_sum, total_gram
 
-    vectors = None
-
-    def basis(training: tuple[int, Array, Array]) -> Array:
-        nonlocal vectors
+    def basis(training: tuple[int, Array, Array], start: Array | None) -> tuple[Array, Array]:
         n, x, gram = training
         scale = _to_correlations(gram, x / n, n, energy)
-        values, own = leading_eigenvectors(gram, n_components, vectors)
-        is_real, vectors = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0], own
-        return scale[:, np.newaxis] * own[:, :n_components] * is_real
+        values, vectors = leading_eigenvectors(gram, n_components, start)
+        is_real = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0]
+        return scale[:, np.newaxis] * vectors[:, :n_components] * is_real, vectors
 
-    bases: Iterator[Array] = map(basis, training_sums())
-    if n_jobs != 1 and len(kept) == len(folds) and not uses_start(len(energy), n_components):
-        bases = parallel_map(basis, list(training_sums()), n_jobs=n_jobs)
+    # Where the solver iterates, the first fold's vectors start every other's.
+    pending, are_all_kept = training_sums(), len(kept) == len(folds)
+    first = [basis(next(pending), None)] if uses_start(len(energy), n_components) else []
+    solve = partial(basis, start=first[0][1] if first else None)
+    rest = (
+        parallel_map(solve, list(pending), n_jobs=n_jobs) if are_all_kept else map(solve, pending)
+    )
     n_bases = len(folds) + with_all_rows
-    return np.stack(list(progress_bar(bases, show=progress, label="PCA", total=n_bases)))
+    found = progress_bar(chain(first, rest), show=progress, label="PCA", total=n_bases)
+    return np.stack([own for own, _ in found])
 
 
 def _from_row_products(values: Array, n_components: int) -> Array:

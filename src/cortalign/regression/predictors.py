@@ -141,7 +141,7 @@ def build_predictors(
         rows, bases = words.rows_of(features), given.get(features)
         if words.is_reduced and bases is None:
             options = {"with_all_rows": with_all_rows, "progress": words.options.progress}
-            bases = rows.bases(features.size, **options)
+            bases = rows.bases(features.size, n_jobs=words.options.n_jobs, **options)
         return PredictorSet(rows, bases, "float32" if words.is_reduced else dtype)
 
     built = {features: build(features) for features in words.sets}

@@ -36,13 +36,13 @@ def check_layer(layer: Layer, task: Task, n_components: int | None) -> None:
 
 
 def fold_inputs(
-    features: FeatureRows, n_components: int | None, progress: bool
+    features: FeatureRows, n_components: int | None, n_jobs: int, progress: bool
 ) -> Callable[[int], Array]:
     """Return a function from a fold to all rows' components, fitted without that fold."""
     if n_components is None:
         values = features.read(slice(None), "float64")
         return lambda fold: values
-    bases = features.bases(min(n_components, features.n_features), progress=progress)
+    bases = features.bases(min(n_components, features.n_features), n_jobs=n_jobs, progress=progress)
     scores = features.scores(bases, working_dtype(features.n_features))
     return lambda fold: scores[:, fold]
 

@@ -243,7 +243,7 @@ def _probe_all(
         for alike in sharing_rows.values():
             split = alike[0].split
             rows = FeatureRows(layer.runs, layer.columns, split.rows, split.fold_edges)
-            inputs = fold_inputs(rows, n_components, by_step)
+            inputs = fold_inputs(rows, n_components, n_jobs, by_step)
             for task in alike:
                 predicted = held_out_classes(
                     inputs, task, correct_priors=correct_priors, n_jobs=n_jobs, progress=by_step

@@ -78,7 +78,7 @@ ca.plotting.spectra({"raw": recording, "line noise removed": without_hum}, fs=fs
 # %% [markdown]
 # ## Extract high gamma
 #
-# One call masks the bad data, bridges spikes, removes line noise, subtracts the common average and
+# One call masks the bad data and the spikes, removes line noise, subtracts the common average and
 # takes the z-scored power at 75 to 200 Hz, at 100 Hz. `preprocess_keshishian` is the other paper's
 # chain. A bad channel keeps its column, as NaN, so we leave it out when reading.
 

@@ -58,11 +58,31 @@ def test_keshishian_is_its_steps_and_finds_the_activity(signal, activity):
 
 def test_goldstein_leaves_out_a_spike_on_its_own_electrode(signal, activity):
     signal[7000:7020, 2] += 2500
-    assert not np.isnan(goldstein(signal)[100:-100]).any(), "by default it costs no word"
-    ours = goldstein(signal, interpolate=False)
+    ours = goldstein(signal, spikes="nan")
     assert np.flatnonzero(np.isnan(ours[round(7010 / FS * 100)])).tolist() == [2]
     assert np.isnan(ours[100:-100]).sum() < 80
     assert lowest_r(ours, activity) > 0.6
+
+
+@pytest.mark.parametrize("reference", ["average", [("0", "1"), ("3", "2"), ("4", "5")]])
+def test_a_spike_costs_no_sample_and_leaves_no_burst(signal, reference):
+    signal += 150 * np.random.default_rng(1).standard_normal((len(signal), 1))  # a noisy reference
+    signal[7000:7020, 2] += 9000
+    ours, left_out = (goldstein(signal, reference=reference, spikes=how) for how in ("fill", "nan"))
+    gap = np.isnan(left_out[100:-100])
+    assert 20 < gap.sum() < 80
+    assert not np.isnan(ours[100:-100]).any()
+    assert np.abs(ours[100:-100][gap]).max() < 1
+    assert lowest_r(ours, left_out) > 0.9999
+
+
+def test_only_short_gaps_that_spikes_alone_made_are_filled(signal):
+    signal[3000:3010, 0] = signal[7100:7110, 2] = np.nan
+    signal[7000:7020, 2] += 2500
+    signal[12_200:13_700:150, 3] += 2500
+    signal[16_000, 0] += 2500
+    missing = np.isnan(goldstein(signal))
+    assert missing[[300, 701, 1300, 1600], [0, 2, 3, 0]].tolist() == [True, True, True, False]
 
 
 def test_goldstein_is_its_steps_and_finds_the_activity(signal, activity):
@@ -73,7 +93,7 @@ def test_goldstein_is_its_steps_and_finds_the_activity(signal, activity):
         pre.common_average(steps), fs=FS, band=(75, 200), method="butterworth", measure="power"
     )
     steps = pre.trim(pre.smooth(pre.zscore(steps), fs=100), fs=100, seconds=1)
-    ours = goldstein(signal)
+    ours = goldstein(signal, spikes="bridge")
     np.testing.assert_allclose(ours, steps, atol=0.02)
     assert lowest_r(ours, activity) > 0.6
 

@@ -102,7 +102,7 @@ def preprocess_goldstein(
     fs_out: float = 100,
     measure: Measure = "power",
     spike_threshold: float | None = 4.0,
-    interpolate: bool = True,
+    spikes: Literal["fill", "nan", "bridge"] = "fill",
     ica: Any = None,
     reference: Reference = "average",
     groups: ArrayLike | None = None,
@@ -128,9 +128,10 @@ def preprocess_goldstein(
         As in `high_gamma`.
     spike_threshold : float or None
         As in `despike`, in interquartile ranges; None leaves spikes in.
-    interpolate : bool
-        Bridge spikes, as in the paper. False makes them NaN, which suits a TRF but costs a
-        word-locked analysis every word within reach of a spike.
+    spikes : {"fill", "nan", "bridge"}
+        Leave spikes out of every step, and give the power its mean there; or leave that NaN, which
+        suits a TRF but costs a word-locked analysis every word within reach. "bridge" interpolates
+        the raw signal, as the paper does: the notch and the reference can turn that into a burst.
     ica : mne.preprocessing.ICA, optional
         Its ``exclude`` components are removed.
     reference, groups, bad_channels, bad_stretches
@@ -159,19 +160,21 @@ def preprocess_goldstein(
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "butterworth", recording.fs)
     one_of(measure, "measure", MEASURES)
+    one_of(spikes, "spikes", ("fill", "nan", "bridge"))
     trim = check_trim(recording, trim, "trim")
     if smoothing is not None:
         kernel = hamming_kernel(recording, smoothing, output_rate(recording, fs_out), "smoothing")
     despiker = None
     if spike_threshold is not None:
         threshold = positive_number(spike_threshold, "spike_threshold")
-        despiker = Despiker(recording, threshold, interpolate)
+        despiker = Despiker(recording, threshold, interpolate=spikes == "bridge")
     cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, despiker, ica)
-    streams = standardised(
-        _clean_envelopes(recording, cleaning, bank, measure, fs_out, n_jobs, progress)
-    )
+    envelopes = _clean_envelopes(recording, cleaning, bank, measure, fs_out, n_jobs, progress)
     if despiker is not None:
         despiker.report()
+        if spikes == "fill":
+            despiker.fill(envelopes, _sources(recording, reference))
+    streams = standardised(envelopes)
     if smoothing is not None:
         streams = [filtered(stream, kernel) for stream in streams]
     return recording.like_given(collect([trimmed(run, trim) for run in streams], n_jobs=n_jobs))
@@ -248,6 +251,13 @@ def _cleaned(
     if pairs is None:
         return streams, recording.names
     return streams, np.array(["-".join(pair) for pair in recording.names[pairs.T]])
+
+
+def _sources(recording: Input, reference: Reference) -> Array:
+    """Return the electrodes that each column of the result stands for."""
+    if reference is None or isinstance(reference, str):
+        return np.arange(len(recording.names))[:, np.newaxis]
+    return pair_columns(recording, reference, "reference")
 
 
 def _reference_plan(

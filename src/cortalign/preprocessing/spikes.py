@@ -15,6 +15,10 @@ from .streams import Stream, collect, read_mirrored
 _LONGEST_BRIDGE = 1.0  # seconds; anything longer is not a spike
 _MARGIN = 0.1
 _SHARE_WORTH_A_WARNING = 0.1
+# A gap in an envelope is wider than the spike, by the filters' reach. Longer ones stay missing.
+_LONGEST_FILL = 1.5
+# Spikes and missing data are noted this many times a second.
+_MARK_RATE = 10
 
 
 def despike(
@@ -89,6 +93,8 @@ class Despiker:
     interpolate: bool
     margin: float = _MARGIN
     _tally: list[tuple[int, Array]] = field(default_factory=list)  # rows read, samples replaced
+    # Per run, where each electrode had a spike and where it had no data: (2, marks, electrodes).
+    _marks: list[Array] = field(default_factory=list)
 
     def despiked(self, stream: Stream, median: Array, iqr: Array) -> Stream:
         """Replace the samples far from `median`, and the margin around them."""
@@ -98,6 +104,12 @@ class Despiker:
         longest = n_samples(_LONGEST_BRIDGE, stream.fs) if self.interpolate else 0
         # Enough to see all of a gap that can be bridged, and to know that a longer one cannot.
         context = longest + widen + 3
+        marks = np.zeros((2, int(stream.n_times / stream.fs * _MARK_RATE) + 1, len(limit)), bool)
+        self._marks.append(marks)
+
+        def mark(kind: int, found: Array, columns: Array, start: int) -> None:
+            rows, places = np.nonzero(found)
+            marks[kind, ((start + rows) / stream.fs * _MARK_RATE).astype(int), columns[places]] = 1
 
         def read(start: int, stop: int) -> Array:
             block = read_mirrored(stream, start - context, stop + context)
@@ -105,16 +117,38 @@ class Despiker:
             outlying = (block < lowest) | (block > highest)
             spiky = np.flatnonzero(outlying.any(axis=0))
             output, replaced = block[context:-context], np.zeros(block.shape[1])
+            gappy = np.flatnonzero(np.isnan(output.sum(axis=0)))
+            mark(1, np.isnan(output[:, gappy]), gappy, start)
             if len(spiky):
                 mended = _bridge(block.T[spiky], outlying.T[spiky], widen, longest)
                 mended, before = mended[:, context:-context].T, output[:, spiky]
-                replaced[spiky] = ((mended != before) & ~np.isnan(before)).sum(axis=0)
+                changed = (mended != before) & ~np.isnan(before)
+                replaced[spiky] = changed.sum(axis=0)
+                mark(0, changed, spiky, start)
                 output = output.copy()
                 output[:, spiky] = mended
             self._tally.append((stop - start, replaced))
             return output
 
         return replace(stream, read=read, reach=stream.reach + context / stream.fs)
+
+    def fill(self, envelopes: Input, sources: Array) -> None:
+        """Put each run's mean in the short gaps that spikes alone left in the `envelopes`.
+
+        Column i was made from the electrodes ``sources[i]``.
+        """
+        for run, marks in zip(envelopes.runs, self._marks, strict=True):
+            had_spike, had_no_data = marks[:, :, sources].max(axis=3)
+            for column in np.flatnonzero(had_spike.any(axis=0)):
+                values = run[:, column]
+                rows = np.flatnonzero(np.isnan(values))
+                if len(rows) < len(values):
+                    gap = np.cumsum(np.diff(rows, prepend=-1) > 1)
+                    at = (rows / envelopes.fs * _MARK_RATE).astype(int).clip(max=len(had_spike) - 1)
+                    is_filled = np.bincount(gap) <= _LONGEST_FILL * envelopes.fs
+                    is_filled &= np.bincount(gap, had_spike[at, column]) > 0
+                    is_filled &= np.bincount(gap, had_no_data[at, column]) == 0
+                    values[rows[is_filled[gap]]] = np.nanmean(values, dtype=np.float64)
 
     def report(self) -> None:
         """Warn of the electrodes that lost so much that responses may have gone too."""

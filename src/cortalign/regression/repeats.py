@@ -45,5 +45,6 @@ def _near(traces: Array, trace: Array) -> Array:
 
 def _begins_with(longer: Array, stimulus: Array) -> bool:
     spread = np.subtract(np.fmax.reduce(stimulus), np.fmin.reduce(stimulus), dtype=float)
-    allowed = _TOLERANCE * np.nan_to_num(spread)
-    return np.allclose(longer[: len(stimulus)], stimulus, rtol=0, atol=allowed, equal_nan=True)
+    allowed, start = _TOLERANCE * np.nan_to_num(spread), longer[: len(stimulus)]
+    differs = np.abs(np.subtract(start, stimulus, dtype=float)) > allowed
+    return not differs.any() and np.array_equal(np.isnan(start), np.isnan(stimulus))

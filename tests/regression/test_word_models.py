@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from cortalign.regression import (
     transfer,
     word_moments,
 )
+from cortalign.regression.words import WordOptions
 
 OPTIONS = {"fs": FS, "lags": LAGS, "n_components": 5, "folds": 4}
 
@@ -82,6 +85,11 @@ def test_a_sweep_equals_separate_fits_on_the_words_that_all_models_have(rng):
         alone = encode_words(features, signal, onsets, **OPTIONS | {"folds": sweep[0].fold})
         assert_array_equal(sweep[name].fold, alone.fold)
         assert_allclose(sweep[name].fold_r, alone.fold_r, atol=1e-5)
+
+
+def test_every_analysis_has_the_defaults_that_encode_words_documents():
+    shared = {field.name: field.default for field in fields(WordOptions) if field.name != "fs"}
+    assert shared | {"predictions": False, "weights": False} == encode_words.__kwdefaults__
 
 
 def test_a_sweep_reads_the_signal_no_more_than_one_model_does(rng):

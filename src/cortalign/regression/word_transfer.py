@@ -111,7 +111,7 @@ def _fold_scores(
     if testing.counts[fold] < MIN_TEST_ROWS or n_rows < rows_needed(training, ridge):
         return None
     solver = next(solvers(training, ridge, [0], train=folds, exact=True))
-    weights = solver.factor.solve(solver.train.xy)
+    weights = solver.weights()
     fitted = to_numpy(score(weights, solver.train)[0])
     best = argmax_ignoring_nan(fitted.reshape(-1, n_lags), axis=1)
     if lag == "best":

@@ -172,8 +172,7 @@ def locate_words(
     split = split_rows(
         times,
         _unusable(times, ends, everything, lags, options),
-        # A stimulus counts as repeated if any of the models would see it again.
-        min((s.runs for s in distinct.values()), key=lambda r: len(set(longest_presentations(r)))),
+        _most_repeated([features.runs for features in distinct.values()]),
         folds=options.folds,
         gap=options.gap,
         reach=float(np.ptp(lags)) + options.window,
@@ -241,6 +240,13 @@ def _feature_set(
     size = int(min(n_components or width, width))
     check_width(width, name, grams_kept=0 if size < width else USUAL_FOLDS)
     return FeatureSet(runs, survey(runs, name, n_jobs=n_jobs), size)
+
+
+def _most_repeated(sets: list[list[Array]]) -> list[Array]:
+    """Return the set whose runs repeat most, so that no model sees a stimulus again."""
+    if len(sets) == 1:
+        return sets[0]
+    return min(sets, key=lambda runs: len(set(longest_presentations(runs))))
 
 
 def _unusable(

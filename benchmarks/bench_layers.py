@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import cortalign as ca
-from cortalign.regression.ridge import DEFAULT_ALPHAS
+from cortalign.regression.engine.ridge import DEFAULT_ALPHAS
 
 FS = 100
 LAGS = np.arange(-10, 31)

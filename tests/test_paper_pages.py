@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cortalign as ca
-from cortalign.regression.words import WordOptions
+from cortalign.regression.words.inputs import WordOptions
 
 DOCS = Path(__file__).parents[1] / "docs"
 CALL = re.compile(rf"`((?:{'|'.join(ca.__all__)})\.\w+)(?:\((.*?)\))?`")

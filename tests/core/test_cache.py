@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortalign._core.cache import Cache, digest
+from cortalign.embeddings.cache import Cache, digest
 
 KEY, OTHER = digest("one"), digest("other")
 

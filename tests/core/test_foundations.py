@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from cortalign._core.audio import mono_audio
 from cortalign._core.checks import Array, numeric_array
 from cortalign._core.lazy import LazySignal
-from cortalign._core.optional import require
+from cortalign._core.messages import require
 from cortalign._core.parallel import parallel_map
 from cortalign._core.results import Result, axes, labels_of
 from cortalign._core.runs import is_runs

@@ -25,14 +25,26 @@ MAY_IMPORT = {
     "datasets": {"acoustics", "linguistics"},
     "plotting": {"anatomy", "regression", "stats", "transcripts"},
 }
+REGRESSION_MAY_IMPORT = {
+    "engine": set(),
+    "lagged": {"engine"},
+    "words": {"engine", "lagged"},
+    "trf": {"engine", "lagged"},
+    "layers": {"engine", "lagged"},
+    "compare": {"engine", "words", "trf", "layers"},
+}
 
 
-def siblings_imported(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.level == 2:
-            yield from (
-                [node.module.split(".")[0]] if node.module else (name.name for name in node.names)
-            )
+def siblings_imported(folder):
+    """The folders beside `folder` that any module below it imports."""
+    names = set()
+    for path in folder.rglob("*.py"):
+        level = len(path.relative_to(folder).parts) + 1
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == level:
+                imported = [node.module] if node.module else [name.name for name in node.names]
+                names |= {name.split(".")[0] for name in imported}
+    return names
 
 
 def modules_after(code):
@@ -46,10 +58,19 @@ def modules_after(code):
     "folder", sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 )
 def test_imports_point_down(folder):
-    imported = {
-        name for path in (PACKAGE / folder).glob("*.py") for name in siblings_imported(path)
-    }
-    assert imported <= MAY_IMPORT[folder] | {"_core", "__version__"}
+    assert siblings_imported(PACKAGE / folder) <= MAY_IMPORT[folder] | {"_core", "__version__"}
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent.name for path in PACKAGE.glob("regression/*/__init__.py"))
+)
+def test_imports_point_down_within_regression(folder):
+    assert siblings_imported(PACKAGE / "regression" / folder) <= REGRESSION_MAY_IMPORT[folder]
+
+
+def test_the_import_check_sees_subfolders():
+    assert "stats" in siblings_imported(PACKAGE / "regression")
+    assert "engine" in siblings_imported(PACKAGE / "regression" / "trf")
 
 
 def test_importing_the_package_loads_nothing_heavy():

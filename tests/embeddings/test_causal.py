@@ -7,8 +7,8 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 
-from cortalign.embeddings import causal_lm, kernels, word_surprisal
-from cortalign.embeddings.tokens import tokenize
+from cortalign.embeddings import causal_lm, transformer, word_surprisal
+from cortalign.embeddings.text_windows import tokenize
 
 GPT2 = "openai-community/gpt2"
 LLAMA_LIKE = {"intermediate_size": 24, "num_key_value_heads": 1}
@@ -73,7 +73,7 @@ def test_equals_transformers(make_causal, tokenizer, llama_tokenizer, words, fam
 @pytest.mark.parametrize("onednn", [True, False])
 def test_long_windows(gpt2, tokenizer, words, monkeypatch, onednn):
     if not onednn:
-        monkeypatch.setattr(kernels, "has_onednn", lambda: False)
+        monkeypatch.setattr(transformer, "has_onednn", lambda: False)
     reference = Reference(gpt2, tokenizer, words * 4, 300)
     assert len(reference.ids) > 310
     features = causal_lm(words * 4, model=gpt2, tokenizer=tokenizer, context=300)

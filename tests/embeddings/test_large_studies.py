@@ -21,9 +21,9 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cortalign import embeddings, io
-from cortalign._core.cache import Cache
 from cortalign.embeddings import rows, transformer
-from cortalign.embeddings.engine import CARD_POSITIONS, Engine
+from cortalign.embeddings.cache import Cache
+from cortalign.embeddings.extraction import CARD_POSITIONS, Engine
 
 FS = 16000
 N_WORDS = 300
@@ -335,7 +335,7 @@ def test_a_worker_builds_the_model_once_and_a_cached_call_sends_nothing(
     extract, dask_cluster, tmp_path
 ):
     def count_builds():
-        from cortalign.embeddings.weights import Packed
+        from cortalign.embeddings.loading import Packed
 
         unpack = vars(Packed).get("plain_unpack", Packed.unpack)
         Packed.plain_unpack, Packed.builds = unpack, []
@@ -345,7 +345,7 @@ def test_a_worker_builds_the_model_once_and_a_cached_call_sends_nothing(
     with joblib.parallel_config(backend="dask"):
         for _ in range(2):
             extract("layers", n_jobs=-1, cache=without_results(tmp_path))
-    builds = dask_cluster.run(lambda: sys.modules["cortalign.embeddings.weights"].Packed.builds)
+    builds = dask_cluster.run(lambda: sys.modules["cortalign.embeddings.loading"].Packed.builds)
     assert list(builds.values()) == [[1], [1]]
 
 

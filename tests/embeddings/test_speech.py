@@ -9,7 +9,7 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cortalign import CortalignWarning
-from cortalign.embeddings import kernels, whisper_speech
+from cortalign.embeddings import transformer, whisper_speech
 
 FS = 16000
 assert_close = partial(assert_allclose, atol=1e-4, rtol=1e-4)
@@ -29,7 +29,7 @@ def ten_states(states, onset):
 @pytest.mark.parametrize("onednn", [True, False])
 def test_equals_transformers(whisper, hear, rng, monkeypatch, onednn):
     if not onednn:
-        monkeypatch.setattr(kernels, "has_onednn", lambda: False)
+        monkeypatch.setattr(transformer, "has_onednn", lambda: False)
     # 31 s of audio: the last words show that nothing is cut off at 30 s.
     audio, onsets = noise(rng, 31), [0.0, 0.507, 29.76, 29.77, 30.5]
     together = whisper_speech(audio, onsets, fs=FS, model=whisper, layer=[0, 1, -1])

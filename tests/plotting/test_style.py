@@ -12,7 +12,7 @@ from matplotlib import pyplot
 from matplotlib.colors import to_rgba_array
 
 from cortalign import plotting
-from cortalign.plotting.colours import PALETTE
+from cortalign.plotting.canvas import PALETTE
 
 AWKWARD = ["_G1", r"$\oops$", "$1 or $2"]
 TABLE = pd.DataFrame({"label": AWKWARD, "peak_lag": [0.1, 0.2, 0.3], "$x$": [1.0, 2, 3]})

@@ -6,7 +6,7 @@ import pytest
 
 from cortalign import CortalignWarning
 from cortalign import preprocessing as pre
-from cortalign.preprocessing import fir, streams
+from cortalign.preprocessing import streams
 
 FS = 999.412
 keshishian = partial(pre.preprocess_keshishian, fs=FS, line_freq=60)
@@ -174,7 +174,7 @@ def test_blocks_and_threads_do_not_matter(signal, name, monkeypatch):
     whole = STEPS[name](signal)
     monkeypatch.setattr(streams, "_BLOCK_VALUES", 22_777)
     monkeypatch.setattr(streams, "_BLOCK_REACHES", 0)
-    monkeypatch.setattr(fir, "_PIECE_VALUES", 3000)
+    monkeypatch.setattr(streams, "_PIECE_VALUES", 3000)
     pieces = STEPS[name](signal, **({"n_jobs": 3} if name in THREADED else {}))
     np.testing.assert_allclose(pieces, whole, atol=1e-4 * np.nanstd(whole))
 

@@ -16,7 +16,7 @@ from cortalign.regression import (
     encode_words,
     shift_test,
 )
-from cortalign.regression.fold_tests import FoldMean
+from cortalign.regression.compare.electrodes import FoldMean
 
 N_WORDS, LAGS = 600, [-1, 0, 1]
 

@@ -6,13 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cortalign.regression.crossval import cross_validate, cross_validate_in_bases
-from cortalign.regression.eigen import leading_eigenvectors
-from cortalign.regression.folds import split_rows
-from cortalign.regression.linalg import Cholesky, quadratic_form
-from cortalign.regression.moments import StoredMoments, TargetSums
-from cortalign.regression.paths import _Spread, score_path
-from cortalign.regression.ridge import Ridge, solvers
+from cortalign.regression.engine.crossval import cross_validate, cross_validate_in_bases
+from cortalign.regression.engine.folds import split_rows
+from cortalign.regression.engine.linalg import Cholesky, quadratic_form
+from cortalign.regression.engine.moments import StoredMoments, TargetSums
+from cortalign.regression.engine.pca import leading_eigenvectors
+from cortalign.regression.engine.ridge import Ridge, _Spread, score_path, solvers
 
 
 def stored(x, y, n_folds, convert=np.asarray):

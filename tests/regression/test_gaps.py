@@ -9,8 +9,10 @@ from scipy import signal as filters
 from trf_reference import FS, centred, design, mean_r, trials
 from word_reference import model
 
-from cortalign.regression import encode_layers, families, fit_backward, fit_trf, iterative
+from cortalign.regression import encode_layers, fit_backward, fit_trf
 from cortalign.regression import shuffle_test as shuffles
+from cortalign.regression.engine import linalg
+from cortalign.regression.lagged import missing as families
 
 OPTIONS = {"fs": FS, "tmin": -0.04, "tmax": 0.1, "folds": 4}
 
@@ -113,7 +115,7 @@ def test_electrodes_absent_from_a_run_share_a_design_of_their_own(rng, family_si
 def test_a_hundred_electrodes_with_their_own_gaps_are_one_family_by_default(rng, monkeypatch):
     found, find = [], families.find_families
     monkeypatch.setattr(
-        "cortalign.regression.trf_design.find_families", lambda *a: found.extend(find(*a)) or found
+        "cortalign.regression.trf.inputs.find_families", lambda *a: found.extend(find(*a)) or found
     )
     stimulus, response = trials(rng, (3000, 3000), n_features=10, n_electrodes=100)
     fit_trf(stimulus, spoil(rng, response), **OPTIONS, alphas=10)
@@ -122,7 +124,7 @@ def test_a_hundred_electrodes_with_their_own_gaps_are_one_family_by_default(rng,
 
 def test_electrodes_are_fitted_apart_if_iteration_is_slow(rng, family_sizes, monkeypatch):
     stimulus, response = trials(rng, n_electrodes=3)
-    monkeypatch.setitem(iterative.MOST_STEPS, "float64", 1)
+    monkeypatch.setitem(linalg.MOST_STEPS, "float64", 1)
     trf = fit_trf(stimulus, spoil(rng, response), **OPTIONS, alphas=5)
     assert family_sizes == [3, 1, 1, 1]
     assert_equals_scikit_learn(trf, stimulus, response, -2, 5, 5, 1e-8)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from trf_reference import FS, trials
 
 from cortalign import regression
-from cortalign.regression import shuffle_fits
+from cortalign.regression.trf import shuffle_test
 
 LAGS = {"fs": FS, "tmin": -0.04, "tmax": 0.1, "folds": 3}
 
@@ -84,7 +84,7 @@ def test_torch_gives_numpys_answer(strict_torch, analysis, options, tolerance):
 
 @pytest.mark.parametrize("analysis", [trf, shifts, shuffles, layers])
 def test_so_it_does_with_float32_products(strict_torch, monkeypatch, analysis):
-    for module in ("trf_design", "layer_fits"):
+    for module in ("trf.inputs", "layers.encoding"):
         monkeypatch.setattr(f"cortalign.regression.{module}._FLOAT64_VALUES", 0)
     options = {"alpha" if analysis is shifts else "alphas": 100}
     assert_same(analysis, options, {"device": strict_torch, "n_jobs": 1}, 1e-5)
@@ -110,7 +110,7 @@ def test_a_card_that_rounds_products_is_refused(rng, monkeypatch):
 )
 def test_a_cluster_gives_this_processs_answer(request, monkeypatch, analysis, cluster):
     request.getfixturevalue(cluster)
-    monkeypatch.setattr(shuffle_fits, "_VERSIONS_PER_TASK", 2)
+    monkeypatch.setattr(shuffle_test, "_VERSIONS_PER_TASK", 2)
 
     def spread(rng, backend="threading"):
         with joblib.parallel_config(backend=backend):
@@ -120,5 +120,5 @@ def test_a_cluster_gives_this_processs_answer(request, monkeypatch, analysis, cl
 
 
 def test_controls_that_are_lambdas_can_be_pickled(tmp_path):
-    joblib.dump(shuffle_fits._portable(lambda rng: rng + 1), tmp_path / "control")
+    joblib.dump(shuffle_test._portable(lambda rng: rng + 1), tmp_path / "control")
     assert joblib.load(tmp_path / "control")(1) == 2

@@ -11,7 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cortalign import io
-from cortalign.regression import components, probe, probe_fits, probe_layers
+from cortalign.regression import probe, probe_layers
+from cortalign.regression.engine import pca
+from cortalign.regression.layers import probes
 
 
 def planted(rng, n_rows=400, n_features=30, n_classes=4, strength=0.5):
@@ -78,7 +80,7 @@ def test_the_error_describes_the_spread_of_scores(rng):
     counts = rng.multinomial(200, [0.6, 0.3, 0.1], size=(400, 10))
     hits = rng.binomial(counts, [0.9, 0.6, 0.3])
     scores = (hits.sum(axis=1) / counts.sum(axis=1)).mean(axis=1)
-    errors = list(map(probe_fits.standard_error, hits, counts))
+    errors = list(map(probes.standard_error, hits, counts))
     assert np.sqrt(np.mean(np.square(errors))) == pytest.approx(scores.std(), rel=0.1)
 
 
@@ -136,9 +138,9 @@ def test_layers_equal_single_probes_and_share_components(rng, monkeypatch):
     layers = {0: rng.standard_normal((400, 3)), 4: features}
     layers[0][5] = np.nan
     table = pd.DataFrame({"a": labels, "b": np.where(labels > 0, labels, np.nan), "c": labels > 1})
-    calls, fold_bases = [], components.fold_bases
+    calls, fold_bases = [], pca.fold_bases
     monkeypatch.setattr(
-        components, "fold_bases", lambda *args, **kw: calls.append(1) or fold_bases(*args, **kw)
+        pca, "fold_bases", lambda *args, **kw: calls.append(1) or fold_bases(*args, **kw)
     )
     scores = probe_layers(layers, table, folds=2).set_index(["layer", "label"])
     assert len(calls) == 4

@@ -9,7 +9,7 @@ from word_reference import FS, LAGS, epochs, fold_r, study
 
 import cortalign as ca
 from cortalign.regression import encode_words, shift_test
-from cortalign.regression.circular import CircularProducts, choose_grid
+from cortalign.regression.words.shift_null import CircularProducts, choose_grid
 
 OPTIONS = {"fs": FS, "lags": LAGS, "n_components": 5, "folds": 4}
 

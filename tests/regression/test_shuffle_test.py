@@ -146,8 +146,8 @@ def test_a_wide_group_under_a_strong_penalty_is_iterated_to_the_same_answer(rng,
     stimulus, response = trials(rng, (1500, 1400), n_features=130, n_electrodes=4)
     own, rest, drawn = [x[:, :40] for x in stimulus], [x[:, 40:] for x in stimulus], []
     options = OPTIONS | {"alphas": 1e3, "folds": 2, "tmax": 0.12, "n_jobs": 1}
-    monkeypatch.setattr("cortalign.regression.swaps._STEP_DELAY", 0)
-    monkeypatch.setattr("cortalign.regression.swaps._solved_r", lambda *_: iter(()))
+    monkeypatch.setattr("cortalign.regression.trf.schur._STEP_DELAY", 0)
+    monkeypatch.setattr("cortalign.regression.trf.schur._solved_r", lambda *_: iter(()))
     groups, controls = {"rest": rest, "own": own}, {"own": recording(own, drawn)}
     test = shuffle_test(groups, response, controls, **options, n_shuffles=3)
     expected = [fit_trf(groups | {"own": x}, response, **options).r for x in (own, drawn[-1])]

@@ -16,9 +16,9 @@ from cortalign.regression import (
     partition_variance,
     shift_test,
     transfer,
-    word_moments,
 )
-from cortalign.regression.words import WordOptions
+from cortalign.regression.words import fit as word_fit
+from cortalign.regression.words.inputs import WordOptions
 
 OPTIONS = {"fs": FS, "lags": LAGS, "n_components": 5, "folds": 4}
 
@@ -246,8 +246,8 @@ def messy_study(rng):
 
 def test_streamed_sums_equal_epochs_that_are_centred_per_run(rng, monkeypatch):
     features, signal, onsets = messy_study(rng)
-    monkeypatch.setattr(word_moments, "_GROUP_BYTES", 25_000)
-    monkeypatch.setattr(word_moments, "_PRODUCT_WORDS", 100)
+    monkeypatch.setattr(word_fit, "_GROUP_BYTES", 25_000)
+    monkeypatch.setattr(word_fit, "_PRODUCT_WORDS", 100)
     fold = np.arange(2400) // 300 % 3
     result = encode_words(features, signal, onsets, **OPTIONS | {"folds": fold})
     runs = [epochs(*run) for run in zip(signal, onsets, strict=True)]

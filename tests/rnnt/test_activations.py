@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortalign import CortalignWarning, rnnt
-from cortalign._core.cache import Cache
-from cortalign._core.framewise import overlapping_windows
-from cortalign.rnnt import alignment, listening
+from cortalign.embeddings.cache import Cache
+from cortalign.embeddings.pieces import overlapping_windows
+from cortalign.rnnt import alignment
+from cortalign.rnnt import layers as rnnt_layers
 from cortalign.rnnt.alphabets import encode_text
-from cortalign.rnnt.beam import beam_search
-from cortalign.rnnt.decoding import Decoder
+from cortalign.rnnt.decoding import Decoder, beam_search
 from cortalign.rnnt.frontend import mel_frames, model_inputs
 
 FS = 8000
@@ -68,8 +68,8 @@ def test_chunks_and_batches_equal_one_pass(tiny, speak, sentence, changes):
 
 
 def test_bidirectional_windows_join_up(tiny, speak, sentence, monkeypatch):
-    monkeypatch.setattr(listening, "_WINDOW", 200)
-    monkeypatch.setattr(listening, "_CONTEXT", 80)
+    monkeypatch.setattr(rnnt_layers, "_WINDOW", 200)
+    monkeypatch.setattr(rnnt_layers, "_CONTEXT", 80)
     model, audio = rnnt.Transducer(tiny(bidirectional=True)), speak(sentence(40, 0))
     layer = activations(audio, model, layer=["T2"], fs_out=50)["T2"]
     np.testing.assert_allclose(layer, one_pass(model, audio), atol=1e-3)
@@ -107,8 +107,8 @@ def test_a_single_sample(tiny):
 
 @pytest.fixture
 def short_pieces(monkeypatch):
-    monkeypatch.setattr(listening, "_CHUNK", 16)
-    monkeypatch.setattr(listening, "_PIECE", 32)
+    monkeypatch.setattr(rnnt_layers, "_CHUNK", 16)
+    monkeypatch.setattr(rnnt_layers, "_PIECE", 32)
 
 
 @pytest.fixture
@@ -152,9 +152,9 @@ def test_a_lost_piece_is_redone_from_the_state_before_it(
 
 
 def test_a_change_reaches_later_pieces_through_the_state(trained, speak, tmp_path, monkeypatch):
-    monkeypatch.setattr("cortalign._core.cache._AUDIO_BLOCK", 100)
-    monkeypatch.setattr(listening, "_RUN_UP", 0)
-    monkeypatch.setattr(listening, "_PIECE", 50)
+    monkeypatch.setattr("cortalign.embeddings.cache._AUDIO_BLOCK", 100)
+    monkeypatch.setattr(rnnt_layers, "_RUN_UP", 0)
+    monkeypatch.setattr(rnnt_layers, "_PIECE", 50)
     for text in ("aéc ca éca é aca", "cac ca éca é aca"):
         stored = activations(speak(text), trained, cache=tmp_path)
         assert_same(stored, activations(speak(text), trained), atol=0)

@@ -12,8 +12,7 @@ import torch
 
 from cortalign import io, rnnt
 from cortalign.rnnt import training
-from cortalign.rnnt.augmentation import augmented_inputs
-from cortalign.rnnt.batches import batch_losses, length_buckets
+from cortalign.rnnt.batches import augmented_inputs, batch_losses, length_buckets
 from cortalign.rnnt.corpus import held_out_rows
 from cortalign.rnnt.frontend import count_inputs
 

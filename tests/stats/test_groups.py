@@ -8,7 +8,7 @@ from scipy import stats
 
 import cortalign as ca
 from cortalign.stats import count_test, peak_lag_test, sign_flip_p
-from cortalign.stats.ttests import t_across_patients
+from cortalign.stats.means import t_across_patients
 
 
 def test_ten_positive_differences_reach_the_floor_and_zeros_give_one():

@@ -1,9 +1,11 @@
-"""Warnings, and the wording that messages share."""
+"""Warnings, the error for a missing extra, and the wording that messages share."""
 
+import importlib
 import inspect
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 _PACKAGE_FOLDER = str(Path(__file__).parents[1])
 
@@ -25,3 +27,14 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     texts = [str(item) for item in items]
     shown = ", ".join(texts[:limit])
     return shown if len(texts) <= limit else f"{shown} and {len(texts) - limit} more"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module}, which could not be imported ({error}). In your clone of "
+            f'cortalign, run: pip install ".[{extra}]"'
+        ) from error

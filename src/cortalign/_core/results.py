@@ -7,7 +7,7 @@ from typing import Any, ClassVar, dataclass_transform
 import numpy as np
 import pandas as pd
 
-from .optional import require
+from .messages import require
 
 
 def axes(*names: str) -> Any:

@@ -1,12 +1,18 @@
-"""The check of a user's table of words, phones or stretches."""
+"""Checks of a user's words: their tables, their text, and their times, where NaN is no time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from .checks import Array, vector
 from .messages import listing
-from .runs import as_runs
+from .runs import as_runs, run_label
+from .timebase import check_spans
+
+# No language has words that typically last this many seconds.
+_LONGEST_TYPICAL_WORD = 10.0
 
 
 def check_columns(table: Any, name: str, *columns: str) -> pd.DataFrame:
@@ -32,3 +38,71 @@ def named_values(given: Any, name: str) -> Mapping[Any, Any]:
     if not isinstance(given, Mapping) or not given:
         raise TypeError(f"{name} must be a DataFrame, or a dict from names to one value per row.")
     return given
+
+
+def strings(values: Any, name: str, *, missing: str | None = None) -> list[str]:
+    """Return `values` as a list of strings. None and NaN are refused, or become `missing`."""
+    is_scalar = not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0
+    if is_scalar or isinstance(values, str | Mapping | pd.DataFrame):
+        raise TypeError(
+            f"{name} must be a sequence of strings, but got a {type(values).__name__}. Pass a "
+            "list, such as text.split(), or one column of a table."
+        )
+    items = list(values)
+    for position, item in enumerate(items):
+        if isinstance(item, str):
+            continue
+        problem = f"{name} must hold strings, but item {position} is {item!r}."
+        if pd.isna(item) is not True:
+            raise TypeError(problem)
+        if missing is None:
+            raise TypeError(
+                f"{problem} If pandas read a word such as 'null' as missing, read the file with "
+                "io.read_words."
+            )
+        items[position] = missing
+    return items
+
+
+def check_table(table: Any, name: str, *columns: str) -> pd.DataFrame:
+    """Return a copy of `table`, which must have `columns`, with its times as floats."""
+    check_columns(table, name, *columns)
+    times = [column for column in ("onset", "offset") if column in columns]
+    if "word" in columns:
+        strings(table.word, f"{name}.word")
+    return table.assign(**{t: vector(table[t], f"{name}.{t}", allow_nan=True) for t in times})
+
+
+def time_runs(runs: list[Any], name: str) -> list[Array]:
+    """Return each run's times as a vector."""
+    return [
+        vector(run, run_label(name, index, len(runs)), allow_nan=True)
+        for index, run in enumerate(runs)
+    ]
+
+
+def check_lengths(**arguments: list[Any]) -> None:
+    """Require one item for each word in every run of each argument."""
+    for index, runs in enumerate(zip(*arguments.values(), strict=True)):
+        if len({len(run) for run in runs}) > 1:
+            counts = ", ".join(
+                f"{run_label(name, index, len(value))} has {len(value[index])}"
+                for name, value in arguments.items()
+            )
+            raise ValueError(f"Each word needs one item in each argument, but {counts}.")
+
+
+def word_spans(onsets: list[Any], offsets: list[Any]) -> tuple[list[Array], list[Array]]:
+    """Return the runs of onsets and of offsets, having checked that they bound words."""
+    starts, ends = time_runs(onsets, "onsets"), time_runs(offsets, "offsets")
+    for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        name = run_label("offsets", index, len(ends))
+        check_spans(start, end, run_label("words", index, len(ends)))
+        durations = (end - start)[~np.isnan(end - start)]
+        if durations.size and np.median(durations) > _LONGEST_TYPICAL_WORD:
+            raise ValueError(
+                f"The median word lasts {np.median(durations):g} by {name} and its onsets. Times "
+                "are in seconds; if yours are in samples, divide them by fs, and if in "
+                "milliseconds, by 1000."
+            )
+    return starts, ends

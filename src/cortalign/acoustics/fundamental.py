@@ -11,7 +11,7 @@ import soxr
 
 from .._core.audio import mono_audio
 from .._core.checks import Array, one_of, vector
-from .._core.optional import require
+from .._core.messages import require
 from .._core.parallel import parallel_map
 from .._core.runs import like_input, matching_runs
 from .._core.timebase import check_seconds, check_spans, to_samples

@@ -9,7 +9,7 @@ import scipy.fft
 
 from .._core.audio import mono_audio
 from .._core.checks import Array, finite_number, whole_number
-from .._core.optional import require
+from .._core.messages import require
 from .._core.runs import as_runs, like_input
 from .._core.timebase import to_samples
 from .frames import audio_runs, count_frames, hann_taper, map_frames

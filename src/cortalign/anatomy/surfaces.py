@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, one_of
-from .._core.optional import require
+from .._core.messages import require
 from ..io.files import PathLike, as_path, existing_file, format_suffix, reading
 
 Space = Literal["surface", "scanner"]

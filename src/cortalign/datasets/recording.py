@@ -9,7 +9,7 @@ from scipy import ndimage, signal
 
 from .._core.audio import mono_audio, speech_rate
 from .._core.checks import Array, Seed, finite_number, sampling_rate
-from .._core.optional import require
+from .._core.messages import require
 from .._core.timebase import n_samples, to_samples
 from . import drives
 from .simulation import Simulation

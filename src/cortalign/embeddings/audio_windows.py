@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.audio import Sound, resampled_span, source_spans, speech_runs
-from .._core.cache import Cache, digest
 from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.runs import run_label
 from .._core.timebase import check_seconds
+from .cache import Cache, digest
 from .rows import shard_edges
 
 RATE = 16_000

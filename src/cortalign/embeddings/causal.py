@@ -14,13 +14,11 @@ from .._core.checks import Array, one_of, whole_number
 from .._core.devices import Device
 from .._core.runs import as_runs, like_input
 from .causal_models import causal_runner, is_plain_gpt2, layer_widths, load_causal
-from .engine import Engine
-from .extraction import Extraction, Folder, Network
-from .layers import Layer, as_requested, layer_depths
+from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
 from .loading import load_tokenizer
 from .rows import fill_rows
-from .text_windows import TextWindows
-from .tokens import (
+from .text_windows import (
+    TextWindows,
     Tokens,
     opening_ids,
     prefix_tokens,

@@ -9,12 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .engine import Engine
-from .kernels import Linear
-from .loading import load_model, private_copy
+from .extraction import Engine
+from .loading import is_plain, load_model, private_copy
 from .text_windows import TextBatch
-from .transformer import Attention, Block, Decoder, Stack, layer_norm, linear
-from .weights import is_plain
+from .transformer import Attention, Block, Decoder, Linear, Stack, layer_norm, linear
 
 # Families whose upper blocks can be dropped without changing the states beneath.
 _CUTTABLE = {"gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3"}

@@ -9,13 +9,10 @@ from torch import Tensor
 
 from .._core.audio import zero_padded
 from .._core.devices import Device
-from .._core.framewise import FrameGrid, overlapping_windows
 from .audio_windows import RATE, SAMPLES_PER_STATE
-from .engine import Engine
-from .extraction import Extraction, Folder, Network
-from .layers import Layer, layer_depths
+from .extraction import Engine, Extraction, Folder, Layer, Network, layer_depths
 from .loading import load_model, private_copy
-from .pieces import Clip, Hearing, Piece, Timeline
+from .pieces import Clip, FrameGrid, Hearing, Piece, Timeline, overlapping_windows
 from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper
 
 _WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm")

@@ -8,20 +8,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .._core.cache import Cache, digest
 from .._core.checks import Array, one_of
 from .._core.devices import Device
 from .._core.runs import matching_runs
+from .._core.tables import check_lengths, word_spans
 from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
-from .engine import Engine
-from .extraction import Extraction, Folder, Network
-from .layers import Layer, as_requested, layer_depths
+from .cache import Cache, digest
+from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
 from .loading import load_tokenizer
 from .rows import Windows, fill_rows
-from .text_windows import TextWindows
-from .tokens import tokenize, word_runs
+from .text_windows import TextWindows, tokenize, word_runs
 from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper, prefix_ids, text_decoder
-from .word_times import check_lengths, word_spans
 
 _CONTEXT_SECONDS = 30.0
 

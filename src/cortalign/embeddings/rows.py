@@ -12,13 +12,11 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from .._core.cache import Cache, digest
 from .._core.checks import Array
 from .._core.cluster import is_spread
 from .._core.parallel import even_slices, progress_bar
-from .._core.sheets import Sheets
-from .engine import CARD_POSITIONS, CPU_POSITIONS
-from .extraction import Extraction, Network
+from .cache import Cache, Sheets, digest
+from .extraction import CARD_POSITIONS, CPU_POSITIONS, Extraction, Network
 
 Key = TypeVar("Key")
 

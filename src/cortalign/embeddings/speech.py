@@ -9,6 +9,7 @@ import torch
 from .._core.checks import Array
 from .._core.devices import Device
 from .._core.runs import matching_runs
+from .._core.tables import time_runs, word_spans
 from .audio_windows import (
     RATE,
     SAMPLES_PER_STATE,
@@ -17,12 +18,9 @@ from .audio_windows import (
     AudioWindows,
     checked_speech,
 )
-from .engine import Engine
-from .extraction import Extraction, Folder, Network
-from .layers import Layer, as_requested, layer_depths
+from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
 from .rows import fill_rows
 from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper
-from .word_times import time_runs, word_spans
 
 # Goldstein et al. count two states in a word this long, and one more for every 20 ms beyond.
 _TWO_STATE_SAMPLES = 840

@@ -12,12 +12,10 @@ from transformers.audio_utils import mel_filter_bank
 
 from .._core.messages import warn
 from .audio_windows import HOP, RATE, SAMPLES_PER_STATE
-from .engine import Engine
-from .kernels import Linear
-from .loading import load_model
-from .tokens import prefix_tokens
-from .transformer import Attention, Block, Decoder, Stack, layer_norm, linear
-from .weights import has_hooks, has_plain_weights
+from .extraction import Engine
+from .loading import has_hooks, has_plain_weights, load_model
+from .text_windows import prefix_tokens
+from .transformer import Attention, Block, Decoder, Linear, Stack, layer_norm, linear
 
 DEFAULT_WHISPER = "openai/whisper-tiny.en"
 

@@ -11,13 +11,23 @@ import pandas as pd
 
 from .._core.checks import finite_number, one_of, sampling_rate, vector
 from .._core.messages import warn
-from .aligner_files import BARE_INTERVAL, bare_tiers, ctm_tiers, json_tiers, table_tiers
 from .files import PathLike, existing_file, format_suffix, read_text, run_paths
 from .lexicons import VARIANT_NUMBER
 from .matching import are_phrases, check_unit, join_phones
 from .tables import tidy_text
 from .textgrid import textgrid_tiers
-from .tiers import Level, Tier, TierChoice, choose_tiers, has_distinct_names
+from .tiers import (
+    BARE_INTERVAL,
+    Level,
+    Tier,
+    TierChoice,
+    bare_tiers,
+    choose_tiers,
+    ctm_tiers,
+    has_distinct_names,
+    json_tiers,
+    table_tiers,
+)
 
 Unit = Literal["s", "ms", "samples"]
 Columns = Mapping[str, str] | None

@@ -11,8 +11,7 @@ import numpy as np
 
 from .._core.checks import Array, one_of, sampling_rate
 from .._core.lazy import LazySignal, bad_stretch, left_out_channels
-from .._core.messages import listing
-from .._core.optional import require
+from .._core.messages import listing, require
 from .files import reading
 from .recording import Recording, choose_electrodes, event_table
 from .tables import name_key

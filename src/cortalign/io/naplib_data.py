@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Names, sampling_rate
-from .._core.messages import listing
-from .._core.optional import require
+from .._core.messages import listing, require
 from .._core.signals import signal_runs
 
 

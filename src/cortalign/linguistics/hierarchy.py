@@ -14,9 +14,8 @@ from .._core.runs import as_runs, like_input, matching_runs
 from ..acoustics.frames import count_frames, run_lengths
 from ..acoustics.spectrograms import mel_above_silence
 from . import levels
-from .english import lexicon_or_english
-from .lexicon import Lexicon, checked
-from .shuffles import Shuffle
+from .levels import Shuffle
+from .lexicon import Lexicon, checked, lexicon_or_english
 from .units import Sound, Units, checked_sound, read_speech
 
 # Each group, in order, and the arguments that it needs besides the words.

@@ -8,9 +8,8 @@ import pandas as pd
 
 from .._core.checks import Array
 from .._core.messages import listing
-from .english import lexicon_or_english
 from .grammar import FINE_CLASSES, tag_runs
-from .lexicon import Lexicon
+from .lexicon import Lexicon, lexicon_or_english
 from .phonetics import ARPABET, articulation, one_hot_phones
 from .text import in_runs, word_runs
 

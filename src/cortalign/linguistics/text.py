@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from .._core.runs import as_runs, is_runs, run_label
-from .._core.text import strings
+from .._core.tables import strings
 
 _NOT_SPEECH = re.compile(r"|!?sil|sp|spn|pau|h?#|<.*>|\{.*\}|\[.*\]|\+.+\+", re.IGNORECASE)
 _APOSTROPHES = str.maketrans("’‘ʼ", "'''")

@@ -14,9 +14,8 @@ from .._core.features import check_rows, feature_runs
 from .._core.messages import warn
 from .._core.parallel import even_slices
 from .._core.runs import matching_runs
-from .english import lexicon_or_english
 from .grammar import part_of_speech
-from .lexicon import Lexicon
+from .lexicon import Lexicon, lexicon_or_english
 from .phonetics import articulation
 from .text import headword, in_runs, word_runs
 

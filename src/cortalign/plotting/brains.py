@@ -14,9 +14,8 @@ from scipy.spatial import KDTree
 from .._core.checks import Array, one_of, positive_number
 from .._core.messages import listing, warn
 from ..anatomy.points import hemispheres_of, positions_of
-from .canvas import Style, axes_for
+from .canvas import Colours, Style, axes_for
 from .choices import PerElectrode, check_table, electrode_names
-from .colours import Colours
 from .dots import Dots
 from .views import GLASS_VIEWS, VIEWS, mesh, outline, picture
 

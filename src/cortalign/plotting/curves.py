@@ -11,9 +11,19 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from .. import regression
 from .._core.checks import Array
-from ..regression.pairs import encoding_of
-from ..regression.shifts import corrected_p
-from .canvas import HELD_OUT_R, WORD_LAG, Style, add_legend, axes_for, finish, literal
+from ..regression.compare.electrodes import encoding_of
+from ..regression.engine.diagnostics import corrected_p
+from .canvas import (
+    HELD_OUT_R,
+    WORD_LAG,
+    Colours,
+    Style,
+    add_legend,
+    axes_for,
+    colours_of,
+    finish,
+    literal,
+)
 from .choices import (
     Electrodes,
     check_result,
@@ -24,7 +34,6 @@ from .choices import (
     selection_title,
     standard_error,
 )
-from .colours import Colours, colours_of
 
 # A curve's x, its y, and the half width of its band.
 Curve = tuple[Array, Array, Array]

@@ -10,9 +10,19 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.lines import Line2D
 
 from .._core.checks import Array, vector
-from .canvas import Style, add_colour_bar, add_legend, literal, title_of
+from .canvas import (
+    Colours,
+    Style,
+    add_colour_bar,
+    add_legend,
+    as_classes,
+    class_styles,
+    colour_scale,
+    colours_of,
+    literal,
+    title_of,
+)
 from .choices import PerElectrode, passing, per_electrode
-from .colours import Colours, as_classes, class_styles, colour_scale, colours_of
 
 _RIM: Style = {"edgecolors": "0.15", "linewidths": 0.3, "zorder": 3}
 _SIGNED = {"difference": True, "r": False, "peak_r": False, "best_r": False}

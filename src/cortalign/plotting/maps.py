@@ -14,13 +14,16 @@ from numpy.typing import ArrayLike
 
 from .. import regression, stats
 from .._core.checks import Array, numeric_array, vector
-from ..regression.pairs import encoding_of
+from ..regression.compare.electrodes import encoding_of
 from .canvas import (
     HELD_OUT_R,
+    PALETTE,
     WORD_LAG,
     Style,
     add_colour_bar,
     axes_for,
+    colour_scale,
+    colours_of,
     finish,
     literal,
     name_ticks,
@@ -36,7 +39,6 @@ from .choices import (
     position,
     selection_title,
 )
-from .colours import PALETTE, colour_scale, colours_of
 from .curves import draw_curves
 
 # A cell must be this many points wide and high to hold a number.

@@ -10,11 +10,22 @@ from numpy.typing import ArrayLike
 
 from .._core.checks import numeric_array, vector
 from .._core.runs import is_runs, matching_runs
-from .canvas import Style, add_legend, axes_for, finish, literal, name_ticks
+from .canvas import (
+    PALETTE,
+    Colours,
+    Style,
+    add_legend,
+    as_classes,
+    axes_for,
+    class_styles,
+    colours_of,
+    finish,
+    literal,
+    name_ticks,
+)
 from .choices import (
     check_table,
 )
-from .colours import PALETTE, Colours, as_classes, class_styles, colours_of
 
 # More dots than this are saved as pixels, to keep a PDF small.
 _MOST_VECTOR_DOTS = 20_000

@@ -19,9 +19,19 @@ from .._core.checks import Array, Names, one_of, positive_number, vector
 from .._core.signals import Signal, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
-from .canvas import Style, add_colour_bar, add_legend, axes_for, finish, literal, name_ticks
+from .canvas import (
+    PALETTE,
+    Colours,
+    Style,
+    add_colour_bar,
+    add_legend,
+    axes_for,
+    colours_of,
+    finish,
+    literal,
+    name_ticks,
+)
 from .choices import check_result, columns_of
-from .colours import PALETTE, Colours, colours_of
 
 _SEGMENT_SECONDS, _MOST_SEGMENTS = 2.0, 60
 _WINDOW_SECONDS, _MOST_WINDOWS, _FEWEST_SAMPLES = 0.25, 600, 8

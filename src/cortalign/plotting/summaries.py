@@ -12,7 +12,21 @@ from matplotlib.axes import Axes
 from .. import regression
 from .._core.checks import vector
 from .._core.messages import warn
-from .canvas import GUIDE, Style, add_legend, axes_for, finish, literal, name_ticks, title_of
+from .canvas import (
+    GUIDE,
+    PALETTE,
+    Colours,
+    Style,
+    add_legend,
+    as_classes,
+    axes_for,
+    class_styles,
+    colours_of,
+    finish,
+    literal,
+    name_ticks,
+    title_of,
+)
 from .choices import (
     PerElectrode,
     check_result,
@@ -22,7 +36,6 @@ from .choices import (
     per_electrode,
     position,
 )
-from .colours import PALETTE, Colours, as_classes, class_styles, colours_of
 from .dots import Dots
 
 # Multiples of the golden ratio spread dots evenly, and the same way every time.

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
 
 from .._core.checks import Array
-from .._core.optional import require
+from .._core.messages import require
 
 
 class View(NamedTuple):

@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 from .._core.checks import Array, Names, one_of, positive_number
 from .._core.messages import listing, warn
 from .components import artefact_matrix, unmixed
-from .envelopes import MEASURES, Measure, envelope
-from .filterbank import FilterBank, design_bank
-from .fir import filtered
+from .envelopes import MEASURES, FilterBank, Measure, design_bank, envelope
 from .inputs import Channels, Input, Signals, level, survey, timed_input
 from .line_noise import check_line_freq, notched
 from .quality import stretch_faults
@@ -20,7 +18,7 @@ from .resampling import decimated, hamming_kernel, high_pass_kernel, output_rate
 from .scaling import standardised
 from .segments import bad_spans, check_trim, marked, trimmed
 from .spikes import Despiker
-from .streams import Stream, collect
+from .streams import Stream, collect, filtered
 
 Reference = Literal["average"] | Pairs | None
 

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import Array, Names, Seed, whole_number
-from .._core.messages import listing
-from .._core.optional import require
+from .._core.messages import listing, require
 from .._core.runs import like_input
-from .fir import filtered
 from .inputs import Channels, Input, Signals, level, survey, timed_input, untimed_input
 from .quality import channel_faults
 from .resampling import high_pass_kernel
-from .streams import Stream, collect, mapped
+from .streams import Stream, collect, filtered, mapped
 
 _DEFAULT_COMPONENTS = 20
 _MOST_ROWS = 2**16

@@ -11,9 +11,8 @@ from .._core.lazy import is_raw
 from .._core.messages import warn
 from .._core.runs import as_runs
 from .._core.timebase import n_samples
-from .fir import frames
 from .inputs import Input, Signals, timed_input
-from .streams import Stream, collect
+from .streams import Stream, collect, frames
 
 # Hann frames of two hops hold whole cycles of 50 and 60 Hz, so the harmonics do not mix.
 _HOP = 0.1

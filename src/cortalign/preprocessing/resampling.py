@@ -12,9 +12,8 @@ from .._core.checks import Array, positive_number, sampling_rate
 from .._core.memory import check_memory
 from .._core.signals import Signal
 from .._core.timebase import n_samples
-from .fir import filtered
 from .inputs import Input, Signals, timed_input
-from .streams import Stream, collect, float_type, read_mirrored, source
+from .streams import Stream, collect, filtered, float_type, read_mirrored, source
 
 # The interpolation kernel is that of scipy.signal.resample_poly.
 _SINC_LOBES = 10

@@ -11,13 +11,12 @@ import torch
 from torch import Tensor
 
 from .._core.checks import Array
-from .._core.framewise import overlapping_windows
 from .._core.messages import warn
 from .._core.sequences import longest_chain
+from ..embeddings.pieces import overlapping_windows
 from .decoding import Decoder, count_written
 from .frontend import FRAME_RATE
-from .lattice import forward_backward
-from .loss import edge_scores
+from .loss import edge_scores, forward_backward
 
 _WINDOW, _CONTEXT = 20 * FRAME_RATE, 3 * FRAME_RATE
 _JOINT_VALUES_AT_ONCE = 2**19

@@ -9,21 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.cache import digest
 from .._core.checks import Array, one_of, whole_number
 from .._core.devices import Device
-from .._core.framewise import LayerStore
 from .._core.runs import is_runs, like_input, run_label
+from ..embeddings.cache import digest
 from ..embeddings.extraction import Extraction, Folder
-from ..embeddings.pieces import Timeline
+from ..embeddings.pieces import LayerStore, Timeline
 from .alignment import align
 from .alphabets import decode_text, encode_text
-from .beam import beam_search
 from .checkpoints import load_model
-from .decoding import Decoder
+from .decoding import Decoder, beam_search
 from .frontend import FRAME_RATE
-from .layers import JOINT, emission_timing, encoder_depths, layer_widths, store_with_predictions
-from .listening import listen, on_device
+from .layers import (
+    JOINT,
+    emission_timing,
+    encoder_depths,
+    layer_widths,
+    listen,
+    on_device,
+    store_with_predictions,
+)
 from .model import Transducer
 
 _WIDEST_BEAM = 1000

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._core.checks import Array, Seed, one_of, whole_number
 from .._core.messages import listing
-from ..embeddings.weights import seeded_torch
+from ..embeddings.loading import seeded_torch
 from .alphabets import BLANK, ENGLISH
 from .frontend import N_INPUTS
 

@@ -11,11 +11,17 @@ from torch import Tensor
 
 from .._core.checks import Array
 from .._core.devices import Device
-from .._core.framewise import FrameGrid, LayerStore, overlapping_windows
-from ..embeddings.engine import Engine
-from ..embeddings.extraction import Extraction, Folder, Network
+from ..embeddings.extraction import Engine, Extraction, Folder, Network
 from ..embeddings.loading import load_model, private_copy
-from ..embeddings.pieces import Clip, Hearing, Piece, Timeline
+from ..embeddings.pieces import (
+    Clip,
+    FrameGrid,
+    Hearing,
+    LayerStore,
+    Piece,
+    Timeline,
+    overlapping_windows,
+)
 from .decoding import Decoder
 from .layers import (
     JOINT,

@@ -15,16 +15,15 @@ import torch
 
 from .._core.checks import Array, Seed
 from .._core.parallel import progress_bar
-from ..embeddings.weights import seeded_torch
+from ..embeddings.loading import seeded_torch
 from ..io.files import as_path
 from .alphabets import encode_text
-from .augmentation import SPEEDS, augmented_inputs
-from .batches import batch_errors, batch_losses, length_buckets
+from .batches import SPEEDS, augmented_inputs, batch_errors, batch_losses, length_buckets
+from .checkpoints import Position, RunFolder
 from .corpus import Spectrograms, cache_spectrograms, held_out_rows, read_corpus
 from .frontend import MEL_RATE, count_inputs, model_inputs
 from .model import Transducer, TransducerConfig
 from .recipe import Recipe, learning_rate, make_optimizers
-from .resuming import Position, RunFolder
 from .team import Team, join_team
 
 _SECONDS_BETWEEN_SAVES = 300.0

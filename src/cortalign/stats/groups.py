@@ -12,16 +12,16 @@ from scipy import stats
 from .._core.checks import Array, Seed, one_of, vector
 from .._core.messages import listing
 from .electrodes import electrode_rows, overall_and_by_region, warn_untested, with_regional_q
-from .flips import sign_flip_p
-from .pvalues import fdr, permutation_p, two_sided
-from .ttests import (
+from .means import (
     Alternative,
     check_alternative,
     rounding_sd,
+    sign_flip_p,
     t_across_electrodes,
     t_across_patients,
     t_p,
 )
+from .pvalues import fdr, permutation_p, two_sided
 
 _ONSET = "onset"
 _LONGEST_LAG = 60

@@ -11,7 +11,7 @@ from scipy import stats
 from .._core.checks import vector
 from .._core.messages import listing
 from .electrodes import electrode_rows, overall_and_by_region, warn_untested, with_regional_q
-from .ttests import (
+from .means import (
     Alternative,
     check_alternative,
     rounding_sd,

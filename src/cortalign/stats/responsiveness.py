@@ -11,8 +11,8 @@ from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs, run_label
 from .._core.signals import Signal, signal_runs
 from .._core.timebase import check_seconds, n_samples, to_samples
+from .means import Alternative, check_alternative, t_p
 from .pvalues import check_level, fdr
-from .ttests import Alternative, check_alternative, t_p
 
 _BIN_WIDTH = 0.2
 _FEWEST_TRIALS = 2

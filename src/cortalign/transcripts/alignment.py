@@ -11,14 +11,12 @@ import pandas as pd
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, like_input
-from .._core.text import strings
-from .faults import Fault
-from .passes import Reading, align
+from .._core.tables import check_table, strings
+from .passes import Fault, Reading, align
 from .pronunciation import REMARK, bare, custom_dictionary, pronounce
 from .runs import each_run, one_per_run
 from .speech import Condensed
 from .sphinx import TimedWord
-from .tables import check_table
 
 # A bracketed remark is one token, even with spaces in it, and a dash ends a token.
 _TOKEN = re.compile(rf"(?:{REMARK.pattern}|[^\s—–])+[—–]*|[—–]+")

@@ -1,16 +1,34 @@
-"""Refine a rough placement of audio from its delays in short blocks, and check that it holds."""
+"""Place audio on a microphone channel from the delays between their loudness contours."""
 
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, stats
+import soxr
+from scipy import fft, ndimage, signal, stats
 
 from .._core.checks import Array
 from .._core.messages import warn
 from .._core.timebase import n_samples
-from .envelopes import LEAST_CONFIDENCE, RATE, SAME_PLACE, best_placement, block_delay
 from .speech import FRAME_RATE, frame_levels, speech_frames
+
+RATE = 200
+# Unrelated speech stays below 0.4.
+LEAST_CONFIDENCE = 0.5
+# Syllables and phones. Slower changes would make unrelated speech look alike.
+_MODULATION_BAND = (2, 20)
+_NORMALISING_SECONDS = 5.0
+# Below the voice there is only drift and movement.
+_LOWEST_VOICE = 60.0
+
+_COARSE_STEP = 4
+_COARSE_RATE = RATE / _COARSE_STEP
+_PROBE_SECONDS = 30.0
+_MOST_PROBES = 32
+_PEAKS_PER_PROBE = 8
+_MOST_DRIFT = 1e-3
+# Two placements that come closer than this, in seconds, are one.
+SAME_PLACE = 0.5
 
 _BLOCK_SECONDS = 20.0
 _FEWEST_BLOCKS = 5
@@ -18,6 +36,89 @@ _LARGEST_JUMP = 0.01
 # A block whose highest peak lies this close to the line matches, however low the peak is.
 _ON_THE_LINE = 0.02
 _ADVICE = "cut the audio there and synchronise each part alone."
+
+
+def voice_band(samples: Array, fs: float) -> Array:
+    """Remove slow drift and narrow peaks, such as the mains and its harmonics, with no delay."""
+    highpass = signal.butter(4, min(_LOWEST_VOICE, fs / 8), "highpass", fs=fs, output="sos")
+    samples = signal.sosfiltfilt(highpass, samples)
+    length = 2 * n_samples(1, fs) + 1
+    _, power = signal.welch(samples, nperseg=length, noverlap=0, average="median", detrend=False)
+    smooth = ndimage.median_filter(power, 41)
+    gain = np.divide(smooth, power, out=np.ones_like(power), where=power > 2 * smooth)
+    gain = ndimage.minimum_filter1d(gain, 3)
+    return signal.oaconvolve(samples, fft.fftshift(fft.irfft(gain, length)), mode="same")
+
+
+def contour(samples: Array, fs: float) -> Array:
+    """Return the fluctuations of loudness at `RATE`, scaled so that no loud moment dominates."""
+    amplitude = soxr.resample(np.abs(samples), fs, RATE).astype(np.float64)
+    bandpass = signal.butter(2, _MODULATION_BAND, "bandpass", fs=RATE, output="sos")
+    changes = signal.sosfiltfilt(bandpass, amplitude)
+    size = ndimage.uniform_filter1d(np.abs(changes), n_samples(_NORMALISING_SECONDS, RATE))
+    floor = 0.1 * np.percentile(size, 95) + 1e-300
+    return np.clip(changes / (size + floor), -4, 4).astype(np.float32)
+
+
+def best_placement(audio: Array, microphone: Array) -> tuple[float, float, float]:
+    """Return the rough offset and drift that best match two contours, and the confidence.
+
+    Probes too short to be blurred by drift are each correlated with the whole of the other contour.
+    Every line through two of their peaks is a placement, scored by the correlations along it.
+    """
+    if len(audio) > len(microphone):
+        offset, drift, confidence = best_placement(microphone, audio)
+        return -offset / (1 + drift), -drift / (1 + drift), confidence
+    centres, scores, first_lag = _probe(audio[::_COARSE_STEP], microphone[::_COARSE_STEP])
+    offsets, drifts = _candidate_lines(centres, scores)
+    paths = np.rint(offsets[:, None] + drifts[:, None] * centres).astype(int)
+    totals = scores[np.arange(len(centres)), paths.clip(0, scores.shape[1] - 1)].sum(axis=1)
+    if totals.max(initial=0) <= 0:
+        return 0.0, 0.0, 0.0
+    best = np.argmax(totals)
+    is_rival = np.abs(paths - paths[best]).min(axis=1) > SAME_PLACE * _COARSE_RATE
+    confidence = 1 - totals[is_rival].max(initial=0) / totals[best]
+    return float((offsets[best] + first_lag) / _COARSE_RATE), float(drifts[best]), float(confidence)
+
+
+def _probe(short: Array, long: Array) -> tuple[Array, Array, int]:
+    """Return the probes' centres, their correlations (probes, lags), and the first lag."""
+    count = int(np.ceil(len(short) / (_PROBE_SECONDS * _COARSE_RATE)))
+    length = len(short) // count
+    starts = np.linspace(0, len(short) - length, min(count, _MOST_PROBES)).astype(int)
+    scores = np.zeros((len(starts), len(long) + len(short) - 1), dtype=np.float32)
+    for row, start in zip(scores, starts, strict=True):
+        correlation = signal.oaconvolve(long, short[start : start + length][::-1])
+        row[len(short) - start - length :][: len(correlation)] = correlation
+    return starts + length / 2, scores, 1 - len(short)
+
+
+def _candidate_lines(centres: Array, scores: Array) -> tuple[Array, Array]:
+    peaks = []
+    for centre, row in zip(centres, scores, strict=True):
+        lags, _ = signal.find_peaks(
+            row, height=0.25 * row.max(), distance=SAME_PLACE * _COARSE_RATE
+        )
+        peaks += [(centre, lag) for lag in lags[np.argsort(row[lags])[-_PEAKS_PER_PROBE:]]]
+    times, lags = np.reshape(peaks, (-1, 2)).T
+    # A peak paired with itself gives a line without drift.
+    first, second = np.triu_indices(len(times))
+    drifts = (lags[second] - lags[first]) / np.maximum(times[second] - times[first], 1)
+    plausible = np.abs(drifts) <= _MOST_DRIFT
+    return (lags[first] - drifts * times[first])[plausible], drifts[plausible]
+
+
+def block_delay(audio: Array, microphone: Array) -> tuple[float, float]:
+    """Return how many seconds `microphone` trails `audio` of the same length, and their r there."""
+    reach = n_samples(SAME_PLACE, RATE)
+    products = signal.correlate(np.pad(microphone, reach + 1), audio, "valid", method="fft")
+    peak = 1 + int(np.argmax(products[1:-1]))
+    before, top, after = products[peak - 1 : peak + 2]
+    if not before < top > after:
+        return np.nan, 0.0
+    # The vertex of the parabola through the three highest points.
+    vertex = peak + (before - after) / (2 * (before - 2 * top + after))
+    return (vertex - reach - 1) / RATE, top / (np.linalg.norm(audio) * np.linalg.norm(microphone))
 
 
 def speech_blocks(sound: Array, onset: float, offset: float) -> list[tuple[float, float]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.checks import Array
-from .._core.optional import require
+from .._core.messages import require
 from .anchors import Piece, Span
 
 # These phones are also fillers, which may come between any two words. Speech that the transcript

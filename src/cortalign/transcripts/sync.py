@@ -12,12 +12,22 @@ from .._core.audio import mono_audio, speech_rate
 from .._core.checks import Array, finite_number, numeric_array, vector
 from .._core.results import Result
 from .._core.runs import like_input, matching_runs
+from .._core.tables import check_table
 from .._core.timebase import n_samples
-from .drift import block_delays, check_ends, fit_line, refuse_small_jumps, speech_blocks
-from .envelopes import LEAST_CONFIDENCE, RATE, best_placement, contour, voice_band
+from .drift import (
+    LEAST_CONFIDENCE,
+    RATE,
+    best_placement,
+    block_delays,
+    check_ends,
+    contour,
+    fit_line,
+    refuse_small_jumps,
+    speech_blocks,
+    voice_band,
+)
 from .runs import each_run
 from .speech import FS, LOWEST_MICROPHONE_RATE
-from .tables import check_table
 
 _SHORTEST_SECONDS = 10.0
 # Most of the power of speech lies below half this rate.

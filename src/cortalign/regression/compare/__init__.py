@@ -1,0 +1,1 @@
+"""Comparisons of finished results, within and across patients."""

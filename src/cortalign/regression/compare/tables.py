@@ -1,0 +1,102 @@
+"""Bring the results of several patients together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ..._core.labels import by_name
+from ..._core.messages import listing
+from ..._core.results import Result
+from ..._core.tables import check_columns
+
+
+def electrode_table(
+    results: Result | Mapping[Any, Any],
+    electrodes: pd.DataFrame | Mapping[Any, pd.DataFrame] | None = None,
+) -> pd.DataFrame:
+    """Return a row for each electrode, of one patient or many, with its results and position.
+
+    Parameters
+    ----------
+    results : result or dict, or a dict with one per patient
+        Any result that has values per electrode, such as a `ShiftTest` or `Comparison`. Several
+        from one patient go in a dict, whose keys open their columns' names: ``heard_best_r``.
+    electrodes : DataFrame, or a dict with one per patient, optional
+        A table with a column ``name``, such as `cortalign.io.read_electrodes` returns. Its rows are
+        matched by name. With a single table, all of `results` belong to one patient.
+
+    Returns
+    -------
+    DataFrame
+        ``patient`` if they are given, ``electrode``, the results' fields, then the electrode
+        table's other columns. One that shares a name with a field gets the ending ``_electrode``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cortalign as ca
+    >>> repeats = list(np.random.default_rng(0).standard_normal((2, 100, 3)))
+    >>> ceiling = ca.stats.noise_ceiling(repeats, names=["G1", "G2", "G3"])
+    >>> list(ca.regression.electrode_table({"p1": ceiling}).columns)
+    ['patient', 'electrode', 'single', 'mean', 'reliability']
+    """
+    if isinstance(results, Result) or isinstance(electrodes, pd.DataFrame):
+        return _with_places(_fields(results, "results"), electrodes, "electrodes")
+    check_patients(results=results, **({} if electrodes is None else {"electrodes": electrodes}))
+    tables = []
+    for patient, own in results.items():
+        table = _fields(own, f"results[{patient!r}]")
+        table.insert(0, "patient", [patient] * len(table))
+        places = None if electrodes is None else electrodes[patient]
+        tables.append(_with_places(table, places, f"electrodes[{patient!r}]"))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _fields(results: Any, name: str) -> pd.DataFrame:
+    """Return one patient's result by electrode, or several side by side."""
+    if isinstance(results, Result):
+        return results.to_frame("electrode")
+    if not isinstance(results, Mapping) or not results:
+        raise TypeError(
+            f"{name} must be the result of an analysis, or a dict of one or more, but got a "
+            f"{type(results).__name__}."
+        )
+    parts = [
+        _fields(own, f"{name}[{key!r}]").set_index("electrode").add_prefix(f"{key}_")
+        for key, own in results.items()
+    ]
+    if not all(part.index.equals(parts[0].index) for part in parts):
+        raise ValueError(
+            f"The items of {name} must have the same electrodes. If they are different patients', "
+            "give electrodes as a dict with a table per patient."
+        )
+    return pd.concat(parts, axis=1).reset_index()
+
+
+def _with_places(table: pd.DataFrame, electrodes: Any, name: str) -> pd.DataFrame:
+    if electrodes is None:
+        return table
+    given = check_columns(electrodes, name, "name").set_index("name")
+    rows = by_name(table["electrode"].to_numpy(), given, name).reset_index(drop=True)
+    renamed = {column: f"{column}_electrode" for column in table}
+    return pd.concat([table, rows.rename(columns=renamed)], axis=1)
+
+
+def check_patients(**dicts: Any) -> None:
+    """Refuse arguments that are not dicts over the same patients."""
+    for name, values in dicts.items():
+        if not isinstance(values, Mapping):
+            raise TypeError(
+                f"{name} must be a dict with an item per patient, such as {{'p1': ..., 'p2': ...}}"
+                f", but got a {type(values).__name__}."
+            )
+    (name, patients), *others = dicts.items()
+    if not patients:
+        raise ValueError(f"{name} must hold at least one patient, but is empty.")
+    for other, values in others:
+        if set(values) != set(patients):
+            raise ValueError(
+                f"{name} and {other} must have the same patients, but have {listing(patients)} and "
+                f"{listing(values) or 'none'}."
+            )

@@ -1,0 +1,1 @@
+"""What every analysis shares: folds, moments, ridge, PCA and cross-validation."""

@@ -1,0 +1,215 @@
+"""Fold moments: all that a linear model needs from its data, and the scores that follow from them.
+
+Every model in this package gathers its moments in its own way and shares everything after that.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from array_api_compat import device
+
+from ..._core.checks import Array
+from .linalg import Operator, Tensor, cast, dots, namespace, quadratic_form
+
+MIN_TEST_ROWS = 3
+# Large models are solved in float32, which leaves this much rounding error in r.
+R_RESOLUTION = 1e-6
+
+# Below this share of its uncentred value, a sum of squares is rounding error.
+_FLAT_TARGET = 1e-6
+
+
+class MissingRows(Protocol):
+    """Rows that single targets lack, as corrections to the moments of the rows that all share."""
+
+    @property
+    def n_lacking(self) -> Array:
+        """The number of rows that each target lacks."""
+
+    @property
+    def n_left(self) -> Tensor:
+        """The number of rows that each target keeps."""
+
+    @property
+    def sums(self) -> Tensor:
+        """The sum of the missing rows about the shared mean, shape (predictors, targets)."""
+
+    @property
+    def squares(self) -> Tensor:
+        """What each centred sum of squares loses, shape (predictors, targets)."""
+
+    def times(self, weights: Tensor, targets: Array) -> Tensor:
+        """Return what the Gram matrix times `weights` loses; each column is one of `targets`."""
+
+    def quadratic_form(self, weights: Tensor, targets: Array) -> Tensor:
+        """Return what wᵀGw loses, for each column w of `weights`."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Means of predictors x and targets y over `n` rows, and their products about those means."""
+
+    n: int
+    x_mean: Tensor  # (predictors,)
+    y_mean: Tensor  # (targets,)
+    xx: Tensor  # (predictors, predictors), or an `Operator`
+    xy: Tensor  # (predictors, targets)
+    yy: Tensor  # (targets,)
+    gaps: MissingRows | None = None  # `n`, `x_mean` and `xx` include these rows
+
+
+class FoldMoments(Protocol):
+    """The moments of any union of folds, built when asked for, since they can be large."""
+
+    @property
+    def counts(self) -> Array:
+        """The number of rows in each fold."""
+
+    @property
+    def energy(self) -> Tensor:
+        """Each predictor's uncentred sum of squares over all folds: the scale of its rounding."""
+
+    @property
+    def n_targets(self) -> int:
+        """The number of targets."""
+
+    def of(self, folds: Sequence[int], dtype: str) -> Moments:
+        """Return the moments of the rows in `folds`, as "float32" or "float64"."""
+
+
+@dataclass(frozen=True)
+class TargetSums:
+    """Uncentred sums that involve the targets, with one entry per fold along the first axis."""
+
+    y: Tensor  # (folds, targets)
+    yy: Tensor  # (folds, targets)
+    xy: Tensor  # (folds, predictors, targets)
+    basis: Tensor | None = None  # if given, the predictors are those of `xy` times this
+
+    def centred(
+        self, folds: Sequence[int], n: int, x_mean: Tensor, xx: Tensor, dtype: str
+    ) -> Moments:
+        """Complete the predictors' moments over the `n` rows of `folds`."""
+        y_mean, yy = (cast(part, dtype) for part in self.mean_and_squares(folds, n))
+        x_mean, xy = cast(x_mean, dtype), cast(add_folds(self.xy, folds), dtype)
+        if self.basis is not None:
+            xy = cast(self.basis, dtype).T @ xy
+        xy -= x_mean[:, None] * (n * y_mean)
+        return Moments(
+            n, x_mean, y_mean, xx if isinstance(xx, Operator) else cast(xx, dtype), xy, yy
+        )
+
+    def mean_and_squares(self, folds: Sequence[int], n: Any) -> tuple[Tensor, Tensor]:
+        """Return the targets' means over `n` rows of `folds`, and their centred sums of squares."""
+        y, squares = add_folds(self.y, folds), add_folds(self.yy, folds)
+        yy = squares - y * y / n
+        return y / n, abs(yy) * (yy > _FLAT_TARGET * squares)
+
+
+@dataclass(frozen=True)
+class StoredMoments:
+    """Fold moments from uncentred sums that are all held in memory."""
+
+    counts: Array  # (folds,)
+    x: Tensor  # (folds, predictors)
+    xx: Tensor  # (folds, predictors, predictors)
+    targets: TargetSums
+
+    @property
+    def energy(self) -> Tensor:
+        """See `FoldMoments`."""
+        xp = namespace(self.xx)
+        return xp.sum(xp.linalg.diagonal(self.xx), axis=0)
+
+    @property
+    def n_targets(self) -> int:
+        """See `FoldMoments`."""
+        return self.targets.y.shape[1]
+
+    def of(self, folds: Sequence[int], dtype: str) -> Moments:
+        """See `FoldMoments`."""
+        n = int(self.counts[list(folds)].sum())
+        x_mean = add_folds(self.x, folds) / n
+        xx = add_folds(self.xx, folds)
+        xx -= x_mean[:, None] * (n * x_mean)
+        return self.targets.centred(folds, n, x_mean, xx, dtype)
+
+    def minus(self, part: "StoredMoments") -> "StoredMoments":
+        """Return the moments without those of some of the rows."""
+        own, other = self.targets, part.targets
+        targets = TargetSums(own.y - other.y, own.yy - other.yy, own.xy - other.xy)
+        return StoredMoments(self.counts - part.counts, self.x - part.x, self.xx - part.xx, targets)
+
+    def in_basis(self, basis: Tensor) -> "StoredMoments":
+        """Return the moments of the predictors times `basis`."""
+        targets = replace(self.targets, basis=basis)
+        return StoredMoments(self.counts, self.x @ basis, basis.T @ self.xx @ basis, targets)
+
+    def merged(self, groups: Sequence[Sequence[int]], basis: Tensor) -> "StoredMoments":
+        """Like `in_basis`, with each group of folds made one fold, whose XᵀY is projected once."""
+        xp, own = namespace(basis), self.targets
+
+        def by_group(per_fold: Tensor) -> Tensor:
+            return xp.stack([add_folds(per_fold, group) for group in groups])
+
+        shape = (len(groups), basis.shape[1], self.n_targets)
+        xy, rotation = xp.empty(shape, dtype=own.xy.dtype, device=device(basis)), basis.T
+        for group, projected in zip(groups, xy, strict=True):
+            products = own.xy[group[0]] if len(group) == 1 else add_folds(own.xy, group)
+            xp.matmul(xp.astype(rotation, xy.dtype, copy=False), products, out=projected)
+        return StoredMoments(
+            np.array([self.counts[list(group)].sum() for group in groups]),
+            by_group(self.x) @ basis,
+            rotation @ by_group(self.xx) @ basis,
+            TargetSums(by_group(own.y), by_group(own.yy), xy),
+        )
+
+
+def target_counts(moments: FoldMoments) -> Array:
+    """Return the rows that each target has in each fold, shape (folds, targets or 1)."""
+    return moments.counts[:, np.newaxis] - getattr(moments, "lacking", 0)
+
+
+def add_folds(per_fold: Tensor, folds: Sequence[int]) -> Tensor:
+    """Return a new array with the sum of the entries for `folds`."""
+    if len(folds) == 1:
+        return 1 * per_fold[folds[0]]
+    total = per_fold[folds[0]] + per_fold[folds[1]]
+    for fold in folds[2:]:
+        total += per_fold[fold]
+    return total
+
+
+def score(weights: Tensor, data: Moments, targets: Any = slice(None)) -> tuple[Tensor, Tensor]:
+    """Return Pearson's r and the explained sum of squares of `weights` on the rows of `data`.
+
+    No prediction is formed: its covariance with the target is wᵀ(XᵀY), its variance wᵀ(XᵀX)w.
+    """
+    covariance, variance = dots(weights, data.xy[:, targets]), quadratic_form(data.xx, weights)
+    if data.gaps is not None:
+        variance -= data.gaps.quadratic_form(weights, np.arange(len(data.yy))[targets])
+    return pearson(covariance, variance, data.yy[targets]), 2 * covariance - variance
+
+
+def pearson(covariance: Tensor, prediction_variance: Tensor, target_variance: Tensor) -> Tensor:
+    """Return r from sums of products: NaN for a flat target, and 0 for a flat prediction."""
+    xp = namespace(covariance)
+    spread = xp.sqrt(xp.abs(prediction_variance)) * xp.sqrt(target_variance)
+    r = xp.clip(covariance / xp.where(spread > 0, spread, xp.full_like(spread, xp.inf)), -1, 1)
+    return xp.where(target_variance > 0, r, xp.full_like(r, xp.nan))
+
+
+def mean_over_folds(scores: Array, counts: Array) -> Array:
+    """Average `scores` along the first axis, weighted by `counts` and skipping NaN."""
+    scored = ~np.isnan(scores)
+    weights = counts * scored
+    total = weights.sum(axis=0)
+    weighted = (np.where(scored, scores, 0) * weights).sum(axis=0)
+    return np.divide(weighted, total, out=np.full(total.shape, np.nan), where=total > 0)
+
+
+def argmax_ignoring_nan(scores: Array, axis: int) -> Array:
+    """Return the position of the best score, which is 0 where all are NaN."""
+    return np.where(np.isnan(scores), -np.inf, scores).argmax(axis=axis)

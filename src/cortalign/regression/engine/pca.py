@@ -1,0 +1,281 @@
+"""Scaling and principal components, fitted for each fold on the other folds' rows."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, pairwise
+
+import numpy as np
+
+from ..._core.checks import Array
+from ..._core.devices import Place, to_place
+from ..._core.memory import check_memory
+from ..._core.parallel import even_slices, parallel_map, progress_bar
+from .columns import Columns
+from .linalg import gram_matrix, to_numpy
+from .ridge import BYTES_PER_GRAM_ENTRY
+
+# Up to this size a full decomposition is as quick.
+DIRECT_SIZE = 768
+
+# Residuals, as shares of the last wanted eigenvalue and (float32's floor) of the largest.
+_TOLERANCE, _ROUNDING = 1e-5, 1e-6
+# How far a filter may raise the top of the spectrum above the block's end, in float32.
+_MAX_AMPLIFICATION = 1e4
+_MAX_DEGREE = 8
+_MAX_ROUNDS = 60
+_RANDOM_VECTORS = 8
+
+CHUNK_VALUES = 2**24
+# With this many columns per row, products of rows are cheaper than products of columns.
+_FEW_ROWS_RATIO = 2
+_ROWS_FOR_LEVEL = 256
+# Folds' Gram matrices are kept up to this many bytes; the rest are formed a second time.
+_KEPT_GRAM_BYTES = 1e9
+# A variance below this share of a feature's energy, or of the first component's, is rounding.
+_NEGLIGIBLE = {"float32": 3e-6, "float64": 1e-12}
+
+
+def leading_eigenvectors(matrix: Array, n_wanted: int, start: Array | None) -> tuple[Array, Array]:
+    """Return descending eigenvalues and their vectors, of which the first `n_wanted` are converged.
+
+    This is subspace iteration with a Chebyshev filter, run to a tolerance so that `start`, the
+    vectors that an earlier call returned, changes the time taken and not the answer.
+    """
+    size = len(matrix)
+    width = _width(n_wanted)
+    if uses_start(size, n_wanted):
+        vectors = np.random.default_rng(0).standard_normal((size, width), dtype=np.float32)
+        if start is not None:
+            # The vectors left random find any direction that the earlier matrix lacked altogether.
+            vectors[:, :-_RANDOM_VECTORS] = start[:, :-_RANDOM_VECTORS]
+        for done in range(_MAX_ROUNDS):
+            values, vectors, images = _ritz_pairs(matrix, vectors)
+            residual = np.linalg.norm((images - vectors * values)[:, :n_wanted], axis=0).max()
+            if done > 1 and residual <= _TOLERANCE * values[n_wanted - 1] + _ROUNDING * values[0]:
+                return values, vectors
+            # Early rounds underestimate the largest eigenvalue, so they filter gently.
+            vectors = _filtered(matrix, values, vectors, images, min(1 + 2 * done, _MAX_DEGREE))
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:width], vectors[:, ::-1][:, :width]
+
+
+def uses_start(size: int, n_wanted: int) -> bool:
+    """Tell whether `leading_eigenvectors` iterates, or else decomposes the whole matrix."""
+    return size > max(DIRECT_SIZE, 4 * _width(n_wanted))
+
+
+def _width(n_wanted: int) -> int:
+    return 2 * n_wanted + 28
+
+
+def _ritz_pairs(matrix: Array, vectors: Array) -> tuple[Array, Array, Array]:
+    """Return the best eigenvalues and vectors within the span of `vectors`, and their images."""
+    wide = vectors.astype(np.float64)
+    overlap = wide.T @ wide
+    overlap[np.diag_indices_from(overlap)] *= 1 + 1e-13
+    basis = (wide @ np.linalg.inv(np.linalg.cholesky(overlap).T)).astype(matrix.dtype)
+    images = matrix @ basis
+    values, rotation = np.linalg.eigh(basis.T @ images)
+    rotation = np.ascontiguousarray(rotation[:, ::-1])
+    return values[::-1], basis @ rotation, images @ rotation
+
+
+def _filtered(
+    matrix: Array, values: Array, vectors: Array, images: Array, max_degree: int
+) -> Array:
+    """Apply a polynomial in `matrix` that is small over the eigenvalues below the block's."""
+    top, half = float(values[0]), float(values[-1]) / 2
+    if half < top / _MAX_AMPLIFICATION:
+        # The rank may be below the block's width; the shift keeps the spare vectors independent.
+        return images / top + vectors * (10 * _ROUNDING)
+    growth = max(np.arccosh(max(top / half - 1, 1)), 1e-3)
+    degree = min(int(np.arccosh(_MAX_AMPLIFICATION) / growth), max_degree)
+    previous, current = vectors, images / half - vectors
+    for _ in range(degree - 1):
+        previous, current = current, (matrix @ current) * (2 / half) - 2 * current - previous
+    return current
+
+
+@dataclass(frozen=True)
+class FeatureRows:
+    """The features' used rows, ordered by fold, and read with about zero mean and unit range."""
+
+    runs: list[Array]
+    columns: Columns
+    rows: Array  # positions in the runs joined end to end
+    fold_edges: Array  # (folds + 1,) where each fold starts in `rows`
+    place: Place = None  # where products are formed
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return self.runs[0].shape[1]
+
+    @property
+    def n_folds(self) -> int:
+        """The number of folds."""
+        return len(self.fold_edges) - 1
+
+    @cached_property
+    def level(self) -> Array:
+        """What is subtracted: a median of used rows, which no outlier can drag away from them."""
+        some = self.rows[:: max(1, len(self.rows) // _ROWS_FOR_LEVEL)]
+        values = np.vstack([self.runs[run][index] for run, index, _ in self._locate(some)])
+        middle = np.partition(values, len(some) // 2, axis=0)[len(some) // 2]
+        return middle.astype(np.result_type(np.float32, middle.dtype))
+
+    def pieces(self, fold: int) -> Iterator[slice]:
+        """Yield slices of `rows` that cover one fold, each small enough to read at once."""
+        first, last = self.fold_edges[fold : fold + 2]
+        step = max(1, CHUNK_VALUES // self.n_features)
+        for start in range(first, last, step):
+            yield slice(start, min(start + step, last))
+
+    def read(self, piece: slice | Array, dtype: str) -> Array:
+        """Return a piece of the rows, shape (rows, features)."""
+        rows, level = self.rows[piece], self.level
+        if dtype == "float64":
+            level = level.astype(np.float64)
+        values = np.empty((len(rows), self.n_features), dtype)
+        for run, index, part in self._locate(rows):
+            np.subtract(self.runs[run][index], level, out=values[part])
+        values *= self.columns.overall_gain.astype(dtype)
+        return values
+
+    def sums(self, fold: int) -> tuple[Array, Array]:
+        """Return Σx and Σxxᵀ over one fold."""
+        total, gram, dtype = np.zeros(self.n_features), None, working_dtype(self.n_features)
+        for piece in self.pieces(fold):
+            values = self.read(piece, dtype)
+            total += values.sum(axis=0, dtype=np.float64)
+            product = gram_matrix(to_place(values, self.place))
+            gram = product if gram is None else operator.iadd(gram, product)
+        return total, np.zeros((len(total), len(total)), dtype) if gram is None else to_numpy(gram)
+
+    def bases(
+        self, n_components: int, *, with_all_rows: bool = False, n_jobs: int, progress: bool
+    ) -> Array:
+        """Return what `fold_bases` does, by the quicker route for this shape."""
+        counts = np.diff(self.fold_edges)
+        if self.n_features <= max(DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows)):
+            options = {"with_all_rows": with_all_rows, "progress": progress}
+            return fold_bases(self.sums, counts, n_components, n_jobs=n_jobs, **options)
+        values, fold = self.read(slice(None), "float32"), np.repeat(range(len(counts)), counts)
+        folds = progress_bar(range(len(counts) + with_all_rows), show=progress, label="PCA")
+        return np.stack([_from_row_products(values[fold != k], n_components) for k in folds])
+
+    def scores(self, bases: Array, dtype: str) -> Array:
+        """Return every row's components in every basis, shape (rows, bases, components)."""
+        working = working_dtype(self.n_features)
+        side_by_side = to_place(np.hstack(list(bases)).astype(working), self.place)
+        scores = np.empty((len(self.rows), side_by_side.shape[1]), dtype)
+        for piece in even_slices(slice(0, len(scores)), CHUNK_VALUES // self.n_features):
+            scores[piece] = to_numpy(to_place(self.read(piece, working), self.place) @ side_by_side)
+        return scores.reshape(len(scores), len(bases), -1)
+
+    def _locate(self, rows: Array) -> Iterator[tuple[int, Array | slice, slice]]:
+        """Yield each stretch of `rows` in one run: the run, its rows there, and their place."""
+        run_edges = np.cumsum([0, *map(len, self.runs)])
+        run_of = np.searchsorted(run_edges, rows, side="right") - 1
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(run_of)) + 1, len(rows)]):
+            local = rows[start:stop] - run_edges[run_of[start]]
+            index = slice(local[0], local[-1] + 1) if (np.diff(local) == 1).all() else local
+            yield run_of[start], index, slice(start, stop)
+
+
+def check_width(n_features: int, name: str, *, grams_kept: int) -> None:
+    """Refuse features too wide for a solve and `grams_kept` float64 Gram matrices."""
+    check_memory(
+        (BYTES_PER_GRAM_ENTRY + 8 * grams_kept) * n_features**2,
+        f"{name}, with {n_features} columns,",
+        "Memory grows with the square of the columns: pool or select some first.",
+    )
+
+
+def working_dtype(n_features: int) -> str:
+    """Return the precision for products of this many features."""
+    return "float32" if n_features > DIRECT_SIZE else "float64"
+
+
+def fold_bases(
+    fold_sums: Callable[[int], tuple[Array, Array]],
+    counts: Array,
+    n_components: int,
+    *,
+    with_all_rows: bool = False,
+    n_jobs: int,
+    progress: bool = False,
+) -> Array:
+    """Return, per fold, the map from features to the components of the other folds' rows.
+
+    `fold_sums` gives a fold's Σx and a Σxxᵀ that may be overwritten. The result has the shape
+    (folds, features, components), with one more for all rows if `with_all_rows`. One Gram matrix
+    serves every fold: a fold's own is subtracted, and scaling is a diagonal.
+    """
+    folds = range(len(counts))
+    sums, kept = [], {}
+    for fold in progress_bar(folds, show=progress, label="Covariances"):
+        fold_sum, gram = fold_sums(fold)
+        sums.append(fold_sum)
+        if fold == 0:
+            total_gram = gram.copy()
+        else:
+            total_gram += gram
+        if (fold + 1) * gram.nbytes <= _KEPT_GRAM_BYTES:
+            kept[fold] = gram
+    energy, total_sum = total_gram.diagonal().copy(), np.sum(sums, axis=0)
+
+    def training_sums() -> Iterator[tuple[int, Array, Array]]:
+        for fold in folds:
+            gram = kept.pop(fold) if fold in kept else fold_sums(fold)[1]
+            np.subtract(total_gram, gram, out=gram)
+            yield counts.sum() - counts[fold], total_sum - sums[fold], gram
+        if with_all_rows:
+            yield counts.sum(), total_sum, total_gram
+
+    def basis(training: tuple[int, Array, Array], start: Array | None) -> tuple[Array, Array]:
+        n, x, gram = training
+        scale = _to_correlations(gram, x / n, n, energy)
+        values, vectors = leading_eigenvectors(gram, n_components, start)
+        is_real = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0]
+        return scale[:, np.newaxis] * vectors[:, :n_components] * is_real, vectors
+
+    # Where the solver iterates, the first fold's vectors start every other's.
+    pending, are_all_kept = training_sums(), len(kept) == len(folds)
+    first = [basis(next(pending), None)] if uses_start(len(energy), n_components) else []
+    solve = partial(basis, start=first[0][1] if first else None)
+    rest = (
+        parallel_map(solve, list(pending), n_jobs=n_jobs) if are_all_kept else map(solve, pending)
+    )
+    n_bases = len(folds) + with_all_rows
+    found = progress_bar(chain(first, rest), show=progress, label="PCA", total=n_bases)
+    return np.stack([own for own, _ in found])
+
+
+def _from_row_products(values: Array, n_components: int) -> Array:
+    """Return one basis, overwriting `values`. If XXᵀu = λu, Xᵀu / √λ is an eigenvector of XᵀX."""
+    mean = values.mean(axis=0, dtype=np.float64).astype(values.dtype)
+    values -= mean
+    variance = np.einsum("rc,rc->c", values, values) / len(values)
+    scale = 1 / np.sqrt(np.where(variance > _NEGLIGIBLE["float32"] * mean**2, variance, np.inf))
+    values *= scale
+    energies, vectors = leading_eigenvectors(gram_matrix(values.T), n_components, None)
+    n_real = int(np.sum(energies[:n_components] > _NEGLIGIBLE["float32"] * energies[0]))
+    basis = values.T @ (vectors[:, :n_real] / np.sqrt(energies[:n_real]))
+    return np.pad(scale[:, np.newaxis] * basis, ((0, 0), (0, n_components - n_real)))
+
+
+def _to_correlations(gram: Array, mean: Array, n: int, energy: Array) -> Array:
+    """Turn an uncentred Gram matrix into correlations, in place, and return the scaling used."""
+    variance = gram.diagonal() / n - mean**2
+    varies = variance * n > _NEGLIGIBLE[gram.dtype.name] * energy
+    scale = (1 / np.sqrt(np.where(varies, variance, np.inf))).astype(gram.dtype)
+    mean = mean.astype(gram.dtype)
+    for start in range(0, len(gram), 32):  # a few rows at a time stay in the cache
+        rows = slice(start, start + 32)
+        gram[rows] -= (float(n) * mean[rows, np.newaxis]) * mean
+        gram[rows] *= scale[rows, np.newaxis] / float(n)
+        gram[rows] *= scale
+    return scale

@@ -1,0 +1,319 @@
+"""The ridge solve, and the held-out score of every candidate penalty."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._core.checks import Array, vector
+from ..._core.parallel import even_slices
+from .linalg import (
+    MOST_STEPS,
+    Cholesky,
+    Tensor,
+    conjugate_gradients,
+    dense,
+    like,
+    namespace,
+    precision,
+    quadratic_form,
+    to_numpy,
+)
+from .moments import FoldMoments, Moments, pearson, score, target_counts
+
+DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
+
+# A solve holds three float64 Gram matrices and a factor.
+BYTES_PER_GRAM_ENTRY = 4 * 8
+
+# Solves of fewer operations than this are quick in float64.
+_FLOAT32_OPERATIONS = 3e8
+_FLOAT32_TOLERANCE = 1e-3
+# Below this share of a predictor's energy, its variance is rounding error.
+_CONSTANT = {"float32": 1e-5, "float64": 1e-11}
+# The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
+LEAST_PENALTY = 1e-12
+_PINNING_PENALTY = 1e12
+# With fewer rows than this per predictor, leaving some out can make a design nearly singular.
+AMPLE_ROWS = 4
+
+# With this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty.
+_MANY_TARGETS = 8
+_FLOAT32_CONDITION = 1e5
+# Targets are scored a few at a time, so that their values stay in the cache.
+_VALUES_AT_ONCE = 2**18
+# The shortcut to all penalties' variances must be right to this tolerance on this many probes.
+_PROBES, _TOLERANCE = 32, {"float32": 1e-5, "float64": 1e-10}
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Candidate penalties, and how one of them is chosen for each target."""
+
+    penalties: Array  # (candidates, predictors or 1)
+    standardize: bool = True  # penalise as if each predictor had unit variance in training
+    nested: bool = True
+    always_validate: bool = False  # even a single candidate, to compare models of different sizes
+    ties: Array | None = None  # (targets,) labels; targets with the same label share a penalty
+
+    @property
+    def needs_selection(self) -> bool:
+        """Whether candidates are scored before the held-out fits."""
+        return len(self.penalties) > 1 or self.always_validate
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether there is no penalty at all."""
+        return not self.penalties.any()
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether a penalty is too small to hide float32's error in collinear predictors."""
+        return bool(self.penalties.min() < 1)
+
+    def diagonal(self, candidate: int, train: Moments, energy: Tensor) -> Tensor:
+        """Return what a candidate adds to the diagonal of XᵀX; it pins constant predictors to 0."""
+        variance, floor = variances(train, energy), to_numpy(energy)
+        ridge = self.penalties[candidate] * (variance if self.standardize else 1.0)
+        ridge = np.maximum(ridge, LEAST_PENALTY * floor)
+        return like(np.where(variance > 0, ridge, _PINNING_PENALTY * (floor + 1)), train.xy)
+
+
+class Factor(Protocol):
+    """A penalised Gram matrix in a form that solves quickly."""
+
+    def solve(self, right: Tensor) -> Tensor:
+        """Return the inverse times `right`, of shape (predictors, targets)."""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """One candidate penalty, factored on training rows, with test moments in the same precision."""
+
+    candidate: int
+    diagonal: Tensor
+    factor: Cholesky
+    train: Moments
+    tests: list[Moments]
+
+    def weights(self, targets: Any = slice(None)) -> Tensor:
+        """Return the weights of `targets`, shape (predictors, targets)."""
+        return ridge_weights(self.train, self.diagonal, self.factor, targets)
+
+
+def ridge_weights(
+    train: Moments, diagonal: Tensor, factor: Factor, targets: Any, most_steps: int | None = None
+) -> Tensor:
+    """Solve with `factor`, and iterate from there for the targets that lack some of its rows.
+
+    If `most_steps` is given, the factor is only approximate, and all targets iterate.
+    """
+    right, gaps = train.xy[:, targets], train.gaps
+    chosen = np.arange(len(train.yy))[targets]
+    unsettled = np.arange(len(chosen))
+    if most_steps is None:
+        unsettled = unsettled[:0] if gaps is None else np.flatnonzero(gaps.n_lacking[chosen])
+    if not len(unsettled):
+        return factor.solve(right)
+    diagonals = diagonal[:, None] if gaps is None else _own_diagonals(train, diagonal, chosen)
+
+    def times(vectors: Tensor, columns: Array) -> Tensor:
+        product = train.xx @ vectors
+        if gaps is None:
+            return product + diagonals * vectors
+        return product + diagonals[:, columns] * vectors - gaps.times(vectors, chosen[columns])
+
+    most_steps = most_steps or MOST_STEPS[precision(right)]
+    return conjugate_gradients(times, factor.solve, right, unsettled, most_steps)
+
+
+def _own_diagonals(train: Moments, diagonal: Tensor, targets: Array) -> Tensor:
+    """Rescale standardised penalties to the variances over each target's own rows."""
+    assert train.gaps is not None
+    xp, shared = namespace(diagonal), train.xx.diagonal()[:, None]
+    own = shared - train.gaps.squares[:, targets]
+    varies = own > _CONSTANT[precision(own)] * (shared + train.n * train.x_mean[:, None] ** 2)
+    share = (
+        own / xp.where(varies, shared, xp.ones_like(shared)) * train.n / train.gaps.n_left[targets]
+    )
+    # A constant predictor gets no weight under any penalty; this one stays nearest to the factor.
+    return xp.where(varies, diagonal[:, None] * share, diagonal[:, None] + shared)
+
+
+def check_alphas(alphas: ArrayLike, name: str = "alphas") -> Array:
+    """Return distinct penalties in ascending order."""
+    values = np.unique(vector(alphas, name))
+    if len(values) == 0 or values[0] < 0:
+        raise ValueError(f"{name} must hold at least one penalty, none negative, but got {values}.")
+    return values
+
+
+def variances(train: Moments, energy: Tensor) -> Array:
+    """Return each predictor's variance, as exactly 0 where it is only rounding error."""
+    squares = to_numpy(train.xx.diagonal())
+    varies = squares > _CONSTANT[squares.dtype.name] * to_numpy(energy)
+    return np.where(varies, squares.astype(np.float64) / train.n, 0)
+
+
+def precisions(moments: FoldMoments, n_added: int = 0) -> list[str]:
+    """Return the precisions to try, in order, for a model with `n_added` more predictors."""
+    size = len(moments.energy) + n_added
+    is_large = size**2 * (size + moments.n_targets) > _FLOAT32_OPERATIONS
+    n_rows = target_counts(moments).sum(axis=0).min()
+    is_fragile = n_rows < min(moments.counts.sum(), AMPLE_ROWS * size)
+    return ["float32", "float64"] if is_large and not is_fragile else ["float64"]
+
+
+def solvers(
+    moments: FoldMoments,
+    ridge: Ridge,
+    candidates: Iterable[int],
+    *,
+    train: Sequence[int],
+    tests: Sequence[Sequence[int]] = (),
+    exact: bool = False,
+    n_added: int = 0,
+) -> Iterator[Solver]:
+    """Yield a solver per candidate, strongest first; in float64 if `exact` or float32 fails."""
+    energy = moments.energy
+    pending = sorted(candidates, key=lambda candidate: ridge.penalties[candidate].min())
+    for dtype in ["float64"] if exact else precisions(moments, n_added):
+        if not pending:
+            return
+        training = moments.of(train, dtype)
+        testing = [moments.of(folds, dtype) for folds in tests]
+        while pending:
+            diagonal = ridge.diagonal(pending[-1], training, energy)
+            factor = accurate_factor(dense(training.xx), diagonal)
+            if factor is None:
+                break  # the smaller penalties that remain are worse still
+            yield Solver(pending.pop(), diagonal, factor, training, testing)
+            del factor
+        del training, testing
+
+
+def targets_by_candidate(choice: Array) -> dict[int, Any]:
+    """Return an index of the targets that chose each candidate."""
+    chosen = np.unique(choice)
+    if len(chosen) == 1:
+        return {int(chosen[0]): slice(None)}
+    return {int(candidate): np.flatnonzero(choice == candidate) for candidate in chosen}
+
+
+def accurate_factor(xx: Tensor, diagonal: Tensor) -> Cholesky | None:
+    """Factor the penalised `xx`; in float32, only if that recovers a known solution."""
+    xp = namespace(xx)
+    if xx.dtype == xp.float64:
+        return Cholesky(xx, diagonal)
+    try:
+        factor = Cholesky(xx, diagonal)
+    except np.linalg.LinAlgError:
+        return None
+    scale = xp.sqrt(xp.linalg.diagonal(xx) + diagonal)[:, None]
+    known = like(_noise(len(scale)).copy(), xx) / scale
+    error = (factor.solve(xx @ known + diagonal[:, None] * known) - known) * scale
+    return factor if float(xp.mean(error * error)) < _FLOAT32_TOLERANCE**2 else None
+
+
+@lru_cache
+def _noise(size: int) -> Array:
+    return np.random.default_rng(0).standard_normal((size, 1))
+
+
+def score_path(
+    moments: FoldMoments, ridge: Ridge, train: Sequence[int], tests: Sequence[Sequence[int]]
+) -> Array:
+    """Return r, the explained and the total sum of squares: (tests, 3, candidates, targets)."""
+    scores = np.empty((len(tests), 3, len(ridge.penalties), moments.n_targets))
+    is_shared = ridge.penalties.shape[1] == target_counts(moments).shape[1] == 1
+    if is_shared and moments.n_targets >= _MANY_TARGETS * len(moments.energy):
+        for dtype in precisions(moments):
+            if _score_in_eigenbasis(scores, moments, ridge, train, tests, dtype):
+                return scores
+    for solver in solvers(moments, ridge, range(len(ridge.penalties)), train=train, tests=tests):
+        weights = solver.weights()
+        for own, test in zip(scores, solver.tests, strict=True):
+            own[:, solver.candidate] = [to_numpy(part) for part in (*score(weights, test), test.yy)]
+        del solver, weights, test  # frees them before the next candidate's are built
+    return scores
+
+
+def _score_in_eigenbasis(
+    scores: Array,
+    moments: FoldMoments,
+    ridge: Ridge,
+    train: Sequence[int],
+    tests: Sequence[Sequence[int]],
+    dtype: str,
+) -> bool:
+    """Fill `scores`, unless `dtype` is too coarse.
+
+    In the eigenbasis of the training Gram matrix, a penalty only rescales the rows of XᵀY.
+    """
+    training = moments.of(train, dtype)
+    variance = variances(training, moments.energy)
+    varying = np.flatnonzero(variance)
+    scale = variance[varying] ** (-0.5 if ridge.standardize else 0)
+    gram = to_numpy(dense(training.xx))[np.ix_(varying, varying)] * np.outer(scale, scale)
+    values, vectors = np.linalg.eigh(gram.astype(np.float64))
+    penalised = values.clip(0) + np.maximum(ridge.penalties, LEAST_PENALTY * values.max(initial=0))
+    if not len(varying) or (
+        dtype == "float32" and penalised[:, -1].min() > _FLOAT32_CONDITION * penalised.min()
+    ):
+        return False
+    basis = np.zeros((len(variance), len(varying)))
+    basis[varying] = scale[:, np.newaxis] * vectors
+    rotation, gains = like(basis, training.xy), like(1 / penalised, training.xy)
+    testing = [moments.of(folds, dtype) for folds in tests]
+    spreads = [_Spread(rotation.T @ dense(test.xx) @ rotation, penalised) for test in testing]
+    for targets in even_slices(
+        slice(0, moments.n_targets), max(_VALUES_AT_ONCE // len(basis), 512)
+    ):
+        rotated = rotation.T @ training.xy[:, targets]
+        for own, test, spread_of in zip(scores[..., targets], testing, spreads, strict=True):
+            products = rotation.T @ test.xy[:, targets]
+            products *= rotated
+            covariance, spread, yy = gains @ products, spread_of(rotated), test.yy[targets]
+            own[0] = to_numpy(pearson(covariance, spread, yy))
+            own[1], own[2] = to_numpy(2 * covariance - spread), to_numpy(yy)
+    return True
+
+
+class _Spread:
+    """Gives wᵀAw for ``w = rotated / penalised``, as (candidates, targets).
+
+    With gains g = 1 / (λ + α), ``gᵢ gⱼ = (gᵢ - gⱼ) / (λⱼ - λᵢ)`` for every α, so one product serves
+    all candidates. That loses digits where eigenvalues nearly coincide, so it is checked first.
+    """
+
+    def __init__(self, gram: Tensor, penalised: Array) -> None:
+        gains, spacing = 1 / penalised, penalised[0] - penalised[0, :, np.newaxis]
+        np.fill_diagonal(spacing, np.inf)
+        self._gram, self._gains, self._is_joint = gram, like(gains, gram), False
+        if len(gains) > 2 and np.abs(spacing).min() > 1e-9 * penalised[0, -1]:
+            self._mixing = (gram + gram.T) / like(spacing, gram)
+            # The mixing is antisymmetric, so the gains may be centred, which saves digits.
+            self._centred = like(gains - np.median(gains, axis=1, keepdims=True), gram)
+            # The probes are distributed as the rotated XᵀY of pure noise is.
+            noise = np.random.default_rng(0).standard_normal((len(spacing), _PROBES))
+            probes = like(np.sqrt(penalised[0, :, np.newaxis]) * noise, gram)
+            exact = self._one_by_one(probes)
+            errors = abs(self._joint(probes) - exact)
+            self._is_joint = bool((errors <= _TOLERANCE[precision(gram)] * exact).all())
+
+    def __call__(self, rotated: Tensor) -> Tensor:
+        return self._joint(rotated) if self._is_joint else self._one_by_one(rotated)
+
+    def _joint(self, rotated: Tensor) -> Tensor:
+        mixed = self._mixing @ rotated
+        mixed *= rotated
+        return self._centred @ mixed + (self._gains**2 * self._gram.diagonal()) @ (
+            rotated * rotated
+        )
+
+    def _one_by_one(self, rotated: Tensor) -> Tensor:
+        forms = [quadratic_form(self._gram, gain[:, None] * rotated) for gain in self._gains]
+        return namespace(rotated).stack(forms)

@@ -1,0 +1,293 @@
+"""The fold moments of a design that holds every feature at every lag, without building it.
+
+Moving both lags of ``G[l, m] = Σ x(t - l) x(t - m)ᵀ`` by one sample changes the sum only by a term
+at each end of each stretch of rows. So G follows exactly from its first block row and column, which
+are cross-correlations, and from the design's rows at those ends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import device
+
+from ..._core.checks import Array
+from ..._core.devices import to_place
+from ..._core.parallel import even_slices, parallel_map
+from ..engine.linalg import (
+    Operator,
+    Tensor,
+    cast,
+    dots,
+    empty,
+    like,
+    namespace,
+    on_demand,
+    quadratic_form,
+)
+from ..engine.moments import Moments, TargetSums
+from .series import Blocks, Readable, Series, adjoint, forward_matrix, inverse_matrix
+
+# Columns are multiplied a few at a time, so that their spectra stay in the cache.
+_COLUMNS_AT_ONCE = 192
+# Products of spectra are small, and reach about this share of a large product's speed.
+_SPECTRAL_SPEED = 0.6
+
+# Targets are correlated a few at a time, so that their samples stay in the cache and the spectra of
+# their products stay small.
+_SAMPLE_VALUES, _SPECTRUM_VALUES = 2**21, 2**23
+_FEWEST_COLUMNS = 16
+
+
+@dataclass(frozen=True)
+class LaggedColumns:
+    """Sums over some rows for some features at all lags, ordered by lag and then by feature."""
+
+    x: Tensor  # (predictors,)
+    heads: Tensor  # (stretches, predictors but the first lag's): each stretch's first row
+    tails: Tensor  # (stretches, predictors but the last lag's): each stretch's last row
+    first_row: Tensor  # (features, predictors): the first lag's products with all lags
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of lags and features."""
+        return len(self.x) // len(self.first_row), len(self.first_row)
+
+
+def join_folds(per_fold: Sequence[LaggedColumns], folds: Sequence[int]) -> LaggedColumns:
+    """Return the sums over several folds."""
+    xp, parts = namespace(per_fold[0].x), [per_fold[fold] for fold in folds]
+    return LaggedColumns(
+        sum(part.x for part in parts),
+        xp.concat([part.heads for part in parts]),
+        xp.concat([part.tails for part in parts]),
+        sum(part.first_row for part in parts),
+    )
+
+
+def join_features(
+    a: LaggedColumns, b: LaggedColumns, first_row: Tensor, first_column: Tensor
+) -> LaggedColumns:
+    """Return the sums of a's features followed by b's; see `centred_products` for the rest."""
+    xp, (n_lags, width_a), width_b = namespace(a.x), a.shape, b.shape[1]
+
+    def beside(left: Tensor, right: Tensor, lags: int) -> Tensor:
+        parts = [left.reshape(len(left), lags, width_a), right.reshape(len(left), lags, width_b)]
+        return xp.concat(parts, axis=2).reshape(len(left), lags * (width_a + width_b))
+
+    rows = [beside(a.first_row, first_row, n_lags), beside(first_column, b.first_row, n_lags)]
+    return LaggedColumns(
+        beside(a.x[None], b.x[None], n_lags)[0],
+        beside(a.heads, b.heads, n_lags - 1),
+        beside(a.tails, b.tails, n_lags - 1),
+        xp.concat(rows),
+    )
+
+
+def centred_products(
+    a: LaggedColumns, b: LaggedColumns, first_row: Tensor, first_column: Tensor, n: int, dtype: str
+) -> Tensor:
+    """Return the products of two lagged designs about their means, over the same `n` rows.
+
+    `first_row` has a's first lag against all of b, and `first_column` b's against all of a.
+    """
+    xp, width_a, width_b = namespace(a.x), len(first_row), len(first_column)
+    mean_a, mean_b = a.x[None] / n, b.x[None] / n
+    products = xp.empty((len(a.x), len(b.x)), dtype=getattr(xp, dtype), device=device(a.x))
+    products[:width_a] = first_row - a.x[:width_a, None] * mean_b
+    products[:, :width_b] = first_column.T - a.x[:, None] * mean_b[:, :width_b]
+    # The means' outer product changes along the diagonal by two more terms of the same form.
+    left = xp.concat([a.heads, -a.tails, n * mean_a[:, :-width_a], -n * mean_a[:, width_a:]])
+    right = xp.concat([b.heads, b.tails, mean_b[:, :-width_b], mean_b[:, width_b:]])
+    xp.matmul(cast(left, dtype).T, cast(right, dtype), out=products[width_a:, width_b:])
+    for start in range(width_a, len(a.x), width_a):
+        products[start : start + width_a, width_b:] += products[start - width_a : start, :-width_b]
+    return products
+
+
+class LaggedGram(Operator):
+    """The centred Gram matrix of a lagged design over `n` rows.
+
+    It is a block Toeplitz matrix, plus HᵀH for the head of each stretch and minus that for its
+    tail, where H is Toeplitz too. Each is one small product per frequency, so multiplying by it
+    takes about a lag's share of the dense product's work.
+    """
+
+    def __init__(self, sums: LaggedColumns, n: int, dtype: str) -> None:
+        self.sums, self._n, self._dtype = sums, n, dtype
+        self._mean = cast(sums.x / n, dtype)
+        (lags, width), n_ends = sums.shape, 2 * len(sums.heads)
+        spectral = 8 * lags * (width * (lags + width) + n_ends * (2 * width + lags))
+        dense = 2 * (lags * width) ** 2
+        self._is_spectral = spectral / _SPECTRAL_SPEED < dense
+        self.operations = min(spectral / _SPECTRAL_SPEED, dense)  # per column multiplied
+
+    @on_demand
+    def dense(self) -> Tensor:
+        """See `Operator`."""
+        sums = self.sums
+        return centred_products(sums, sums, sums.first_row, sums.first_row, self._n, self._dtype)
+
+    def diagonal(self) -> Tensor:
+        """See `Operator`."""
+        xp, sums = namespace(self._mean), self.sums
+        steps = xp.concat([sums.first_row.diagonal(), (sums.heads**2 - sums.tails**2).sum(0)])
+        squares = steps.reshape(sums.shape).cumsum(0).reshape(-1)
+        return cast(squares - sums.x**2 / self._n, self._dtype)
+
+    def __matmul__(self, weights: Tensor) -> Tensor:
+        if not self._is_spectral:
+            return self.dense @ weights
+        xp, own = namespace(weights), self._spectra
+        product = self._mean[:, None] * (-self._n * (self._mean @ weights))
+        for columns in even_slices(slice(0, weights.shape[1]), _COLUMNS_AT_ONCE):
+            spectra, ends = own.transformed(weights[:, columns])
+            ends = own.inverse.T @ (ends * own.signs).reshape(len(ends), -1)
+            images = own.toeplitz @ spectra
+            images += xp.matrix_transpose(own.ends) @ ends.reshape(len(images), -1, images.shape[2])
+            images = own.forward.T @ images.reshape(len(own.forward), -1)
+            product[:, columns] += images.reshape(len(product), -1)
+        return product
+
+    def quadratic_form(self, weights: Tensor) -> Tensor:
+        """See `Operator`."""
+        if not self._is_spectral:
+            return quadratic_form(self.dense, weights)
+        own = self._spectra
+        form = -self._n * (self._mean @ weights) ** 2
+        for columns in even_slices(slice(0, weights.shape[1]), _COLUMNS_AT_ONCE):
+            spectra, ends = own.transformed(weights[:, columns])
+            by_frequency = (-1, spectra.shape[2])
+            images = own.toeplitz @ spectra
+            form[columns] += dots(spectra.reshape(by_frequency), images.reshape(by_frequency))
+            form[columns] += (ends * ends * own.signs).sum(0).sum(0)
+        return form
+
+    @on_demand
+    def _spectra(self) -> "_Spectra":
+        xp, sums, (n_lags, width) = namespace(self._mean), self.sums, self.sums.shape
+        n_fft, lags, n_stretches = 2 * n_lags - 1, np.arange(n_lags), len(sums.heads)
+        forward = like(forward_matrix(n_fft, lags), self._mean)
+        inverse = like(inverse_matrix(n_fft, lags), self._mean)
+
+        def by_lag(rows: Tensor) -> Tensor:
+            """Turn (rows, lags × features) into (lags, features × rows)."""
+            return cast(rows, self._dtype).T.reshape(rows.shape[1] // width, -1)
+
+        # The upper block triangle, with half of the diagonal; adding its transpose gives the whole.
+        halves = like(np.where(lags == 0, 0.5, 1), self._mean)
+        upper = adjoint(
+            ((inverse.T * halves) @ by_lag(sums.first_row)).reshape(n_lags, 2 * width, width)
+        )
+        ends = forward[:, 1:] @ by_lag(xp.concat([sums.heads, sums.tails]))
+        return _Spectra(
+            forward,
+            inverse,
+            toeplitz=upper + xp.matrix_transpose(upper),
+            ends=adjoint(ends.reshape(n_lags, 2 * width, 2 * n_stretches)),
+            signs=like(np.repeat([1, -1], n_stretches)[:, np.newaxis], self._mean),
+        )
+
+
+@dataclass(frozen=True)
+class _Spectra:
+    forward: Tensor  # (2 × frequencies, lags)
+    inverse: Tensor
+    toeplitz: Tensor  # (frequencies, 2 × features, 2 × features), with the inverse's weights
+    ends: Tensor  # (frequencies, 2 × ends, 2 × features)
+    signs: Tensor  # (ends, 1)
+
+    def transformed(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the spectra of `weights`, and Hw for each end: (lags, ends, columns)."""
+        n_lags, n_columns = len(self.inverse), weights.shape[1]
+        spectra = (self.forward @ weights.reshape(n_lags, -1)).reshape(n_lags, -1, n_columns)
+        ends = self.inverse @ (self.ends @ spectra).reshape(2 * n_lags, -1)
+        return spectra, ends.reshape(n_lags, -1, n_columns)
+
+
+@dataclass(frozen=True)
+class FeatureSpectra:
+    """One fold of some features, ready to be correlated with other columns."""
+
+    lagged: Tensor
+    at_first_lag: Tensor
+    sums: LaggedColumns
+
+
+def feature_spectra(features: Series, blocks: Blocks) -> FeatureSpectra:
+    """Transform one fold of `features`, and gather the sums that involve nothing else."""
+    rows, reach = blocks.rows(features, blocks.first_lag), list(blocks.reach(features))
+    lagged, at_first_lag = blocks.lagged_spectra(reach, features.n_columns), blocks.spectra(rows)
+    n_earlier, width = blocks.n_lags - 1, features.n_columns
+    shape = (len(reach), n_earlier * width)
+    heads = np.reshape([values[:n_earlier][::-1] for values in reach], shape)
+    tails = np.reshape([values[::-1][:n_earlier] for values in reach], shape)
+    steps = (heads - tails).sum(axis=0).reshape(n_earlier, width)
+    x = np.cumsum(np.vstack([rows.sum(axis=(0, 1)), steps]), axis=0).ravel()
+    x, heads, tails = (to_place(array, blocks.place) for array in (x, heads, tails))
+    first_row = first_block_row(blocks, at_first_lag, lagged)
+    return FeatureSpectra(lagged, at_first_lag, LaggedColumns(x, heads, tails, first_row))
+
+
+def first_block_row(blocks: Blocks, at_first_lag: Tensor, lagged: Tensor) -> Tensor:
+    """Return the products of some features at the first lag with others at all lags."""
+    return blocks.correlate(lagged, at_first_lag).reshape(-1, at_first_lag.shape[2]).T
+
+
+@dataclass(frozen=True)
+class LaggedMoments:
+    """`FoldMoments` of a lagged design, held as correlations and expanded on demand."""
+
+    counts: Array
+    design: list[LaggedColumns]
+    targets: TargetSums
+
+    @on_demand
+    def energy(self) -> Tensor:
+        """See `FoldMoments`. Each lag takes its feature's largest, which sets its rounding."""
+        whole = join_folds(self.design, range(len(self.design)))
+        n_lags, width = whole.shape
+        ends = (whole.heads**2).sum(0).reshape(n_lags - 1, width).sum(0)
+        return namespace(ends).tile(whole.first_row.diagonal() + ends, (n_lags,))
+
+    @property
+    def n_targets(self) -> int:
+        """See `FoldMoments`."""
+        return self.targets.y.shape[1]
+
+    def of(self, folds: Sequence[int], dtype: str) -> Moments:
+        """See `FoldMoments`."""
+        n, sums = int(self.counts[list(folds)].sum()), join_folds(self.design, folds)
+        return self.targets.centred(folds, n, sums.x / n, LaggedGram(sums, n, dtype), dtype)
+
+
+def lagged_moments(
+    features: Series, targets: Sequence[Readable], blocks: list[Blocks], dtype: str, n_jobs: int
+) -> LaggedMoments:
+    """Gather every fold's moments, XᵀY in `dtype`; the groups in `targets` go side by side."""
+    size, place = blocks[0].n_lags * features.n_columns, blocks[0].place
+    edges = np.cumsum([0, *(group.n_columns for group in targets)]).tolist()
+    y, yy = np.zeros((2, len(blocks), edges[-1]))
+    xy = empty((len(blocks), size, edges[-1]), dtype, place)
+
+    def gather(fold: int) -> LaggedColumns:
+        spectra = feature_spectra(features, blocks[fold])
+        lagged = cast(spectra.lagged, dtype)
+        for group, start, stop in zip(targets, edges, edges[1:], strict=False):
+            rows = blocks[fold].rows(group, dtype=dtype)
+            y[fold, start:stop] = rows.sum(axis=1).sum(axis=0, dtype=np.float64)
+            yy[fold, start:stop] = np.einsum("bte,bte->be", rows, rows).sum(0, dtype=np.float64)
+            products = blocks[fold].correlate(lagged, blocks[fold].spectra(rows))
+            xy[fold, :, start:stop] = products.reshape(size, -1)
+        return spectra.sums
+
+    design = list(parallel_map(gather, range(len(blocks)), n_jobs=n_jobs))
+    sums = TargetSums(to_place(y, place), to_place(yy, place), xy)
+    return LaggedMoments(np.array([fold.n_rows for fold in blocks]), design, sums)
+
+
+def column_groups(n_columns: int, n_features: int, blocks: list[Blocks]) -> list[slice]:
+    """Cut targets into groups that are small enough to transform and correlate at once."""
+    by_samples = max(_SAMPLE_VALUES // max(1, *(fold.n_rows for fold in blocks)), _FEWEST_COLUMNS)
+    by_spectra = _SPECTRUM_VALUES // (n_features * blocks[0].n_fft)
+    return even_slices(slice(0, n_columns), min(by_samples, by_spectra))

@@ -1,0 +1,249 @@
+"""Continuous signals cut into stretches by fold, and their lagged products by block transforms.
+
+A spectrum is real, of shape (frequencies, 2 × rows, columns): the real parts, then the imaginary.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import fft
+
+from ..._core.checks import Array
+from ..._core.devices import Place, to_place
+from ..engine.columns import Columns
+from ..engine.folds import Split
+from ..engine.linalg import Tensor, like, namespace
+
+_LONGEST_PRODUCT = 512
+
+Stretch = tuple[int, int, int]  # run, start, stop
+
+_SCANNED_VALUES = 2**22
+
+
+def forward_matrix(n_fft: int, times: Array) -> Array:
+    """Return the map from samples at `times` to a spectrum, shape (2 × frequencies, times)."""
+    build = _kept_matrix if n_fft <= _LONGEST_PRODUCT else _matrix
+    return build(n_fft, tuple(times.tolist())).copy()
+
+
+def _matrix(n_fft: int, times: tuple[int, ...]) -> Array:
+    angles = 2 * np.pi / n_fft * np.arange(n_fft)
+    turns = np.outer(np.arange(n_fft // 2 + 1), times) % n_fft
+    return np.hstack([np.cos(angles)[turns], -np.sin(angles)[turns]]).reshape(-1, len(times))
+
+
+_kept_matrix = lru_cache(maxsize=16)(_matrix)
+
+
+def inverse_matrix(n_fft: int, times: Array) -> Array:
+    """Return the map from a spectrum to the samples at `times`, shape (times, 2 × frequencies)."""
+    weight = np.where(2 * np.arange(n_fft // 2 + 1) % n_fft == 0, 1, 2) / n_fft
+    return forward_matrix(n_fft, times).T * np.repeat(weight, 2)
+
+
+def transform(blocks: Array, n_fft: int, place: Place) -> Tensor:
+    """Return the spectra of (blocks, samples, columns), each block padded with zeros to `n_fft`."""
+    n_blocks, n_samples, n_columns = blocks.shape
+    by_time = blocks.transpose(1, 0, 2)
+    if n_fft > _LONGEST_PRODUCT:
+        spectra = fft.rfft(by_time, n_fft, axis=0)
+        return to_place(np.hstack([spectra.real, spectra.imag]), place)
+    matrix = to_place(forward_matrix(n_fft, np.arange(n_samples)).astype(blocks.dtype), place)
+    values = to_place(np.ascontiguousarray(by_time).reshape(n_samples, -1), place)
+    return (matrix @ values).reshape(n_fft // 2 + 1, 2 * n_blocks, n_columns)
+
+
+def adjoint(spectra: Tensor) -> Tensor:
+    """Return the real matrices that multiply other spectra by the conjugate transpose of these."""
+    xp, half = namespace(spectra), spectra.shape[1] // 2
+    turned = xp.concat([-spectra[:, half:], spectra[:, :half]], axis=1)
+    return xp.matrix_transpose(xp.concat([spectra, turned], axis=2))
+
+
+class Readable(Protocol):
+    """Columns that can be read over any range of samples of a run."""
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns."""
+
+    def fill(self, values: Array, run: int, start: int) -> None:
+        """Write the samples from `start` on into `values`, of shape (samples, columns)."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """Some columns of a signal's runs, read as ``(values - level) * gain``, and NaN as 0."""
+
+    runs: list[Any]
+    columns: Array  # ascending
+    level: Array  # (runs, all columns)
+    gain: Array  # (all columns,)
+    padding: Array  # (runs, all columns) the value before and after each run
+    has_nan: bool
+
+    @classmethod
+    def of_stimulus(cls, runs: list[Array], survey: Columns) -> "Series":
+        """Centre over all runs, and continue each run with zeros."""
+        level = np.broadcast_to(survey.overall_level, survey.level.shape)
+        centred = cls.of_response(runs, survey)
+        return replace(centred, level=level, gain=survey.overall_gain, padding=0 * level)
+
+    @classmethod
+    def of_response(cls, runs: list[Any], survey: Columns) -> "Series":
+        """Centre each run, and continue it with its mean."""
+        everything, has_nan = np.arange(len(survey.gain)), bool(survey.incomplete.any())
+        return cls(runs, everything, survey.level, survey.gain, survey.level, has_nan)
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns."""
+        return len(self.columns)
+
+    def select(self, columns: Any) -> "Series":
+        """Return some of the columns."""
+        return replace(self, columns=self.columns[columns])
+
+    def read(self, run: int, start: int, stop: int, dtype: str = "float64") -> Array:
+        """Return (stop - start, columns) values."""
+        values = np.empty((stop - start, self.n_columns), dtype)
+        self.fill(values, run, start)
+        return values
+
+    def fill(self, values: Array, run: int, start: int) -> None:
+        """See `Readable`. The range may reach outside the run."""
+        length, stop = self.runs[run].shape[0], start + len(values)
+        first, last = min(max(start, 0), stop), max(min(stop, length), start)
+        level = self.level[run, self.columns]
+        values[: first - start] = values[last - start :] = self.padding[run, self.columns] - level
+        if last > first:
+            raw = self.runs[run][first:last, self.columns[0] : self.columns[-1] + 1]
+            if raw.shape[1] != self.n_columns:
+                raw = np.take(raw, self.columns - self.columns[0], axis=1)
+            np.subtract(raw, level, out=values[first - start : last - start])
+        values *= self.gain[self.columns].astype(values.dtype)
+        if self.has_nan:
+            values[np.isnan(values)] = 0
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The rows of one fold, as stretches of consecutive samples, cut into blocks to transform.
+
+    With x continued past each block by the range of the lags and y padded with zeros, the sum of
+    ``x(t - lag) y(t)`` over a block is a circular correlation, and blocks add up as spectra.
+    """
+
+    stretches: list[Stretch]
+    first_lag: int
+    n_lags: int
+    place: Place  # where spectra and their products are formed
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return sum(stop - start for _, start, stop in self.stretches)
+
+    @property
+    def n_fft(self) -> int:
+        """The length of a padded block."""
+        return 1 << (4 * self.n_lags - 1).bit_length()
+
+    @property
+    def _step(self) -> int:
+        return self.n_fft - self.n_lags + 1
+
+    def rows(self, series: Readable, lag: int = 0, dtype: str = "float64") -> Array:
+        """Return ``series(t - lag)`` as (blocks, samples, columns), filled up with zeros."""
+        sizes = [-(-(stop - start) // self._step) * self._step for _, start, stop in self.stretches]
+        values = np.zeros((sum(sizes), series.n_columns), dtype)
+        for (run, start, stop), at in zip(self.stretches, np.cumsum([0, *sizes]), strict=False):
+            series.fill(values[at : at + stop - start], run, start - lag)
+        return values.reshape(-1, self._step, series.n_columns)
+
+    def reach(self, series: Series, dtype: str = "float64") -> Iterator[Array]:
+        """Yield, for each stretch, all the samples that its lags reach."""
+        for run, start, stop in self.stretches:
+            first = start - self.first_lag - self.n_lags + 1
+            yield series.read(run, first, stop - self.first_lag, dtype)
+
+    def spectra(self, rows: Array) -> Tensor:
+        """Transform the output of `rows`."""
+        return transform(rows, self.n_fft, self.place)
+
+    def lagged_spectra(self, reach: list[Array], n_columns: int, dtype: str = "float64") -> Tensor:
+        """Transform the output of `reach`."""
+        starts = [range(0, len(values) - self.n_lags + 1, self._step) for values in reach]
+        windows = np.zeros((self.n_fft, sum(map(len, starts)), n_columns), dtype).swapaxes(0, 1)
+        pieces = (values[at:] for values, own in zip(reach, starts, strict=True) for at in own)
+        for window, piece in zip(windows, pieces, strict=True):
+            window[: len(piece)] = piece[: self.n_fft]
+        return transform(windows, self.n_fft, self.place)
+
+    def correlate(self, lagged_spectra: Tensor, spectra: Tensor, lags: Any = slice(None)) -> Tensor:
+        """Return the sums of ``x(t - lag) y(t)``, shape (lags, columns of x, columns of y).
+
+        `lags` picks positions among the lags.
+        """
+        offsets = np.arange(1 - self.n_lags, 1)[lags]
+        if lagged_spectra.shape[2] <= spectra.shape[2]:
+            return self._correlate(lagged_spectra, spectra, offsets)
+        swapped = self._correlate(spectra, lagged_spectra, -offsets)
+        return namespace(swapped).matrix_transpose(swapped)
+
+    def _correlate(self, narrow: Tensor, wide: Tensor, offsets: Array) -> Tensor:
+        products = (adjoint(narrow) @ wide).reshape(2 * len(wide), -1)
+        sums = like(inverse_matrix(self.n_fft, offsets), wide) @ products
+        return sums.reshape(len(offsets), narrow.shape[2], wide.shape[2])
+
+
+def check_lag_range(first: float, last: float, fs: float, longest_run: int) -> None:
+    """Refuse lags, in seconds, that reach past a run of this many samples."""
+    if max(-first, last) >= longest_run / fs:
+        raise ValueError(
+            f"The lags run from {first:g} to {last:g} s, but the longest run lasts "
+            f"{longest_run / fs:.1f} s. Lags are in seconds; divide milliseconds by 1000."
+        )
+
+
+def fold_stretches(split: Split, rows: Array) -> list[list[Stretch]]:
+    """Return each fold's stretches, of the rows in the mask `rows` alone."""
+    fold = np.where(rows, split.fold, -1)
+    edges = np.union1d(np.flatnonzero(np.diff(fold)) + 1, split.run_edges)
+    runs = np.searchsorted(split.run_edges, edges[:-1], side="right") - 1
+    stretches: list[list[Stretch]] = [[] for _ in range(split.n_folds)]
+    for run, start, stop in zip(runs.tolist(), edges[:-1], edges[1:], strict=True):
+        if fold[start] >= 0:
+            offset = split.run_edges[run]
+            stretches[fold[start]].append((run, int(start - offset), int(stop - offset)))
+    return stretches
+
+
+def missing_ranges(runs: list[Any], survey: Columns) -> list[Array]:
+    """Return each column's NaN stretches as (first, last + 1) rows of the joined runs."""
+    found = [[np.zeros((0, 2), int)] for _ in survey.gain]
+    offset = 0
+    for run, counts in zip(runs, survey.count, strict=True):
+        step = max(1, _SCANNED_VALUES // len(counts))
+        for start in range(0, run.shape[0], step) if (counts < run.shape[0]).any() else ():
+            is_nan = np.isnan(run[start : start + step, :])
+            for column in np.flatnonzero(is_nan.any(axis=0)):
+                changes = np.flatnonzero(np.diff(is_nan[:, column], prepend=False, append=False))
+                found[column].append(offset + start + changes.reshape(-1, 2))
+        offset += run.shape[0]
+    return [np.concatenate(ranges) for ranges in found]
+
+
+def present_rows(split: Split, missing: list[Array]) -> Array:
+    """Return a mask of the used rows that at least one column has, given each one's ranges."""
+    present = np.zeros(len(split.fold), bool)
+    for ranges in {ranges.tobytes(): ranges for ranges in missing}.values():
+        own = np.ones(len(present), bool)
+        for start, stop in ranges:
+            own[start:stop] = False
+        present |= own
+    return present & (split.fold >= 0)

@@ -1,0 +1,1 @@
+"""A model's layers against electrodes, and against what was said."""

@@ -1,0 +1,1 @@
+"""Temporal response functions and their tests."""

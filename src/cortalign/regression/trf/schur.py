@@ -1,0 +1,377 @@
+"""Held-out r of a lagged model for many versions of one group of features.
+
+The other features are factored once per fold and penalty. A version then needs only the Schur
+complement of its own columns: their ridge regression, on what the other features leave unexplained.
+For a wide group under a strong penalty, a few steps of conjugate gradients are quicker still.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._core.checks import Array
+from ..._core.parallel import even_slices, parallel_map
+from ..engine.crossval import map_fits, testable_folds, training_folds
+from ..engine.linalg import (
+    MOST_STEPS,
+    Cholesky,
+    NotConvergedError,
+    Tensor,
+    cast,
+    dots,
+    gram_matrix,
+    half_product,
+    namespace,
+    on_demand,
+    precision,
+    quadratic_form,
+    to_numpy,
+)
+from ..engine.moments import Moments, TargetSums, add_folds, pearson, score
+from ..engine.ridge import (
+    Factor,
+    Ridge,
+    Solver,
+    accurate_factor,
+    ridge_weights,
+    solvers,
+    targets_by_candidate,
+)
+from ..lagged.gram import (
+    FeatureSpectra,
+    LaggedColumns,
+    LaggedGram,
+    LaggedMoments,
+    centred_products,
+    feature_spectra,
+    first_block_row,
+    join_features,
+)
+from ..lagged.missing import Family
+from ..lagged.series import Blocks, Series
+
+_COLUMNS_AT_ONCE = 1024
+# With a penalty per row of at least this, a small residual proves a small error.
+_STRONG_PENALTY = 0.02
+# In operations, as measured: a step's delay, and its passes over each value of its vectors.
+_STEP_DELAY, _PASSES = 4e7, 400
+_FEWEST_STEPS, _MOST_FAILURES = 4, 2
+
+
+@dataclass(frozen=True)
+class Version:
+    """One version of the swapped features: its own moments, and its products with the others."""
+
+    own: LaggedMoments
+    first_row: Tensor  # (folds, other features, own predictors)
+    first_column: Tensor  # (folds, own features, other predictors)
+    gap_samples: Tensor | None
+
+
+class Reduced:
+    """The model without the group. It keeps the spectra that each version is correlated with."""
+
+    def __init__(
+        self, others: Series, targets: Series, family: Family, dtype: str, n_jobs: int
+    ) -> None:
+        def gather(blocks: Blocks) -> tuple[FeatureSpectra, Tensor]:
+            return feature_spectra(others, blocks), blocks.spectra(blocks.rows(targets, 0, dtype))
+
+        self.family, self.gap_samples = family, family.gap_samples(others)
+        self.moments = family.shared_moments(others, targets, dtype, n_jobs)
+        self._spectra = list(parallel_map(gather, family.blocks, n_jobs=n_jobs))
+
+    def version(self, features: Series) -> Version:
+        """Return the sums of one version."""
+        design, xy, rows, columns = [], [], [], []
+        for blocks, (others, targets) in zip(self.family.blocks, self._spectra, strict=True):
+            own = feature_spectra(features, blocks)
+            design.append(own.sums)
+            products = blocks.correlate(cast(own.lagged, precision(targets)), targets)
+            xy.append(products.reshape(-1, targets.shape[2]))
+            rows.append(first_block_row(blocks, others.at_first_lag, own.lagged))
+            columns.append(first_block_row(blocks, own.at_first_lag, others.lagged))
+        xp, shared = namespace(xy[0]), self.moments.targets
+        moments = LaggedMoments(
+            self.moments.counts, design, TargetSums(shared.y, shared.yy, xp.stack(xy))
+        )
+        return Version(
+            moments, xp.stack(rows), xp.stack(columns), self.family.gap_samples(features)
+        )
+
+    def with_gaps(self, shared: Moments, folds: Sequence[int], own: Tensor = None) -> Moments:
+        """Leave each target's gaps out of moments; `own` has a joined version's `gap_samples`."""
+        if self.family.gaps is None:
+            return shared
+        samples = self.gap_samples
+        if own is not None:
+            samples = namespace(own).concat([samples, own], axis=1)
+        return self.family.gaps.leave_out(shared, folds, samples, self.moments.targets)
+
+
+class Added:
+    """A version's moments over some folds, beside those of the `others` over the same."""
+
+    def __init__(
+        self, version: Version, reduced: Reduced, others: Moments, folds: Sequence[int]
+    ) -> None:
+        self.own = version.own.of(folds, precision(others.xy))
+        self._version, self._reduced, self._others, self._folds = version, reduced, others, folds
+
+    @on_demand
+    def cross(self) -> Tensor:
+        """Return the centred products of the other predictors with the version's."""
+        return centred_products(*self._parts(), self.own.n, precision(self.own.xy))
+
+    @on_demand
+    def joined(self) -> Moments:
+        """Return the moments of all predictors, in the order of `interleave`, without the gaps."""
+        own, others = self.own, self._others
+        n_lags = own.xx.sums.shape[0]
+        shared = Moments(
+            own.n,
+            interleave(others.x_mean, own.x_mean, n_lags),
+            own.y_mean,
+            LaggedGram(join_features(*self._parts()), own.n, precision(own.xy)),
+            interleave(others.xy, own.xy, n_lags),
+            own.yy,
+        )
+        return self._reduced.with_gaps(shared, self._folds, self._version.gap_samples)
+
+    def _parts(self) -> tuple[LaggedColumns, LaggedColumns, Tensor, Tensor]:
+        version = self._version
+        row, column = (
+            add_folds(part, self._folds) for part in (version.first_row, version.first_column)
+        )
+        return self._others.xx.sums, self.own.xx.sums, row, column
+
+
+def interleave(others: Tensor, own: Tensor, n_lags: int) -> Tensor:
+    """Join two sets of predictors along the first axis, so that they stay ordered by lag."""
+    by_lag = [part.reshape(n_lags, -1) for part in (others, own)]
+    return namespace(own).concat(by_lag, axis=1).reshape(-1, *own.shape[1:])
+
+
+def separate(joined: Tensor, n_others: int, n_lags: int) -> tuple[Tensor, Tensor]:
+    """Undo `interleave` for (predictors, targets), of which `n_others` are the others."""
+    by_lag, width = joined.reshape(n_lags, -1, joined.shape[1]), n_others // n_lags
+    return by_lag[:, :width].reshape(n_others, -1), by_lag[:, width:].reshape(-1, joined.shape[1])
+
+
+def score_versions(
+    reduced: Reduced,
+    versions: list[Version],
+    ridge: Ridge,
+    choice: Array,
+    advance: Callable[[float], Any],
+    n_jobs: int,
+) -> Array:
+    """Return r without the group and then with each version: (folds, 1 + versions, targets).
+
+    `choice` has the candidate penalty for each fold and target. `advance` is told how many
+    fits are done.
+    """
+    moments = reduced.moments
+
+    def score_fold(fold: int) -> Array:
+        try:
+            return _score_fold(reduced, versions, ridge, fold, choice[fold], exact=False)
+        except _ImpreciseError:
+            pass
+        return _score_fold(reduced, versions, ridge, fold, choice[fold], exact=True)
+
+    fold_r = np.full((len(moments.counts), 1 + len(versions), moments.n_targets), np.nan)
+    folds = testable_folds(moments, ridge)
+    outputs = map_fits(score_fold, folds, moments, n_jobs=n_jobs, progress=False, label="")
+    for fold, scores in zip(folds, outputs, strict=True):
+        fold_r[fold] = scores
+        advance(len(versions) * moments.n_targets // len(folds))
+    return fold_r
+
+
+class _ImpreciseError(ArithmeticError):
+    """A Schur complement needs float64."""
+
+
+class _Model:
+    """The model without the group, for the targets that share one penalty, on the shared rows."""
+
+    def __init__(self, solver: Solver, targets: Array, has_gap: Array) -> None:
+        self.solver, self.targets, self.gapped = solver, targets, np.flatnonzero(has_gap[targets])
+        self.whitened = solver.factor.forward(solver.train.xy[:, targets])
+        self.weights = solver.factor.backward(self.whitened)
+        test = solver.tests[0]
+        self.image, self.test_xy = test.xx @ self.weights, test.xy[:, targets]
+        self.covariance = dots(self.weights, self.test_xy)
+        self.variance = dots(self.weights, self.image)
+        self.n_failures = 0  # of iteration
+
+    def r(self, covariance: Tensor = 0, variance: Tensor = 0) -> Array:
+        """Return held-out r, after these changes to the predictions' sums."""
+        yy = self.solver.tests[0].yy[self.targets]
+        return to_numpy(pearson(self.covariance + covariance, self.variance + variance, yy))
+
+
+@dataclass(frozen=True)
+class _Swap:
+    """A version's moments for one fold."""
+
+    train: Added
+    test: Added
+    energy: Tensor
+
+    def diagonal(self, model: _Model, ridge: Ridge) -> Tensor:
+        return ridge.diagonal(model.solver.candidate, self.train.own, self.energy)
+
+    def iterated_r(
+        self, model: _Model, own: Tensor, factor: Factor, targets: Array, steps: int | None = None
+    ) -> Array:
+        """Return held-out r on each target's own rows; `own` is the version's `diagonal`."""
+        diagonal = interleave(model.solver.diagonal, own, self.n_lags)
+        weights = ridge_weights(self.train.joined, diagonal, factor, targets, steps)
+        return to_numpy(score(weights, self.test.joined, targets)[0])
+
+    @property
+    def n_lags(self) -> int:
+        return self.train.own.xx.sums.shape[0]
+
+
+def _score_fold(
+    reduced: Reduced, versions: list[Version], ridge: Ridge, fold: int, choice: Array, exact: bool
+) -> Array:
+    train, moments = training_folds(reduced.moments, [fold]), reduced.moments
+    targets_of, has_gap = targets_by_candidate(choice), reduced.family.has_gap
+    by_precision: dict[str, list[_Model]] = {}
+    size = len(versions[0].own.energy)
+    for solver in solvers(
+        moments, ridge, targets_of, train=train, tests=[[fold]], exact=exact, n_added=size
+    ):
+        model = _Model(solver, np.flatnonzero(choice == solver.candidate), has_gap)
+        by_precision.setdefault(precision(model.weights), []).append(model)
+
+    r = np.empty((1 + len(versions), moments.n_targets))
+    for models in by_precision.values():
+        training, testing = models[0].solver.train, models[0].solver.tests[0]
+        own_train, own_test = reduced.with_gaps(training, train), reduced.with_gaps(testing, [fold])
+        for model in models:
+            r[0, model.targets] = model.r()
+            if len(gapped := model.targets[model.gapped]):
+                weights = ridge_weights(
+                    own_train, model.solver.diagonal, model.solver.factor, gapped
+                )
+                r[0, gapped] = to_numpy(score(weights, own_test, gapped)[0])
+        for batch in even_slices(slice(0, len(versions)), _COLUMNS_AT_ONCE // size):
+            swaps = [
+                _Swap(
+                    Added(version, reduced, training, train),
+                    Added(version, reduced, testing, [fold]),
+                    version.own.energy,
+                )
+                for version in versions[batch]
+            ]
+            for model in models:
+                found = [_iterated_r(model, swap, ridge) for swap in swaps]
+                rest = [swap for swap, own in zip(swaps, found, strict=True) if own is None]
+                solved = _solved_r(model, rest, ridge)
+                r[1:][batch, model.targets] = [
+                    next(solved) if own is None else own for own in found
+                ]
+    return r
+
+
+def _iterated_r(model: _Model, swap: _Swap, ridge: Ridge) -> Array | None:
+    """Return held-out r by iteration, or None where a Schur complement is quicker or safer."""
+    (n_others, n_targets), n_own = model.weights.shape, len(swap.energy)
+    penalty = ridge.penalties[model.solver.candidate].min() / model.solver.train.n
+    is_safe = precision(model.weights) == "float32" and penalty >= _STRONG_PENALTY
+    if not is_safe or n_own <= n_targets or model.n_failures >= _MOST_FAILURES:
+        return None
+    size = n_others + n_own
+    solving = (size**3 - n_others**3) / 3 + 3 * size**2 * n_targets
+    product = model.solver.train.xx.operations * (size / n_others) ** 1.5
+    steps = int(solving / (_STEP_DELAY + n_targets * (product + 2 * n_others**2 + _PASSES * size)))
+    if steps < _FEWEST_STEPS:
+        return None
+    diagonal = swap.diagonal(model, ridge)
+    factor = _Unlinked(model.solver.factor, swap.train.own.xx.diagonal() + diagonal, swap.n_lags)
+    try:
+        return swap.iterated_r(
+            model, diagonal, factor, model.targets, min(steps, MOST_STEPS["float32"])
+        )
+    except NotConvergedError:
+        model.n_failures += 1
+        return None
+
+
+def _solved_r(model: _Model, swaps: list[_Swap], ridge: Ridge) -> Iterator[Array]:
+    """Yield held-out r once each version's columns are added to `model`.
+
+    The versions' products with the others go side by side, which makes the large ones efficient.
+    """
+    xp, factor, targets = namespace(model.weights), model.solver.factor, model.targets
+    size = len(swaps[0].energy)
+    all_explained = factor.forward(xp.concat([swap.train.cross for swap in swaps], axis=1))
+    all_shared, solved = all_explained.T @ model.whitened, []
+    for swap, own in zip(swaps, even_slices(slice(0, len(all_shared)), size), strict=True):
+        explained, diagonal = all_explained[:, own], swap.diagonal(model, ridge)
+        schur = accurate_factor(swap.train.own.xx.dense - gram_matrix(explained), diagonal)
+        if schur is None:
+            raise _ImpreciseError
+        weights = schur.solve(swap.train.own.xy[:, targets] - all_shared[own])
+        solved.append((weights, diagonal, _Linked(factor, explained, schur, swap.n_lags)))
+
+    # The others' weights drop as the new ones rise: by new column, or by target if those are fewer.
+    is_by_column = size < len(targets)
+    if not is_by_column:
+        all_explained = xp.concat([own.explained @ weights for weights, _, own in solved], axis=1)
+    drops = factor.backward(all_explained)
+    half_images = half_product(model.solver.tests[0].xx, drops)
+    parts = even_slices(slice(0, drops.shape[1]), min(size, len(targets)))
+    for swap, own, (weights, diagonal, linked) in zip(swaps, parts, solved, strict=True):
+        test, cross, drop = swap.test.own, swap.test.cross, drops[:, own]
+        if is_by_column:
+            # The new columns, less their regression on the others, on the test rows.
+            half = drop.T @ (half_images[:, own] - 2 * cross)
+            covariance = dots(weights, test.xy[:, targets] - drop.T @ model.test_xy)
+            variance = 2 * dots(weights, cross.T @ model.weights - drop.T @ model.image)
+            variance += quadratic_form(test.xx.dense + (half + half.T) / 2, weights)
+        else:
+            covariance = dots(weights, test.xy[:, targets]) - dots(drop, model.test_xy)
+            variance = dots(drop, half_images[:, own] - 2 * model.image)
+            variance += 2 * dots(weights, cross.T @ (model.weights - drop))
+            variance += quadratic_form(test.xx, weights)
+        r = model.r(covariance, variance)
+        if len(model.gapped):
+            r[model.gapped] = swap.iterated_r(model, diagonal, linked, targets[model.gapped])
+        yield r
+
+
+@dataclass(frozen=True)
+class _Linked:
+    """The exact `Factor` of the joined predictors."""
+
+    others: Cholesky
+    explained: Tensor
+    schur: Cholesky
+    n_lags: int
+
+    def solve(self, right: Tensor) -> Tensor:
+        others, own = separate(right, len(self.explained), self.n_lags)
+        whitened = self.others.forward(others)
+        own = self.schur.solve(own - self.explained.T @ whitened)
+        return interleave(self.others.backward(whitened - self.explained @ own), own, self.n_lags)
+
+
+@dataclass(frozen=True)
+class _Unlinked:
+    """The `Factor` that the joined predictors would have if each new one were uncorrelated."""
+
+    others: Cholesky
+    diagonal: Tensor
+    n_lags: int
+
+    def solve(self, right: Tensor) -> Tensor:
+        others, own = separate(right, len(right) - len(self.diagonal), self.n_lags)
+        return interleave(self.others.solve(others), own / self.diagonal[:, None], self.n_lags)

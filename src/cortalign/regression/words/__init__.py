@@ -1,0 +1,1 @@
+"""Word-locked encoding: a row per word, and a response per electrode and lag."""

@@ -1,0 +1,152 @@
+"""The predictors of word-locked models, and their sums per fold.
+
+Principal components come in one version per fold, fitted without that fold. Features that are used
+as they are have a single version.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..._core.checks import Array
+from ..._core.devices import Place, to_place
+from ..._core.memory import check_memory
+from ..._core.parallel import even_slices
+from ..engine.crossval import Fit
+from ..engine.linalg import namespace, to_numpy
+from ..engine.pca import CHUNK_VALUES, FeatureRows, working_dtype
+from .inputs import FeatureSet, Words
+
+# Sets that hold the same thing differ by rounding, which least squares would take for a predictor.
+# Independent noise of this relative variance drowns that, and nothing else.
+_BLUR = 1e-7
+
+
+class PredictorSet:
+    """One set of features, read as (rows, versions, size)."""
+
+    def __init__(self, features: FeatureRows, bases: Array | None, dtype: str) -> None:
+        self.bases, self.level, self.gain = bases, features.level, features.columns.overall_gain
+        self.dtype = dtype
+        # Components let go of the features, which need not then travel to a cluster's workers.
+        self._source = features if bases is None else features.scores(bases, dtype)
+        self.shape = (1, features.n_features) if bases is None else (len(bases), bases.shape[2])
+
+    def read(self, rows: slice | Array) -> Array:
+        """Return some rows of every version."""
+        source = self._source
+        values = source.read(rows, self.dtype) if isinstance(source, FeatureRows) else source[rows]
+        return values.reshape(-1, *self.shape)
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """One model's sets side by side; the last `n_nuisance` columns are to be regressed out."""
+
+    sets: list[PredictorSet]
+    fold_edges: Array
+    place: Place
+    n_nuisance: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of versions and of columns."""
+        return self.sets[0].shape[0], sum(own.shape[1] for own in self.sets)
+
+    def pieces(self) -> Iterator[tuple[int, slice]]:
+        """Yield (fold, rows) pairs that cover all rows, each small enough to read at once."""
+        longest = CHUNK_VALUES // (4 * self.shape[0] * self.shape[1])
+        for fold in range(len(self.fold_edges) - 1):
+            for piece in even_slices(slice(*self.fold_edges[fold : fold + 2]), max(longest, 4096)):
+                yield fold, piece
+
+    def version_for(self, fold: int) -> int:
+        """Return the version that is used to test `fold`; the fold after the last is all rows."""
+        return min(fold, self.shape[0] - 1)
+
+    def read(self, rows: slice | Array, fold: int) -> Array:
+        """Return the predictors that test `fold`, shape (rows, columns)."""
+        return np.hstack([own.read(rows)[:, self.version_for(fold)] for own in self.sets])
+
+    def sums(self, present: Array) -> tuple[Array, Array]:
+        """Return Σx (versions, folds, size) and Σxxᵀ (versions, folds, size, size) over a mask."""
+        if present.mean() <= 0.5:
+            return self._sums(present)
+        x, xx = self._complete
+        if present.all():
+            return x, xx
+        missing_x, missing_xx = self._sums(~present)
+        return x - missing_x, np.subtract(xx, missing_xx, out=missing_xx)
+
+    def in_feature_units(self, fit: Fit) -> Fit:
+        """Express a fit to the last version as a fit to the user's own features."""
+        edges = np.cumsum([own.shape[1] for own in self.sets])[:-1]
+        weights = np.vstack(
+            [
+                (part if own.bases is None else own.bases[-1] @ part) * own.gain[:, np.newaxis]
+                for own, part in zip(self.sets, np.split(fit.weights, edges), strict=True)
+            ]
+        )
+        level = np.concatenate([own.level for own in self.sets])
+        return Fit(weights, fit.intercept - level @ weights)
+
+    @cached_property
+    def _complete(self) -> tuple[Array, Array]:
+        return self._sums(np.ones(self.fold_edges[-1], bool))
+
+    def _sums(self, mask: Array) -> tuple[Array, Array]:
+        n_versions, size = self.shape
+        x = np.zeros((n_versions, len(self.fold_edges) - 1, size))
+        xx = np.zeros((*x.shape, size))
+        for fold, piece in self.pieces():
+            if mask[piece].any():
+                rows = piece if mask[piece].all() else piece.start + np.flatnonzero(mask[piece])
+                parts = [own.read(rows) for own in self.sets]
+                values = to_place(np.concatenate(parts, axis=2, dtype=np.float64), self.place)
+                xp = namespace(values)
+                x[:, fold] += to_numpy(xp.sum(values, axis=0))
+                for version in range(n_versions):
+                    xx[version, fold] += to_numpy(values[:, version].T @ values[:, version])
+        if self.n_nuisance or (len(self.sets) > 1 and self.sets[0].bases is not None):
+            xx[..., range(size), range(size)] *= 1 + _BLUR
+        return x, xx
+
+
+def build_predictors(
+    words: Words, *, with_all_rows: bool = False, like: list[Predictors] | None = None
+) -> list[Predictors]:
+    """Return each model's predictors; with the components of `like`, if that is given."""
+    n_folds = words.split.n_folds
+    models = [[*sets, *words.nuisance] for sets in words.models]
+    n_versions = n_folds if words.is_reduced else 1
+    scores = len(words.rows) * sum(features.size for features in words.sets) * words.is_reduced
+    grams = n_folds * sum(sum(features.size for features in sets) ** 2 for sets in models)
+    check_memory(
+        n_versions * (4 * scores + 8 * grams),
+        f"Holding the predictors of {len(words.rows)} words",
+        "Use a smaller n_components or nuisance_components, or fewer models at a time.",
+    )
+    given = {
+        features: own.bases
+        for sets, predictors in zip(models, like or [], strict=False)
+        for features, own in zip(sets, predictors.sets, strict=True)
+    }
+    # A weak penalty cannot hide float32's error in features that may be collinear.
+    is_weak = words.ridge.is_weak or bool(words.nuisance)
+    dtype = "float64" if is_weak else working_dtype(max(own.size for own in words.sets))
+
+    def build(features: FeatureSet) -> PredictorSet:
+        rows, bases = words.rows_of(features), given.get(features)
+        if words.is_reduced and bases is None:
+            options = {"with_all_rows": with_all_rows, "progress": words.options.progress}
+            bases = rows.bases(features.size, n_jobs=words.options.n_jobs, **options)
+        return PredictorSet(rows, bases, "float32" if words.is_reduced else dtype)
+
+    built = {features: build(features) for features in words.sets}
+    fold_edges, n_nuisance = words.split.fold_edges, words.settings["nuisance"]
+    return [
+        Predictors([built[features] for features in sets], fold_edges, words.place, n_nuisance)
+        for sets in models
+    ]

@@ -1,0 +1,393 @@
+"""Word-locked models side by side: sweeps, partitions, conditions, data sizes and transfer."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._core.checks import Array, Seed, one_of, vector
+from ..._core.labels import label_codes
+from ..._core.messages import listing
+from ..._core.results import Result, axes, labels_of
+from ..engine.columns import shared_patterns
+from ..engine.crossval import rows_needed, training_folds
+from ..engine.folds import row_labels, row_mask, too_few_rows
+from ..engine.linalg import like, to_numpy
+from ..engine.moments import MIN_TEST_ROWS, FoldMoments, argmax_ignoring_nan, score
+from ..engine.ridge import Ridge, solvers
+from .encoding import WordEncoding, encode, summarise
+from .fit import Gatherer, by_lag, unfitted
+from .inputs import WordOptions, Words, locate_words, one_penalty_options
+from .predictors import build_predictors
+
+
+class VariancePartition(Result):
+    """Held-out variance that sets of features explain, from `partition_variance`.
+
+    Every value is built from v = sign(r)·r², and keeps its sign: clipping would bias it upwards.
+
+    Attributes
+    ----------
+    models : array, shape (models,)
+    lags : array, shape (lags,)
+    names : array, shape (electrodes,)
+    total : array, shape (lags, electrodes)
+        v of the joint model.
+    unique : array, shape (models, lags, electrodes)
+        What the joint model loses without each set.
+    shared : array, shape (lags, electrodes)
+        The rest of `total`. For two sets it is v(first) + v(second) − v(joint).
+    encodings : dict
+        The `WordEncoding` of each set alone, of "joint", and with more than two sets, of
+        "without <name>". They share their folds, so `compare_models` tests any pair.
+    """
+
+    table_axes = ("model", "lag", "electrode")
+
+    models: Array = labels_of("model")
+    lags: Array = labels_of("lag")
+    names: Array = labels_of("electrode")
+    total: Array = axes("lag", "electrode")
+    unique: Array = axes("model", "lag", "electrode")
+    shared: Array = axes("lag", "electrode")
+    encodings: dict[Any, WordEncoding]
+
+
+def encode_models(
+    models: Mapping[Any, Any], signal: Any, onsets: Any, *, fs: float, **options: Any
+) -> dict[Any, WordEncoding]:
+    """Encode several models, or the layers of one, on the same words and folds.
+
+    The signal is read once, and an array that several models hold is reduced and multiplied once.
+    A word that any model lacks is left out of all, so that their scores can be compared.
+
+    Parameters
+    ----------
+    models : dict
+        Each model's `features`, as `encode_words` takes them: a dict within is a joint model.
+    signal, onsets, fs
+        As in `encode_words`.
+    **options
+        The other keywords of `encode_words`, but for `predictions` and `weights`.
+
+    Returns
+    -------
+    dict of WordEncoding
+
+    Examples
+    --------
+    >>> import numpy as np, cortalign as ca
+    >>> rng = np.random.default_rng(0)
+    >>> onsets, signal = np.arange(5, 295, 0.5), rng.standard_normal((3000, 2))
+    >>> layers = {layer: rng.standard_normal((len(onsets), 8)) for layer in range(3)}
+    >>> sweep = ca.regression.encode_models(layers, signal, onsets, fs=10)
+    >>> np.shape([encoding.r for encoding in sweep.values()])
+    (3, 161, 2)
+    """
+    _check_models(models, at_least=1)
+    labelled = {f"models[{name!r}]": features for name, features in models.items()}
+    words = locate_words(labelled, signal, onsets, WordOptions(fs=fs, **options))
+    return dict(zip(models, encode(words, build_predictors(words)), strict=True))
+
+
+def partition_variance(
+    models: Mapping[Any, Any], signal: Any, onsets: Any, *, fs: float, **options: Any
+) -> VariancePartition:
+    """Split the held-out variance that a joint model explains into unique and shared parts.
+
+    Each set is reduced on its own, and the joint model has the components of all. It pays for
+    their number, so a set that adds nothing has a unique part a little below zero.
+
+    Parameters
+    ----------
+    models : dict
+        Two or more sets of features, each (words, features) or a list with one per run.
+    signal, onsets, fs, **options
+        As in `encode_models`.
+
+    Returns
+    -------
+    VariancePartition
+    """
+    _check_models(models, at_least=2)
+    without = {name: {k: v for k, v in models.items() if k != name} for name in models}
+    combined: dict[Any, Any] = {"joint": models}
+    if len(models) > 2:
+        combined |= {f"without {name}": others for name, others in without.items()}
+    if taken := combined.keys() & models.keys():
+        raise ValueError(f"models cannot use the name {taken.pop()!r}, which the result needs.")
+    encodings = encode_models({**models, **combined}, signal, onsets, fs=fs, **options)
+    explained = {name: own.r * np.abs(own.r) for name, own in encodings.items()}
+    reduced = [
+        explained[f"without {name}" if len(others) > 1 else next(iter(others))]
+        for name, others in without.items()
+    ]
+    joint, unique = encodings["joint"], explained["joint"] - np.array(reduced)
+    return VariancePartition(
+        settings=joint.settings,
+        models=np.array([str(name) for name in models]),
+        lags=joint.lags,
+        names=joint.names,
+        total=explained["joint"],
+        unique=unique,
+        shared=explained["joint"] - unique.sum(axis=0),
+        encodings=encodings,
+    )
+
+
+def _check_models(models: Any, *, at_least: int) -> None:
+    if not isinstance(models, Mapping):
+        raise TypeError(
+            "models must be a dict of features by name, such as {'speech': ..., 'language': ...}, "
+            f"but got a {type(models).__name__}."
+        )
+    if len(models) < at_least:
+        raise ValueError(f"models must hold at least {at_least}, but holds {len(models)}.")
+
+
+class DataSizeCurve(Result):
+    """Encoding with growing numbers of words, from `data_size_curve`.
+
+    Attributes
+    ----------
+    n_words : array, shape (sizes,)
+        The words in use; each fit trains on all folds but one.
+    lags : array, shape (lags,)
+    names : array, shape (electrodes,)
+    r : array, shape (sizes, lags, electrodes)
+    best_r : array, shape (sizes, electrodes)
+        As in `WordEncoding`. Unlike a peak, it is not inflated by the noise of a small sample.
+    left_out : dict
+        For each reason, the positions of the words that no size could use.
+    """
+
+    table_axes = ("size", "electrode")
+
+    n_words: Array = labels_of("size")
+    lags: Array = labels_of("lag")
+    names: Array = labels_of("electrode")
+    r: Array = axes("size", "lag", "electrode")
+    best_r: Array = axes("size", "electrode")
+    left_out: dict[str, Array]
+
+
+def encode_conditions(
+    features: Any,
+    signal: Any,
+    onsets: Any,
+    conditions: Any,
+    *,
+    fs: float,
+    match: bool = True,
+    rng: Seed = 0,
+    **options: Any,
+) -> dict[Any, WordEncoding]:
+    """Encode each condition's words, such as those produced and those heard, on shared folds.
+
+    The folds are assigned before the words are split, so a conversation is in the same fold for
+    every condition. Scaling and PCA are fitted per condition.
+
+    Parameters
+    ----------
+    features, signal, onsets, fs
+        As in `encode_words`.
+    conditions : array, shape (words,), or a list with one per run, or a label per run
+        None, NaN or "" leaves a word out.
+    match : bool
+        Draw as many words from each condition as the smallest has, since r grows with the number
+        of words. ``left_out`` lists the others.
+    rng : int or numpy.random.Generator
+    **options
+        The other keywords of `encode_words`, but for `predictions` and `weights`.
+
+    Returns
+    -------
+    dict of WordEncoding
+        By label, in the order of first appearance.
+    """
+    words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
+    given = row_labels(conditions, "conditions", np.diff(words.split.run_edges), "words")
+    codes, labels = label_codes(np.where(words.split.fold >= 0, given.astype(object), np.nan))
+    words = words.restricted(codes >= 0, "without a condition")
+    if len(labels) < 2:
+        raise ValueError(
+            "conditions must have at least two labels among the usable words, but has "
+            f"{listing(labels) or 'none'}."
+        )
+    parts = {}
+    for code, label in enumerate(labels):
+        parts[label] = words.restricted(codes == code, "in another condition")
+        parts[label].check_enough(f"words in the condition {label!r}")
+    if match:
+        fewest, generator = min(len(own.rows) for own in parts.values()), np.random.default_rng(rng)
+        for label, own in parts.items():
+            kept = generator.permutation(own.rows)[:fewest]
+            parts[label] = _only(own, kept, "to match the conditions' sizes")
+    return {label: encode(own, build_predictors(own))[0] for label, own in parts.items()}
+
+
+def data_size_curve(
+    features: Any,
+    signal: Any,
+    onsets: Any,
+    *,
+    fs: float,
+    fractions: ArrayLike = (0.1, 0.25, 0.5, 1.0),
+    contiguous: bool = False,
+    rng: Seed = 0,
+    **options: Any,
+) -> DataSizeCurve:
+    """Repeat `encode_words` on growing parts of the words, to see whether more data would help.
+
+    Each part holds the smaller ones, and takes the same fraction of every fold.
+
+    Parameters
+    ----------
+    features, signal, onsets, fs
+        As in `encode_words`.
+    fractions : array, shape (sizes,)
+        Shares of the usable words, above 0 and at most 1.
+    contiguous : bool
+        Take the first words of each fold, as a shorter recording would give, and not random ones.
+    rng : int or numpy.random.Generator
+    **options
+        The other keywords of `encode_words`, but for `predictions` and `weights`.
+
+    Returns
+    -------
+    DataSizeCurve
+    """
+    shares = np.unique(vector(fractions, "fractions"))
+    if len(shares) == 0 or shares[0] <= 0 or shares[-1] > 1:
+        raise ValueError(f"fractions must lie above 0 and at most at 1, but got {shares}.")
+    words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
+    folds = np.split(words.rows, words.split.fold_edges[1:-1])
+    if not contiguous:
+        folds = list(map(np.random.default_rng(rng).permutation, folds))
+    parts = []
+    for share in shares:
+        kept = np.concatenate([rows[: round(share * len(rows))] for rows in folds])
+        parts.append(_only(words, kept, f"outside the fraction {share:g}"))
+    # Small parts are noisy, so only the largest warns of optima at the edge of a grid.
+    encodings = [encode(own, build_predictors(own), warn=own is parts[-1])[0] for own in parts]
+    return DataSizeCurve(
+        settings={**words.settings, "fractions": shares, "contiguous": contiguous},
+        n_words=np.array([len(own.rows) for own in parts]),
+        lags=words.lags,
+        names=words.names,
+        r=np.array([own.r for own in encodings]),
+        best_r=np.array([own.best_r for own in encodings]),
+        left_out=words.split.left_out,
+    )
+
+
+def _only(words: Words, rows: Array, reason: str) -> Words:
+    part = words.restricted(np.isin(np.arange(len(words.run)), rows), reason)
+    part.check_enough()
+    return part
+
+
+class Transfer(WordEncoding):
+    """A `WordEncoding` of the test words by a model of other words, from `transfer`.
+
+    Attributes
+    ----------
+    train_lag : array, shape (folds, electrodes)
+        The lag, in seconds, at which each fold's model fits its training words best.
+    """
+
+    train_lag: Array = axes("fold", "electrode")
+
+
+def transfer(
+    features: Any,
+    signal: Any,
+    onsets: Any,
+    train: Any,
+    test: Any,
+    *,
+    fs: float,
+    train_lag: Literal["best", "same"] = "best",
+    alpha: float = 0.0,
+    **options: Any,
+) -> Transfer:
+    """Predict the responses to some words, such as those heard, from a model of others.
+
+    Both share their folds, and a fold's test words are predicted from the training words of the
+    other folds only. Scaling and PCA are fitted on those too.
+
+    Parameters
+    ----------
+    features, signal, onsets, fs
+        As in `encode_words`.
+    train, test : boolean array, shape (words,), or a list with one per run
+    train_lag : {"best", "same"}
+        Predict every lag from the model at each electrode's best training lag, since a code may
+        come before a spoken word and after a heard one; or each lag from the model at that lag.
+    alpha : float
+        One ridge penalty for all fits; the default is least squares.
+    **options
+        The keywords of `encode_words`, but for `alphas`, `nuisance`, `predictions` and `weights`.
+
+    Returns
+    -------
+    Transfer
+    """
+    one_of(train_lag, "train_lag", ("best", "same"))
+    chosen = one_penalty_options(fs, alpha, options)
+    words = locate_words({"features": features}, signal, onsets, chosen)
+    lengths = np.diff(words.split.run_edges)
+    source = words.restricted(row_mask(train, "train", lengths, "words"), "not a training word")
+    target = words.restricted(row_mask(test, "test", lengths, "words"), "not a test word")
+    source.check_enough("training words")
+    if target.split.counts.max() < MIN_TEST_ROWS:
+        need = f"a fold of {MIN_TEST_ROWS}"
+        raise too_few_rows(len(target.rows), target.split.left_out, "test words", need)
+
+    trained = build_predictors(source)
+    tested = build_predictors(target, like=trained)
+    gatherers = Gatherer(source, trained), Gatherer(target, tested)
+    fits, n_lags = unfitted(target), len(words.lags)
+    best_lag = np.full(fits.fold_n.shape, np.nan)
+    for group in max((gather.groups() for gather in gatherers), key=len):
+        before, after = (gather(group) for gather in gatherers)
+        for local, _ in shared_patterns(list(np.hstack([before.present, after.present]))):
+            electrodes = group.start + local
+            pairs = zip(
+                before.moments(trained[0], local), after.moments(tested[0], local), strict=True
+            )
+            for fold, (training, testing) in enumerate(list(pairs)[:-1]):
+                fits.fold_n[fold, electrodes] = testing.counts[fold]
+                scores = _fold_scores(training, testing, fold, words.ridge, n_lags, train_lag)
+                if scores is not None:
+                    fits.fold_r[fold][:, electrodes] = by_lag(scores[0], n_lags)
+                    fits.training_r[fold][:, electrodes] = by_lag(scores[1], n_lags)
+                    best_lag[fold, electrodes] = words.lags[scores[2]]
+    encoding = summarise(target, [fits])[0]
+    settings = {**encoding.settings, "train_lag": train_lag}
+    best_lag[np.isnan(encoding.best_fold_r)] = np.nan
+    fields: dict[str, Any] = {**vars(encoding), "settings": settings, "train_lag": best_lag}
+    return Transfer(**fields)
+
+
+def _fold_scores(
+    training: FoldMoments, testing: FoldMoments, fold: int, ridge: Ridge, n_lags: int, lag: str
+) -> tuple[Array, Array, Array] | None:
+    """Return r on the fold's test words, r on the other folds' ones, and the best training lags."""
+    folds = training_folds(training, [fold])
+    n_rows = training.counts[folds].sum()
+    if testing.counts[fold] < MIN_TEST_ROWS or n_rows < rows_needed(training, ridge):
+        return None
+    solver = next(solvers(training, ridge, [0], train=folds, exact=True))
+    weights = solver.weights()
+    fitted = to_numpy(score(weights, solver.train)[0])
+    best = argmax_ignoring_nan(fitted.reshape(-1, n_lags), axis=1)
+    if lag == "best":
+        columns = np.repeat(np.arange(len(best)) * n_lags + best, n_lags)
+        weights, fitted = like(to_numpy(weights)[:, columns], weights), fitted[columns]
+    held_out = to_numpy(score(weights, testing.of([fold], "float64"))[0])
+    # With no other test words, the training fit is all that can choose the lag to report.
+    others = training_folds(testing, [fold])
+    elsewhere = to_numpy(score(weights, testing.of(others, "float64"))[0]) if others else fitted
+    return np.where(np.isnan(fitted), np.nan, held_out), elsewhere, best

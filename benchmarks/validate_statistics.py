@@ -222,16 +222,23 @@ def shifts(rng, n_patients=1000):
     row("trf_shift_test", "Slow noise and a slow stimulus", trfs)
 
 
-CHECKS = [electrodes, regions, peaks, hierarchy, intervals, responsiveness, shifts, power]
-
-if __name__ == "__main__":
-    names = [check.__name__ for check in CHECKS]
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_checks(checks, description, **defaults):
+    """Run the checks that the command line names; each of `defaults` is an option."""
+    names = [check.__name__ for check in checks]
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("check", nargs="*", help=f"any of {', '.join(names)}; all by default")
-    chosen = parser.parse_args().check or names
+    for name, value in defaults.items():
+        parser.add_argument(f"--{name}", type=int, default=value)
+    options = vars(parser.parse_args())
+    chosen = options.pop("check") or names
     if unknown := set(chosen) - set(names):
         parser.error(f"no such check: {', '.join(unknown)}")
     warnings.simplefilter("ignore", ca.CortalignWarning)
-    for check in CHECKS:
+    for check in checks:
         if check.__name__ in chosen:
-            check(np.random.default_rng(0))
+            check(np.random.default_rng(0), **options)
+
+
+if __name__ == "__main__":
+    checks = [electrodes, regions, peaks, hierarchy, intervals, responsiveness, shifts, power]
+    run_checks(checks, __doc__)

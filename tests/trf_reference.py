@@ -1,7 +1,7 @@
 """A temporal response function as an explicit lagged design on scikit-learn."""
 
 import numpy as np
-from word_reference import correlation, model
+from word_reference import centred, correlation, model
 
 FS = 50
 
@@ -18,20 +18,24 @@ def design(runs, first, last):
     return np.vstack([lagged(run) for run in runs])
 
 
-def centred(runs):
-    return np.vstack([run - np.nanmean(run, axis=0) for run in runs])
-
-
-def held_out_r(x, y, fold, alpha):
-    scores = []
+def held_out_r(x, y, fold, alpha, run=0):
+    """`run` gives each row's run, if runs are centred."""
+    x, y, scores = centred(x, run, fold), centred(y, run, fold), []
     for k in range(fold.max() + 1):
         fit = model(None, alpha).fit(x[(fold != k) & (fold >= 0)], y[(fold != k) & (fold >= 0)])
         scores.append(correlation(fit.predict(x[fold == k]).reshape(-1, y.shape[1]), y[fold == k]))
     return np.array(scores)
 
 
-def mean_r(x, y, fold, alpha):
-    return np.average(held_out_r(x, y, fold, alpha), axis=0, weights=np.bincount(fold[fold >= 0]))
+def mean_r(x, y, fold, alpha, run=0):
+    scores = held_out_r(x, y, fold, alpha, run)
+    return np.average(scores, axis=0, weights=np.bincount(fold[fold >= 0]))
+
+
+def plain_weights(x, y, fold, alpha, run=0):
+    x, y = (centred(values, run, fold)[fold >= 0] for values in (x, y))
+    scaler, ridge = model(None, alpha).fit(x, y)
+    return (ridge.coef_ / scaler.scale_).T
 
 
 def trials(rng, lengths=(400, 523, 37, 300), n_features=3, n_electrodes=2, noise=1.0):

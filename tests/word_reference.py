@@ -27,8 +27,22 @@ def study(rng, n_words=400, n_features=12, n_electrodes=3, noise=1.0):
 
 
 def epochs(signal, onsets, lags=LAGS, fs=FS, window=0.2):
-    starts = [[round((onset + lag - window / 2) * fs) for lag in lags] for onset in onsets]
-    return np.array([[signal[s : s + round(window * fs)].mean(0) for s in row] for row in starts])
+    """The mean of the samples nearest to each time; of two that are equally near, the earlier."""
+    width = round(window * fs)
+    starts = np.ceil(np.round(np.add.outer(onsets, lags) * fs - width / 2, 6)).astype(int)
+    return np.array([[signal[s : s + width].mean(0) for s in row] for row in starts])
+
+
+def centred(values, run, fold, present=True):
+    """Subtract the mean of the rows that are `present` in each run's part of each fold."""
+    values, key = np.array(values, float), np.asarray(run) * 1000 + fold
+    for cell in np.unique(key[(fold >= 0) & present]) if np.ptp(run) else []:
+        values[key == cell] -= values[(key == cell) & present].mean(0)
+    return values
+
+
+def run_of(runs):
+    return np.repeat(np.arange(len(runs)), [len(run) for run in runs])
 
 
 def model(n_components, alpha=0.0):
@@ -41,13 +55,15 @@ def correlation(first, second):
     return (first * second).sum(0) / np.sqrt((first**2).sum(0) * (second**2).sum(0))
 
 
-def fold_r(features, responses, fold, n_components, alpha=0.0, present=True):
+def fold_r(features, responses, fold, n_components, alpha=0.0, present=True, run=0):
     """r per fold; scaling and PCA use all training words, the regression those `present`."""
-    targets, scores = responses.reshape(len(responses), -1), []
+    targets, scores = centred(responses.reshape(len(responses), -1), run, fold, present), []
+    features = centred(features, run, fold)
     for k in range(fold.max() + 1):
         train, test = (fold != k) & (fold >= 0), (fold == k) & present
         pipeline = model(n_components, alpha)
         predictors = pipeline[:-1].fit(features[train]).transform(np.nan_to_num(features))
+        predictors = centred(predictors, run, fold, present)
         pipeline[-1].fit(predictors[train & present], targets[train & present])
         predicted = pipeline[-1].predict(predictors[test]).reshape(test.sum(), -1)
         scores.append(correlation(predicted, targets[test]))

@@ -24,7 +24,7 @@ def stored(x, y, n_folds, convert=np.asarray):
 def split(sizes, folds, gap=None, stimuli=None):
     stimuli = stimuli or [np.full((n, 1), float(run)) for run, n in enumerate(sizes)]
     times = [np.arange(n, dtype=float) for n in sizes]
-    return split_rows(times, {}, stimuli, folds=folds, gap=gap, reach=3, unit="rows")
+    return split_rows(times, {}, [stimuli], folds=folds, gap=gap, reach=3, unit="rows")
 
 
 @given(size=st.integers(1, 400))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
-from word_reference import FS, LAGS, correlation, epochs, fold_r, model, study
+from word_reference import FS, LAGS, correlation, epochs, fold_r, model, run_of, study
 
 import cortalign as ca
 from cortalign.regression import encode_words
@@ -62,9 +62,7 @@ def test_a_delay_of_ten_samples_peaks_at_a_positive_lag(rng):
     stimulus = rng.standard_normal(6000)
     samples = np.arange(100, 5900, 20)
     options = {"fs": 100, "lags": np.arange(-20, 21) / 100, "window": 0.01}
-    result = encode_words(
-        stimulus[samples], np.roll(stimulus, 10), samples / 100 + 0.004, **options
-    )
+    result = encode_words(stimulus[samples], np.roll(stimulus, 10), samples / 100, **options)
     assert result.peak_lag[0] == pytest.approx(0.10)
 
 
@@ -109,10 +107,10 @@ def test_runs_are_centred_and_stay_whole(rng):
     signal = [run + 1000 * index for index, run in enumerate(signal)]
     result = encode_words(features, signal, onsets, **OPTIONS)
     per_run = [epochs(*run) for run in zip(signal, onsets, strict=True)]
-    responses = np.concatenate([run - run.mean(0) for run in per_run])
+    responses, run = np.concatenate(per_run), run_of(onsets)
     assert all(len(set(run)) == 1 for run in np.split(result.fold, [90, 210, 310, 390]))
     assert_allclose(
-        result.fold_r, fold_r(np.vstack(features), responses, result.fold, 5), atol=1e-5
+        result.fold_r, fold_r(np.vstack(features), responses, result.fold, 5, run=run), atol=1e-5
     )
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal as filters
-from trf_reference import FS, centred, design, mean_r, trials
-from word_reference import model
+from trf_reference import FS, design, mean_r, plain_weights, trials
+from word_reference import run_of
 
 from cortalign.regression import encode_layers, fit_backward, fit_trf
 from cortalign.regression import shuffle_test as shuffles
@@ -41,18 +41,20 @@ def alone(function, response):
 
 
 def assert_equals_scikit_learn(trf, stimulus, response, first, last, alpha, tolerance):
-    x, y = design(stimulus, first, last), centred(response)
+    x, y, run = design(stimulus, first, last), np.vstack(response), run_of(response)
+    run *= trf.settings["centre_runs"]
     for e in range(y.shape[1]):
         fold = np.where(np.isnan(y[:, e]), -1, trf.fold)
         assert_array_equal(trf.fold_n[:, e], np.bincount(fold[fold >= 0]))
-        assert_allclose(trf.r[e], mean_r(x, y[:, [e]], fold, alpha)[0], atol=tolerance)
-        scaler, ridge = model(None, alpha).fit(x[fold >= 0], y[fold >= 0, e])
-        weights = ridge.coef_ / scaler.scale_
+        assert_allclose(trf.r[e], mean_r(x, y[:, [e]], fold, alpha, run)[0], atol=tolerance)
+        weights = plain_weights(x, y[:, e], fold, alpha, run)
         assert_allclose(trf.weights[..., e].ravel(), weights, atol=tolerance)
-        level = np.nanmean(np.vstack(response)[:, e])
-        assert_allclose(
-            trf.intercept[e], level + ridge.intercept_ - scaler.mean_ @ weights, atol=10 * tolerance
-        )
+        if run.any():
+            level = np.nanmean(np.vstack(stimulus), axis=0) @ trf.weights[..., e].sum(axis=0)
+            intercept = np.nanmean(y[:, e]) - level
+        else:
+            intercept = np.mean((y[:, e] - x @ weights)[fold >= 0])
+        assert_allclose(trf.intercept[e], intercept, atol=10 * tolerance)
 
 
 @given(
@@ -60,8 +62,12 @@ def assert_equals_scikit_learn(trf, stimulus, response, first, last, alpha, tole
     n_lags=st.integers(1, 12),
     alpha=st.sampled_from([0, 1, 1e3]),
     seed=st.integers(0, 99),
+    padding=st.sampled_from([None, 0]),
+    centre_runs=st.booleans(),
 )
-def test_each_electrode_equals_scikit_learn_on_its_own_rows(first, n_lags, alpha, seed):
+def test_each_electrode_equals_scikit_learn_on_its_own_rows(
+    first, n_lags, alpha, seed, padding, centre_runs
+):
     rng = np.random.default_rng(seed)
     stimulus, response = trials(rng, (400, 523, 90, 300), n_electrodes=3)
     response[0][:5, 0] = response[0][-3:, 0] = response[1][:2, 0] = stimulus[3][50, 1] = np.nan
@@ -70,7 +76,8 @@ def test_each_electrode_equals_scikit_learn_on_its_own_rows(first, n_lags, alpha
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(families, "_FACTOR_DELAY", 1e9)
         lags = {"tmin": first / FS, "tmax": last / FS}
-        trf = fit_trf(stimulus, response, fs=FS, **lags, alphas=alpha, folds=3)
+        options = {"alphas": alpha, "folds": 3, "padding": padding, "centre_runs": centre_runs}
+        trf = fit_trf(stimulus, response, fs=FS, **lags, **options)
     assert_equals_scikit_learn(trf, stimulus, response, first, last, alpha, 1e-8)
 
 
@@ -108,7 +115,7 @@ def test_electrodes_absent_from_a_run_share_a_design_of_their_own(rng, family_si
     spoil(rng, response)[2][:, :3] = np.nan
     for run in response:
         run[5:, 3] = np.nan
-    fit_trf(stimulus, response, **OPTIONS)
+    fit_trf(stimulus, response, **OPTIONS, padding=0)
     assert sorted(family_sizes) == [1, 3, 3]
 
 
@@ -134,10 +141,12 @@ def test_backward_models_leave_out_each_features_gaps(rng, family_sizes):
     stimulus, response = trials(rng)
     together = fit_backward(spoil(rng, stimulus), response, **OPTIONS, alphas=5)
     assert family_sizes == [3]
-    x, y = design([centred([run]) for run in response], -5, 2), np.vstack(stimulus)
+    x, y = design(response, -5, 2), np.vstack(stimulus)
     for f in range(3):
         fold = np.where(np.isnan(y[:, f]), -1, together.fold)
-        assert_allclose(together.r[f], mean_r(x, y[:, [f]], fold, 5)[0], atol=1e-8)
+        assert_allclose(
+            together.r[f], mean_r(x, y[:, [f]], fold, 5, run_of(response))[0], atol=1e-8
+        )
 
 
 @pytest.mark.parametrize(

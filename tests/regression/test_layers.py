@@ -6,7 +6,7 @@ from scipy import signal as filters
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from word_reference import fold_r
+from word_reference import fold_r, run_of
 
 import cortalign as ca
 from cortalign.regression import decode_layers, encode_layers, layer_fractions, relative_scores
@@ -47,13 +47,12 @@ def test_every_lag_equals_scikit_learn(rng, n_components):
     runs = [run + 30 * i for i, run in enumerate(np.split(response, cut))]
     in_runs = {name: np.split(x, cut) for name, x in layers.items()}
     result = encode_layers(in_runs, runs, **OPTIONS, n_components=n_components, alphas=100)
-    centred = np.vstack([run - np.nanmean(run, axis=0) for run in runs])
     for electrode in (0, 1):
-        y = lagged(centred)[..., electrode]
+        y = lagged(np.vstack(runs))[..., electrode]
         present = ~np.isnan(y).any(1)
         # PCA is shared by all electrodes; without it, each standardises on its own rows.
         fold = result.fold if n_components else np.where(present, result.fold, -1)
-        scores = fold_r(layers["T2"], y, fold, n_components, 100, present)
+        scores = fold_r(layers["T2"], y, fold, n_components, 100, present, run_of(runs))
         counts = np.bincount(result.fold[present & (result.fold >= 0)])
         assert_allclose(
             result.lag_r[1, :, electrode], np.average(scores, axis=0, weights=counts), atol=1e-8

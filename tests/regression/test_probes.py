@@ -90,7 +90,9 @@ def test_groups_keep_a_classifier_from_remembering_words(rng):
     assert probe(features, labels, folds=5).score == 1
     result = probe(features, labels, folds=5, groups=[f"w{word}" for word in words])
     assert result.score < 0.7
-    assert (pd.Series(result.fold).groupby(words).nunique() == 1).all()
+    assert (
+        pd.Series(result.fold)[result.fold >= 0].groupby(words[result.fold >= 0]).nunique() == 1
+    ).all()
 
 
 def test_rows_left_out_are_reported_and_change_nothing(rng):
@@ -191,7 +193,6 @@ X, Y = np.random.default_rng(0).standard_normal((100, 3)), np.arange(100) % 2
         ({"folds": np.where(Y, np.arange(100) // 50, -1)}, ValueError, "only one class"),
         ({"groups": Y}, ValueError, "min_count=10 usable groups"),
         ({"groups": np.arange(100) % 4, "min_count": 2}, ValueError, "too few for folds=10"),
-        ({"groups": np.arange(100), "folds": Y}, ValueError, "not both"),
         ({"min_count": 0.01}, TypeError, "min_count must be a whole number"),
         ({"n_components": 0}, ValueError, "n_components must be at least 1"),
     ],

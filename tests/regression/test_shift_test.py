@@ -5,21 +5,21 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal as filters
 from scipy import stats
-from word_reference import FS, LAGS, epochs, fold_r, study
+from word_reference import FS, LAGS, epochs, fold_r, run_of, study
 
 import cortalign as ca
 from cortalign.regression import encode_words, shift_test
-from cortalign.regression.words.shift_null import CircularProducts, choose_grid
+from cortalign.regression.words.shifts import CircularProducts, choose_grid
 
 OPTIONS = {"fs": FS, "lags": LAGS, "n_components": 5, "folds": 4}
 
 
-def refitted(features, responses, test, shift, n_components, alpha=0.0):
+def refitted(features, responses, test, shift, n_components, alpha=0.0, run=0):
     """The curves of a plain refit with the responses moved by `shift` words."""
     moved = np.zeros_like(responses)
     moved[test.words] = np.roll(responses[test.words], -shift, axis=0)
     in_test, fold = np.isin(np.arange(len(features)), test.words), test.encoding.fold
-    scores = fold_r(features, moved, fold, n_components, alpha, present=in_test)
+    scores = fold_r(features, moved, fold, n_components, alpha, present=in_test, run=run)
     return np.average(scores, axis=0, weights=np.bincount(fold[in_test]))
 
 
@@ -45,9 +45,14 @@ def test_missing_responses_count_as_their_runs_mean(rng):
     signal[1][300:700, 2] = np.nan
     test = shift_test(features, signal, onsets, **OPTIONS, n_shifts=5, level=0.2)
     per_run = [epochs(*run) for run in zip(signal, onsets, strict=True)]
+    used = np.split(test.encoding.used, np.cumsum([len(run) for run in onsets[:-1]]))
+    per_run = [
+        np.where(kept[:, None, None], run, np.nan) for run, kept in zip(per_run, used, strict=True)
+    ]
     per_run = [np.where(np.isnan(run).any(1, keepdims=True), np.nan, run) for run in per_run]
     responses = np.nan_to_num(np.concatenate([run - np.nanmean(run, axis=0) for run in per_run]))
-    curves = [refitted(np.vstack(features), responses, test, s, 5) for s in [0, *test.shifts]]
+    data = np.vstack(features), responses, test
+    curves = [refitted(*data, s, 5, run=run_of(onsets)) for s in [0, *test.shifts]]
     assert test.null.shape == (5, 3)
     assert_allclose([test.observed, *test.null], np.max(curves, axis=1), atol=1e-5)
 

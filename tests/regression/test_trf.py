@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal as filters
 from scipy import stats
-from trf_reference import FS, centred, design, held_out_r, mean_r, trials
-from word_reference import model
+from trf_reference import FS, design, held_out_r, mean_r, plain_weights, trials
+from word_reference import run_of
 
 import cortalign as ca
 from cortalign.regression import fit_backward, fit_trf, predict, trf_shift_test
@@ -15,25 +15,28 @@ from cortalign.regression import fit_backward, fit_trf, predict, trf_shift_test
 OPTIONS = {"fs": FS, "tmin": -0.04, "tmax": 0.1, "folds": 4}
 
 
-def plain_weights(x, y, alpha):
-    scaler, ridge = model(None, alpha).fit(x, y)
-    return (ridge.coef_ / scaler.scale_).T
-
-
 @given(
     first=st.integers(-12, 12),
     n_lags=st.integers(1, 20),
     lengths=st.lists(st.integers(1, 300), max_size=3),
     alpha=st.sampled_from([0, 1, 1e3]),
+    padding=st.sampled_from([None, 0]),
+    centre_runs=st.booleans(),
 )
-def test_equals_an_explicit_design_run_edges_included(first, n_lags, lengths, alpha):
+def test_equals_an_explicit_design(first, n_lags, lengths, alpha, padding, centre_runs):
     stimulus, response = trials(np.random.default_rng(0), [500, *lengths])
     last = first + n_lags - 1
-    trf = fit_trf(stimulus, response, fs=FS, tmin=first / FS, tmax=last / FS, alphas=alpha, folds=3)
-    x, y, used = design(stimulus, first, last), centred(response), trf.fold >= 0
+    options = {"alphas": alpha, "folds": 3, "padding": padding, "centre_runs": centre_runs}
+    trf = fit_trf(stimulus, response, fs=FS, tmin=first / FS, tmax=last / FS, **options)
+    data = design(stimulus, first, last), np.vstack(response), trf.fold, alpha
+    run = run_of(response) * centre_runs
     assert_allclose(trf.lags, np.arange(first, last + 1) / FS)
-    assert_allclose(trf.weights.reshape(-1, 2), plain_weights(x[used], y[used], alpha), atol=1e-8)
-    assert_allclose(trf.fold_r, held_out_r(x, y, trf.fold, alpha), atol=1e-8)
+    assert_allclose(trf.weights.reshape(-1, 2), plain_weights(*data, run), atol=1e-8)
+    assert_allclose(trf.fold_r, held_out_r(*data, run), atol=1e-8)
+    reaches_outside = (data[0] == 0).any(axis=1) & (padding is None)
+    assert_array_equal(
+        trf.left_out.get("too near a run's edge", []), np.flatnonzero(reaches_outside)
+    )
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 1e3])
@@ -43,9 +46,9 @@ def test_large_collinear_designs_keep_their_accuracy(rng, alpha):
         filters.lfilter([1], [1, -0.99], np.c_[run, run.sum(1)], axis=0) for run in stimulus
     ]
     trf = fit_trf(stimulus, response, fs=FS, tmin=0, tmax=0.48, alphas=alpha, folds=3)
-    x, y, used = design(stimulus, 0, 24), centred(response), trf.fold >= 0
-    assert_allclose(trf.fold_r, held_out_r(x, y, trf.fold, alpha), atol=1e-4)
-    assert_allclose(trf.weights.reshape(-1, 2), plain_weights(x[used], y[used], alpha), atol=1e-5)
+    data = design(stimulus, 0, 24), np.vstack(response), trf.fold, alpha, run_of(response)
+    assert_allclose(trf.fold_r, held_out_r(*data), atol=1e-4)
+    assert_allclose(trf.weights.reshape(-1, 2), plain_weights(*data), atol=1e-5)
 
 
 @pytest.mark.parametrize(("n_features", "n_lags"), [(24, 30), (1, 140)])
@@ -55,8 +58,9 @@ def test_products_by_frequency_equal_an_explicit_design(rng, monkeypatch, n_feat
     response[0][30:60, 0] = np.nan
     first, last = -60, n_lags - 61
     trf = fit_trf(stimulus, response, fs=FS, tmin=first / FS, tmax=last / FS, alphas=300, folds=2)
-    x, y = design(stimulus, first, last), centred(response)
-    expected = mean_r(x, y[:, :1], np.where(np.isnan(y[:, 0]), -1, trf.fold), 300)
+    x, y = design(stimulus, first, last), np.vstack(response)
+    fold = np.where(np.isnan(y[:, 0]), -1, trf.fold)
+    expected = mean_r(x, y[:, :1], fold, 300, run_of(response))
     assert_allclose(trf.r[0], expected, atol=1e-7)
 
 
@@ -101,7 +105,7 @@ def test_a_noiseless_response_gives_its_weights_and_intercept(rng):
 
 
 def test_an_impulse_at_the_end_of_a_run_has_no_effect_on_the_next(rng):
-    trf = fit_trf(*trials(rng), **OPTIONS)
+    trf = fit_trf(*trials(rng), **OPTIONS, padding=0)
     silence = np.zeros((50, 3))
     impulse = np.vstack([silence, np.ones(3)])
     assert_allclose(predict(trf, [impulse, silence])[1], np.tile(trf.intercept, (50, 1)))
@@ -111,17 +115,16 @@ def test_an_impulse_at_the_end_of_a_run_has_no_effect_on_the_next(rng):
 def test_predictions_equal_the_explicit_design(rng, first, last):
     stimulus, response = trials(rng)
     options = {"fs": FS, "tmin": first / FS, "tmax": last / FS, "alphas": 10}
-    trf = fit_trf(stimulus, response, **options)
+    trf = fit_trf(stimulus, response, **options, padding=0)
     expected = design(stimulus, first, last) @ trf.weights.reshape(-1, 2) + trf.intercept
     assert_allclose(np.vstack(predict(trf, stimulus)), expected)
 
     backward = fit_backward(stimulus, response, **options)
-    x, used = design([centred([run]) for run in response], -last, -first), backward.fold >= 0
-    plain = model(None, 10).fit(x[used], np.vstack(stimulus)[used])
-    assert_allclose(np.vstack(predict(backward, response)), plain.predict(x), atol=1e-8)
-    assert_allclose(
-        backward.fold_r, held_out_r(x, np.vstack(stimulus), backward.fold, 10), atol=1e-8
-    )
+    x, y = design([run - run.mean(0) for run in response], -last, -first), np.vstack(stimulus)
+    data = x, y, backward.fold, 10, run_of(response)
+    expected = x @ plain_weights(*data) + y.mean(0)
+    assert_allclose(np.vstack(predict(backward, response)), expected, atol=1e-8)
+    assert_allclose(backward.fold_r, held_out_r(*data), atol=1e-8)
 
 
 def test_groups_and_columns_are_matched_by_name(rng):
@@ -149,9 +152,9 @@ def test_missing_samples_are_left_out_for_that_electrode_alone(rng):
     assert_array_equal(clean.left_out["within the lags of a missing input"], np.arange(498, 506))
     response[0][50:90, 0] = response[0][91, 0] = response[3][:, 0] = np.nan
     trf = fit_trf(stimulus, response, **OPTIONS, alphas=5)
-    y = np.vstack([centred([run[:, :1]]) for run in response[:3]])
+    y = np.vstack(response[:3])[:, :1]
     fold = np.where(np.isnan(y[:, 0]), -1, trf.fold[: len(y)])
-    assert_allclose(trf.r[0], mean_r(design(stimulus[:3], -2, 5), y, fold, 5))
+    assert_allclose(trf.r[0], mean_r(design(stimulus[:3], -2, 5), y, fold, 5, run_of(response[:3])))
     assert trf.fold_n[:, 0].sum() == (fold >= 0).sum()
     assert_allclose(trf.weights[..., 1:], clean.weights[..., 1:])
 
@@ -177,7 +180,8 @@ def test_without_nesting_each_electrode_gets_its_best_held_out_penalty(rng):
     stimulus, response = trials(rng, n_electrodes=6)
     alphas = [1e-2, 1e2, 1e4, 1e6]
     trf = fit_trf(stimulus, response, **OPTIONS, alphas=alphas, nested=False)
-    path = [mean_r(design(stimulus, -2, 5), centred(response), trf.fold, alpha) for alpha in alphas]
+    data = design(stimulus, -2, 5), np.vstack(response), trf.fold
+    path = [mean_r(*data, alpha, run_of(response)) for alpha in alphas]
     assert_allclose(trf.r, np.max(path, axis=0))
     assert_allclose(trf.alpha, np.take(alphas, np.argmax(path, axis=0)))
 
@@ -226,9 +230,10 @@ def test_the_shift_null_equals_refits(rng):
     response[1][20:60, 1] = np.nan
     test = trf_shift_test(stimulus, response, **OPTIONS, n_shifts=19, alpha=50)
     fold = fit_trf(stimulus, response, **OPTIONS).fold
-    x, y = design(stimulus, -2, 5)[fold >= 0], np.nan_to_num(centred(response))[fold >= 0]
+    used, y = fold >= 0, np.nan_to_num(np.vstack([run - np.nanmean(run, 0) for run in response]))
+    x, run = design(stimulus, -2, 5)[used], run_of(response)[used]
     expected = [
-        mean_r(x, np.roll(y, -s, axis=0), fold[fold >= 0], 50) for s in [0, *test.shifts[:4]]
+        mean_r(x, np.roll(y[used], -s, axis=0), fold[used], 50, run) for s in [0, *test.shifts[:4]]
     ]
     assert_allclose([test.observed, *test.null[:4]], expected, atol=1e-8)
     assert_array_equal(test.significant, [True, False])

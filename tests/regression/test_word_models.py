@@ -2,11 +2,10 @@ from dataclasses import fields
 
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
-from word_reference import FS, LAGS, correlation, epochs, fold_r, model, study
+from word_reference import FS, LAGS, correlation, epochs, fold_r, model, run_of, study
 
 from cortalign.regression import (
     data_size_curve,
@@ -132,17 +131,24 @@ def test_the_partition_finds_planted_shares(rng, n_sets):
     assert len(result.to_frame()) == n_sets * len(LAGS) * 4
 
 
-@pytest.mark.parametrize(("n_components", "kept"), [(5, None), (5, 3), (None, None)])
-def test_a_nuisance_is_regressed_out_of_both_sides_in_training(rng, n_components, kept):
+@pytest.mark.parametrize(
+    ("n_components", "width", "kept"), [(5, 7, None), (5, 7, 3), (None, 7, None), (5, 90, None)]
+)
+def test_a_nuisance_is_regressed_out_in_training_and_in_the_test_fold(
+    rng, n_components, width, kept
+):
     features, signal, onsets = study(rng)
-    nuisance = features[:, :7] + rng.standard_normal((400, 7))
+    nuisance = np.tile(features, 8)[:, :width] + rng.standard_normal((400, width))
     options = OPTIONS | {"n_components": n_components, "nuisance_components": kept}
     result = encode_words(features, signal, onsets, nuisance=nuisance, **options)
     y = epochs(signal, onsets).reshape(400, -1)
     for k, (train, test) in enumerate(splits(result.fold)):
         x, z = components(features, train, n_components), components(nuisance, train, kept)
         x_left, y_left = x - predicted(z, x, train), y - predicted(z, y, train)
-        expected = correlation(predicted(x_left, y_left, train)[test], y_left[test])
+        pair = predicted(x_left, y_left, train), y
+        if width < 50:  # else the fold has too few words to fit the nuisance
+            pair = [values - predicted(z, values, test) for values in pair]
+        expected = correlation(pair[0][test], pair[1][test])
         assert_allclose(result.fold_r[k].ravel(), expected, atol=2e-5)
 
 
@@ -252,10 +258,11 @@ def test_streamed_sums_equal_epochs_that_are_centred_per_run(rng, monkeypatch):
     result = encode_words(features, signal, onsets, **OPTIONS | {"folds": fold})
     runs = [epochs(*run) for run in zip(signal, onsets, strict=True)]
     for electrode in range(5):
-        own = [pd.DataFrame(run[..., electrode]) for run in runs]
-        responses = pd.concat([run - run.dropna().mean() for run in own]).to_numpy()
+        responses = np.concatenate(runs)[..., electrode]
         present = ~np.isnan(responses).any(axis=1)
-        expected = fold_r(np.vstack(features), responses, fold, 5, present=present)
+        expected = fold_r(
+            np.vstack(features), responses, fold, 5, present=present, run=run_of(onsets)
+        )
         assert_allclose(result.fold_r[..., electrode], expected, atol=1e-5)
 
 

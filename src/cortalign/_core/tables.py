@@ -106,3 +106,9 @@ def word_spans(onsets: list[Any], offsets: list[Any]) -> tuple[list[Array], list
                 "milliseconds, by 1000."
             )
     return starts, ends
+
+
+def word_types(words: Any, name: str) -> Array:
+    """Return each word without its case and the punctuation around it; "" for a missing one."""
+    text = pd.Series(strings(words, name, missing=""), dtype=object)
+    return text.str.casefold().str.replace(r"^\W+|\W+$", "", regex=True).to_numpy()

@@ -9,22 +9,31 @@ from .checks import Array
 _OVERRUN_FACTOR = 2.0
 # Past the end of any recording, yet small enough for sums of samples to fit in 64 bits.
 _FURTHEST_SAMPLE = 2.0**53
+# In samples: times this near a tie are one, whichever way floating point has rounded them.
+_TIE = 1e-6
 
 
 def to_samples(seconds: ArrayLike, fs: float) -> Array:
-    """Return the nearest sample to each finite time."""
-    samples = np.rint(np.multiply(seconds, fs, dtype=np.float64))
-    return samples.clip(-_FURTHEST_SAMPLE, _FURTHEST_SAMPLE).astype(np.int64)
+    """Return the nearest sample to each finite time; halfway between two, the later."""
+    return _whole(np.floor(np.multiply(seconds, fs, dtype=np.float64) + (0.5 + _TIE)))
 
 
 def n_samples(seconds: float, fs: float) -> int:
     """Return the number of samples in one duration."""
-    return int(to_samples(seconds, fs))
+    return int(_whole(np.rint(np.multiply(seconds, fs, dtype=np.float64))))
 
 
 def window_starts(centres: ArrayLike, window: float, fs: float) -> Array:
-    """Return the first sample of each window, which then holds ``n_samples(window, fs)``."""
-    return to_samples(np.subtract(centres, window / 2), fs)
+    """Return the first of the ``n_samples(window, fs)`` samples nearest to each centre.
+
+    Where two are equally near, the window takes the earlier.
+    """
+    half = n_samples(window, fs) / 2
+    return _whole(np.ceil(np.multiply(centres, fs, dtype=np.float64) - (half + _TIE)))
+
+
+def _whole(samples: Array) -> Array:
+    return np.clip(samples, -_FURTHEST_SAMPLE, _FURTHEST_SAMPLE).astype(np.int64)
 
 
 def check_seconds(times: Array, name: str, *, n_times: int, fs: float, of: str) -> None:

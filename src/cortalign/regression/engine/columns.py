@@ -1,7 +1,7 @@
 """Find each column's level, range and missing values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,20 +35,29 @@ class Columns:
 
     @cached_property
     def gain(self) -> Array:
-        """A factor per column that brings its range within runs to 1; 0 for a flat column."""
+        """A factor per column that brings its range within groups to 1; 0 for a flat column."""
         return _reciprocal(self.spread.max(axis=0))
 
-    @cached_property
-    def overall_gain(self) -> Array:
-        """Like `gain`, but for the range across runs."""
-        level = np.where(self.count > 0, self.level, self.overall_level)
-        between = np.ptp(level, axis=0)
-        between[between <= 1e-12 * np.abs(self.overall_level)] = 0
-        return _reciprocal(self.spread.max(axis=0) + between)
+    def pooled(self, run_group: Array) -> "Columns":
+        """Give the runs of each group one level, and the range that they have together."""
+        level, spread = self.level.copy(), self.spread.copy()
+        for group in np.flatnonzero(np.bincount(run_group) > 1):
+            runs = run_group == group
+            count = self.count[runs]
+            mean = (level[runs] * count).sum(axis=0) / np.maximum(count.sum(axis=0), 1)
+            between = np.ptp(np.where(count > 0, level[runs], mean), axis=0)
+            between[between <= 1e-12 * np.abs(mean)] = 0
+            level[runs], spread[runs] = mean, spread[runs].max(axis=0) + between
+        return replace(self, level=level, spread=spread)
 
 
-def survey(runs: Sequence[Signal], name: str, *, n_jobs: int) -> Columns:
-    """Describe the columns of `runs`, refusing infinite values."""
+def survey(
+    runs: Sequence[Signal], name: str, *, run_group: Array | None = None, n_jobs: int
+) -> Columns:
+    """Describe the columns of `runs`, refusing infinite values.
+
+    Runs in the same group, by default all, are described together.
+    """
     n_columns = runs[0].shape[1]
     step = max(1, _CHUNK_VALUES // n_columns)
     chunks = [(i, start) for i, run in enumerate(runs) for start in range(0, run.shape[0], step)]
@@ -80,7 +89,21 @@ def survey(runs: Sequence[Signal], name: str, *, n_jobs: int) -> Columns:
         incomplete.append(part[4])
     level = np.where(low == high, low, total / np.maximum(count, 1))
     is_flat = ~(high - low > _FLAT_STEPS * np.finfo(np.float64).eps * np.abs(level))
-    return Columns(level, np.where(is_flat, 0, high - low), count, np.concatenate(incomplete))
+    by_run = Columns(level, np.where(is_flat, 0, high - low), count, np.concatenate(incomplete))
+    return by_run.pooled(np.zeros(len(runs), int) if run_group is None else run_group)
+
+
+def check_varies(columns: Columns, name: str) -> None:
+    """Refuse predictors of which no column varies within a group of runs."""
+    if columns.gain.any():
+        return
+    if columns.pooled(np.zeros(len(columns.level), int)).gain.any():
+        raise ValueError(
+            f"Every column of {name} is constant within each run, and each run loses its mean, so "
+            "nothing is left to predict from. Pass centre_runs=False to keep the runs' differences."
+        )
+    verb = "are" if name == "features" else "is"
+    raise ValueError(f"{name} {verb} constant or empty: there is nothing to predict from.")
 
 
 def shared_patterns(patterns: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.checks import Array
 from ..._core.parallel import parallel_map
-from .linalg import Cholesky, Tensor, dots, namespace, to_numpy
+from .linalg import Cholesky, Tensor, cast, dots, namespace, to_numpy
 from .moments import (
     MIN_TEST_ROWS,
     FoldMoments,
@@ -29,6 +29,8 @@ _FEWEST_VALUES, _MOST_VALUES = 30e3, 100e6
 
 # A target that the nuisance explains up to this share is left with rounding error.
 _EXPLAINED = 1e-5
+# A test fold can fit the nuisance itself if it has this many rows per column, and these to spare.
+_ROWS_PER_NUISANCE, _SPARE_ROWS = 1.5, 5
 
 
 @dataclass(frozen=True)
@@ -320,9 +322,15 @@ def _fill_fit(fit: Fit, targets: Any, weights: Tensor, train: Moments) -> None:
 
 @dataclass(frozen=True)
 class _Residuals:
-    """`FoldMoments` of x − zB and y − zC, from those of the predictors [x, z] and y."""
+    """`FoldMoments` of x − zB and y − zC, from those of the predictors [x, z] and y.
+
+    B and C come from the training folds. Under slow noise the error in C goes with the model's
+    weights, and would make the residuals agree in the test fold. So that fold fits its own B and C.
+    If it has too few rows for that, its targets stay as they are, and r is semi-partial.
+    """
 
     whole: FoldMoments
+    held_out: int
     x_weights: Tensor  # B
     y_weights: Tensor  # C
 
@@ -341,6 +349,9 @@ class _Residuals:
     def of(self, folds: Sequence[int], dtype: str) -> Moments:
         whole, b, c = self.whole.of(folds, "float64"), self.x_weights, self.y_weights
         xp, x, z = namespace(b), slice(b.shape[1]), slice(b.shape[1], None)
+        if list(folds) == [self.held_out]:
+            has_room = whole.n >= _ROWS_PER_NUISANCE * len(b) + _SPARE_ROWS
+            b, c = _nuisance_weights(whole, self.whole.energy, len(b)) if has_room else (b, 0 * c)
         with_x, with_y = whole.xx[:, x] - whole.xx[:, z] @ b, whole.xy - whole.xx[:, z] @ c
         yy = whole.yy - xp.sum(c * (whole.xy[z] + with_y[z]), axis=0)
         parts = (
@@ -350,7 +361,7 @@ class _Residuals:
             with_y[x] - b.T @ with_y[z],
             xp.where((whole.yy > 0) & (yy > _EXPLAINED * whole.yy), yy, xp.zeros_like(yy)),
         )
-        return Moments(whole.n, *(xp.astype(part, getattr(xp, dtype)) for part in parts))
+        return Moments(whole.n, *(cast(part, dtype) for part in parts))
 
 
 def residual_moments(moments: FoldMoments, held_out: int, n_nuisance: int) -> FoldMoments:
@@ -358,11 +369,15 @@ def residual_moments(moments: FoldMoments, held_out: int, n_nuisance: int) -> Fo
 
     Their weights are fitted without the fold `held_out`.
     """
-    x, z = slice(-n_nuisance), slice(-n_nuisance, None)
     folds = training_folds(moments, [held_out])
     if not folds:
         return moments  # no fit is made without training rows
-    train = moments.of(folds, "float64")
-    diagonal = Ridge(np.zeros((1, 1))).diagonal(0, train, moments.energy)
-    factor = Cholesky(train.xx[z, z], diagonal[z])
-    return _Residuals(moments, factor.solve(train.xx[z, x]), factor.solve(train.xy[z]))
+    weights = _nuisance_weights(moments.of(folds, "float64"), moments.energy, n_nuisance)
+    return _Residuals(moments, held_out, *weights)
+
+
+def _nuisance_weights(rows: Moments, energy: Tensor, n_nuisance: int) -> tuple[Tensor, Tensor]:
+    """Return B and C by least squares."""
+    x, z = slice(-n_nuisance), slice(-n_nuisance, None)
+    factor = Cholesky(rows.xx[z, z], Ridge(np.zeros((1, 1))).diagonal(0, rows, energy)[z])
+    return factor.solve(rows.xx[z, x]), factor.solve(rows.xy[z])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_torch_array
+from scipy import sparse
 from scipy.linalg.lapack import dtrtri
 
 from ..._core.checks import Array
@@ -140,6 +141,13 @@ def quadratic_form(symmetric: Tensor, weights: Tensor) -> Tensor:
 def dots(first: Tensor, second: Tensor) -> Tensor:
     """Return the product of each column of `first` with the same of `second`."""
     return namespace(first).einsum("pt,pt->t", first, second)
+
+
+def sum_by(labels: Array, values: Array, n_labels: int) -> Array:
+    """Add up the rows of `values` that have each label, from 0 to `n_labels` - 1."""
+    ones = np.ones(len(labels), values.dtype)
+    members = sparse.csr_array((ones, (labels, np.arange(len(labels)))), (n_labels, len(labels)))
+    return (members @ values.reshape(len(labels), -1)).reshape(n_labels, *values.shape[1:])
 
 
 def dense(symmetric: Tensor) -> Tensor:

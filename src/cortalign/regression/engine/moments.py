@@ -116,12 +116,13 @@ class StoredMoments:
     x: Tensor  # (folds, predictors)
     xx: Tensor  # (folds, predictors, predictors)
     targets: TargetSums
+    removed_energy: Any = 0.0  # (predictors,) what centring in cells has taken from `xx`
 
     @property
     def energy(self) -> Tensor:
         """See `FoldMoments`."""
         xp = namespace(self.xx)
-        return xp.sum(xp.linalg.diagonal(self.xx), axis=0)
+        return xp.sum(xp.linalg.diagonal(self.xx), axis=0) + self.removed_energy
 
     @property
     def n_targets(self) -> int:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..._core.devices import Place, to_place
 from ..._core.memory import check_memory
 from ..._core.parallel import even_slices, parallel_map, progress_bar
 from .columns import Columns
-from .linalg import gram_matrix, to_numpy
+from .linalg import gram_matrix, on_demand, to_numpy
 from .ridge import BYTES_PER_GRAM_ENTRY
 
 # Up to this size a full decomposition is as quick.
@@ -107,6 +107,7 @@ class FeatureRows:
     rows: Array  # positions in the runs joined end to end
     fold_edges: Array  # (folds + 1,) where each fold starts in `rows`
     place: Place = None  # where products are formed
+    cell: Array | None = None  # (rows,) if given, each cell loses its own mean
 
     @property
     def n_features(self) -> int:
@@ -118,13 +119,31 @@ class FeatureRows:
         """The number of folds."""
         return len(self.fold_edges) - 1
 
-    @cached_property
+    @property
     def level(self) -> Array:
-        """What is subtracted: a median of used rows, which no outlier can drag away from them."""
-        some = self.rows[:: max(1, len(self.rows) // _ROWS_FOR_LEVEL)]
-        values = np.vstack([self.runs[run][index] for run, index, _ in self._locate(some)])
-        middle = np.partition(values, len(some) // 2, axis=0)[len(some) // 2]
-        return middle.astype(np.result_type(np.float32, middle.dtype))
+        """What is subtracted from a row, on average."""
+        sizes = [1] if self.cell is None else np.bincount(self.cell)
+        return np.average(self._levels, axis=0, weights=sizes)
+
+    @on_demand
+    def _levels(self) -> Array:
+        """Each cell's mean; without cells, a median, which no outlier can drag from the rows."""
+        dtype = np.result_type(np.float32, *(run.dtype for run in self.runs))
+        if self.cell is None:
+            some = slice(None, None, max(1, len(self.rows) // _ROWS_FOR_LEVEL))
+            values = np.vstack([self.runs[run][index] for run, index, *_ in self._locate(some)])
+            return np.partition(values, len(values) // 2, axis=0)[[len(values) // 2]].astype(dtype)
+        sums, example = np.zeros((2, self.cell.max() + 1, self.n_features))
+        for piece in even_slices(slice(0, len(self.rows)), CHUNK_VALUES // self.n_features):
+            for run, index, cell, _ in self._locate(piece):
+                values = self.runs[run][index]
+                sums[cell] += values.sum(axis=0, dtype=np.float64)
+                example[cell] = values[0]
+        means = sums / np.bincount(self.cell)[:, np.newaxis]
+        # A feature that is constant in a cell must come out as exact zeros.
+        return np.where(np.isclose(means, example, rtol=1e-13, atol=0), example, means).astype(
+            dtype
+        )
 
     def pieces(self, fold: int) -> Iterator[slice]:
         """Yield slices of `rows` that cover one fold, each small enough to read at once."""
@@ -135,13 +154,11 @@ class FeatureRows:
 
     def read(self, piece: slice | Array, dtype: str) -> Array:
         """Return a piece of the rows, shape (rows, features)."""
-        rows, level = self.rows[piece], self.level
-        if dtype == "float64":
-            level = level.astype(np.float64)
-        values = np.empty((len(rows), self.n_features), dtype)
-        for run, index, part in self._locate(rows):
-            np.subtract(self.runs[run][index], level, out=values[part])
-        values *= self.columns.overall_gain.astype(dtype)
+        levels = self._levels.astype(np.result_type(self._levels.dtype, dtype), copy=False)
+        values = np.empty((len(self.rows[piece]), self.n_features), dtype)
+        for run, index, cell, part in self._locate(piece):
+            np.subtract(self.runs[run][index], levels[cell], out=values[part])
+        values *= self.columns.gain.astype(dtype)
         return values
 
     def sums(self, fold: int) -> tuple[Array, Array]:
@@ -175,14 +192,16 @@ class FeatureRows:
             scores[piece] = to_numpy(to_place(self.read(piece, working), self.place) @ side_by_side)
         return scores.reshape(len(scores), len(bases), -1)
 
-    def _locate(self, rows: Array) -> Iterator[tuple[int, Array | slice, slice]]:
-        """Yield each stretch of `rows` in one run: the run, its rows there, and their place."""
-        run_edges = np.cumsum([0, *map(len, self.runs)])
+    def _locate(self, piece: slice | Array) -> Iterator[tuple[int, Array | slice, int, slice]]:
+        """Cut a piece by run and cell; yield the run, its rows, the cell, and where they go."""
+        rows, run_edges = self.rows[piece], np.cumsum([0, *map(len, self.runs)])
         run_of = np.searchsorted(run_edges, rows, side="right") - 1
-        for start, stop in pairwise([0, *np.flatnonzero(np.diff(run_of)) + 1, len(rows)]):
+        cell = np.zeros_like(rows) if self.cell is None else self.cell[piece]
+        cuts = np.flatnonzero(np.diff(run_of) | np.diff(cell)) + 1
+        for start, stop in pairwise([0, *cuts, len(rows)]):
             local = rows[start:stop] - run_edges[run_of[start]]
             index = slice(local[0], local[-1] + 1) if (np.diff(local) == 1).all() else local
-            yield run_of[start], index, slice(start, stop)
+            yield run_of[start], index, cell[start], slice(start, stop)
 
 
 def check_width(n_features: int, name: str, *, grams_kept: int) -> None:

@@ -47,6 +47,7 @@ class LaggedColumns:
     heads: Tensor  # (stretches, predictors but the first lag's): each stretch's first row
     tails: Tensor  # (stretches, predictors but the last lag's): each stretch's last row
     first_row: Tensor  # (features, predictors): the first lag's products with all lags
+    cell_means: Tensor  # (cells, predictors) what has been subtracted
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,6 +63,7 @@ def join_folds(per_fold: Sequence[LaggedColumns], folds: Sequence[int]) -> Lagge
         xp.concat([part.heads for part in parts]),
         xp.concat([part.tails for part in parts]),
         sum(part.first_row for part in parts),
+        xp.concat([part.cell_means for part in parts]),
     )
 
 
@@ -81,6 +83,7 @@ def join_features(
         beside(a.heads, b.heads, n_lags - 1),
         beside(a.tails, b.tails, n_lags - 1),
         xp.concat(rows),
+        beside(a.cell_means, b.cell_means, n_lags),
     )
 
 
@@ -222,11 +225,20 @@ def feature_spectra(features: Series, blocks: Blocks) -> FeatureSpectra:
     shape = (len(reach), n_earlier * width)
     heads = np.reshape([values[:n_earlier][::-1] for values in reach], shape)
     tails = np.reshape([values[::-1][:n_earlier] for values in reach], shape)
-    steps = (heads - tails).sum(axis=0).reshape(n_earlier, width)
-    x = np.cumsum(np.vstack([rows.sum(axis=(0, 1)), steps]), axis=0).ravel()
-    x, heads, tails = (to_place(array, blocks.place) for array in (x, heads, tails))
+    # Each lag's sum over a stretch is the last one's, with a sample more at the head and one fewer
+    # at the tail.
+    at_first = np.reshape([values[n_earlier:].sum(axis=0) for values in reach], (-1, 1, width))
+    steps = (heads - tails).reshape(len(reach), n_earlier, width)
+    sums = np.hstack([at_first, steps]).cumsum(axis=1).reshape(len(reach), blocks.n_lags * width)
+    x, sizes = sums.sum(axis=0), blocks.cell_sizes[:, np.newaxis]
+    means = blocks.by_cell(sums) / sizes
+    if blocks.cells:
+        # Taking n·mmᵀ from the Gram matrix changes its diagonals as one more head and tail would.
+        x, scaled = np.zeros_like(x), np.sqrt(sizes) * means
+        heads, tails = np.vstack([heads, scaled[:, :-width]]), np.vstack([tails, scaled[:, width:]])
+    x, heads, tails, means = (to_place(array, blocks.place) for array in (x, heads, tails, means))
     first_row = first_block_row(blocks, at_first_lag, lagged)
-    return FeatureSpectra(lagged, at_first_lag, LaggedColumns(x, heads, tails, first_row))
+    return FeatureSpectra(lagged, at_first_lag, LaggedColumns(x, heads, tails, first_row, means))
 
 
 def first_block_row(blocks: Blocks, at_first_lag: Tensor, lagged: Tensor) -> Tensor:
@@ -248,6 +260,7 @@ class LaggedMoments:
         whole = join_folds(self.design, range(len(self.design)))
         n_lags, width = whole.shape
         ends = (whole.heads**2).sum(0).reshape(n_lags - 1, width).sum(0)
+        ends += int(self.counts.max()) * (whole.cell_means[:, :width] ** 2).sum(0)
         return namespace(ends).tile(whole.first_row.diagonal() + ends, (n_lags,))
 
     @property

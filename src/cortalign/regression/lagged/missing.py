@@ -1,20 +1,29 @@
 """Rows that single targets lack, as a correction to a lagged Gram matrix that all share.
 
-Leaving out the rows Z, taken about the shared mean and with sum s, turns the centred Gram matrix G
-into ``G - ZᵀZ - ssᵀ / n`` for the n rows that remain. Z is never built: Zw is a convolution.
+Let G be the Gram matrix of the shared rows about their mean, and Z the rows that one target lacks,
+about the same mean. With s the sum of Z's rows and n the number of rows that remain, that target's
+own centred Gram matrix is
+
+    G - ZᵀZ - ssᵀ / n.
+
+Where rows are centred in cells, each cell has such a term. Z is never built: Zw is a convolution of
+the stimulus around the gap. Targets that lack few rows form a family, which shares one factor of G
+and corrects it by conjugate gradients.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from array_api_compat import device
 
 from ..._core.checks import Array
 from ..._core.devices import Place, to_place
-from ..engine.columns import shared_patterns
+from ..._core.parallel import even_slices
+from ..engine.columns import Columns, shared_patterns
 from ..engine.folds import Split
-from ..engine.linalg import Tensor, cast, like, namespace, on_demand, precision
+from ..engine.linalg import Tensor, cast, dots, like, namespace, on_demand, precision
 from ..engine.moments import MIN_TEST_ROWS, FoldMoments, Moments, TargetSums
 from .gram import LaggedMoments, column_groups, lagged_moments
 from .series import Blocks, Series, Stretch, fold_stretches, present_rows
@@ -27,106 +36,138 @@ _COARSE_PARTS = 50
 # In operations, as measured: the delay per predictor in a factor and per target in a step.
 _FACTOR_DELAY, _STEP_DELAY = 1e6, 1e7
 _STEPS, _SOLVES = 3, 60
+# Filled values improve the covariance that the next round fills them from.
+_FILLING_ROUNDS, _SHRINKAGE = 3, 1e-4
 
 
 @dataclass(frozen=True)
 class Gap:
-    """One target's missing rows. Row i holds the samples at ``positions[i : i + lags]``."""
+    """A target's missing rows in one cell. Row i has the samples at ``positions[i : i + lags]``."""
 
     positions: Array  # of each stretch's samples, oldest first, and of one more
     is_row: Array  # whether a missing row starts at each position
+    cell: int
+    n_left: int  # rows of the cell that the target has
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Gaps side by side, padded to one length."""
+
+    columns: Array  # the column that each gap belongs to
+    samples: Tensor  # (gaps, samples, features)
+    is_row: Tensor  # (gaps, rows)
+    means: Tensor  # (gaps, predictors) of each gap's cell
+    n_left: Tensor  # (gaps, 1) at least 1
+
+    def add(self, per_gap: Tensor, totals: Tensor) -> None:
+        """Add each gap's entry to the row of `totals` for its column."""
+        columns, position = np.unique(self.columns, return_inverse=True)
+        if len(columns) == len(position):
+            totals[self.columns] += per_gap
+        else:
+            totals[columns] += like(position == np.c_[: len(columns)], per_gap) @ per_gap
+
+    def weighted_rows(self, weights: Tensor, power: int = 1) -> Tensor:
+        """Return each gap's uncentred rows to a `power`, summed with (gaps, rows) `weights`."""
+        xp, (n_gaps, n_samples, _) = namespace(weights), self.samples.shape
+        shape = (n_gaps, n_samples - weights.shape[1], n_samples)
+        by_sample = xp.zeros(shape, dtype=weights.dtype, device=device(weights))
+        _by_row(by_sample)[...] = weights[:, None]
+        return (by_sample @ (self.samples if power == 1 else self.samples**power)).reshape(
+            n_gaps, -1
+        )
+
+    def row_sums(self) -> Tensor:
+        """Return s, shape (gaps, predictors)."""
+        return self.weighted_rows(self.is_row) - self.means * self.is_row.sum(1)[:, None]
+
+    def predictions(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return p = Zw for (columns, predictors) weights, and p + Σp / n; both (gaps, rows)."""
+        weights = weights[self.columns]
+        by_lag = weights.reshape(len(weights), -1, self.samples.shape[2])
+        predicted = _by_row(by_lag @ self.samples.swapaxes(1, 2)).sum(1)
+        predicted = (predicted - dots(weights.T, self.means.T)[:, None]) * self.is_row
+        return predicted, predicted + predicted.sum(1)[:, None] / self.n_left * self.is_row
 
 
 @dataclass(frozen=True)
 class Gaps:
-    """What each target lacks of a set of shared rows."""
+    """The `MissingRows` of a lagged design."""
 
     samples: Tensor  # (samples, features)
-    gaps: list[Gap | None]  # per target
+    gaps: list[list[Gap]]  # per target
     n_lacking: Array  # (targets,)
     n_left: Tensor
-    mean: Tensor  # (predictors,) of the shared rows
+    means: Tensor  # (cells, predictors) of the shared rows; without cells, their one mean
+    has_cells: bool
     place: Place
 
     @on_demand
     def sums(self) -> Tensor:
-        """Return the sum s of the missing rows, shape (predictors, targets)."""
-        return self._column_sums(False) - self.mean[:, None] * like(self.n_lacking, self.mean)
+        """See `MissingRows`. Rows that are centred in cells keep a mean of zero."""
+        sums = self._zeros(len(self.gaps))
+        for batch in () if self.has_cells else self._batches(np.arange(len(self.gaps))):
+            batch.add(batch.row_sums(), sums)
+        return sums.T
 
     @on_demand
     def squares(self) -> Tensor:
-        """Return what each centred sum of squares loses, shape (predictors, targets)."""
-        mean, sums = self.mean[:, None], self.sums
-        about_mean = self._column_sums(True) - mean * (2 * sums + mean * like(self.n_lacking, mean))
-        return about_mean + sums * sums / self.n_left
+        """See `MissingRows`."""
+        squares = self._zeros(len(self.gaps))
+        for batch in self._batches(np.arange(len(self.gaps))):
+            sums, n_rows = batch.row_sums(), batch.is_row.sum(1)[:, None]
+            about_mean = batch.weighted_rows(batch.is_row, 2)
+            about_mean -= batch.means * (2 * sums + batch.means * n_rows)
+            batch.add(about_mean + sums * sums / batch.n_left, squares)
+        return squares.T
 
     def times(self, weights: Tensor, targets: Array) -> Tensor:
-        """Return what the Gram matrix times `weights` loses; each column is one of `targets`."""
-        lost = self._zeros(len(targets), len(self.mean))
-        totals = self._zeros(len(targets))
-        for columns, samples, predictions in self._predictions(weights, targets):
-            totals[columns] = predictions.sum(1)
-            lost[columns] = self._correlate(samples, predictions)
-        return (
-            lost.T
-            + self.sums[:, targets] * (totals / self.n_left[targets])
-            - self.mean[:, None] * totals
-        )
+        """See `MissingRows`."""
+        lost, by_column = self._zeros(len(targets)), _transposed(weights)
+        for batch in self._batches(targets):
+            _, per_row = batch.predictions(by_column)
+            batch.add(batch.weighted_rows(per_row) - batch.means * per_row.sum(1)[:, None], lost)
+        return lost.T
 
     def quadratic_form(self, weights: Tensor, targets: Array) -> Tensor:
-        """Return what wᵀGw loses, for each column w of `weights`."""
-        squares, totals = self._zeros(2, len(targets))
-        for columns, _, predictions in self._predictions(weights, targets):
-            squares[columns], totals[columns] = (predictions**2).sum(1), predictions.sum(1)
-        return squares + totals * totals / self.n_left[targets]
+        """See `MissingRows`."""
+        lost, by_column = self._zeros(len(targets))[:, 0], _transposed(weights)
+        for batch in self._batches(targets):
+            predicted, per_row = batch.predictions(by_column)
+            batch.add((predicted * per_row).sum(1), lost)
+        return lost
 
-    @property
-    def _n_lags(self) -> int:
-        return len(self.mean) // self.samples.shape[1]
+    def _zeros(self, n_columns: int) -> Tensor:
+        xp, shape = namespace(self.means), (n_columns, self.means.shape[1])
+        return xp.zeros(shape, dtype=self.means.dtype, device=device(self.means))
 
-    def _zeros(self, *shape: int) -> Tensor:
-        return namespace(self.mean).zeros(shape, dtype=self.mean.dtype, device=device(self.mean))
-
-    def _batches(self, targets: Array) -> Iterator[tuple[Array, Tensor, Tensor]]:
-        """Yield columns that have a gap, their (columns, samples, features), and their rows."""
-        pending = [(column, gap) for column, t in enumerate(targets) if (gap := self.gaps[t])]
+    def _batches(self, targets: Array) -> Iterator[_Batch]:
+        """Yield the gaps of `targets`, those of like length together."""
+        pending = [(column, gap) for column, t in enumerate(targets) for gap in self.gaps[t]]
         pending.sort(key=lambda item: -len(item[1].positions))
+        n_lags = self.means.shape[1] // self.samples.shape[1]
         while pending:
             longest = len(pending[0][1].positions)
             size = min(max(1, _SAMPLES_AT_ONCE // longest), len(pending))
-            batch, pending = pending[:size], pending[size:]
+            (columns, gaps), pending = zip(*pending[:size], strict=True), pending[size:]
             positions, is_row = np.zeros((size, longest), int), np.zeros((size, longest))
-            for at, (_, gap) in enumerate(batch):
+            for at, gap in enumerate(gaps):
                 end = len(gap.positions)
                 positions[at, :end], is_row[at, :end] = gap.positions, gap.is_row
-            samples = namespace(self.mean).take(
-                self.samples, to_place(positions.ravel(), self.place), axis=0
+            rows = to_place(positions.ravel(), self.place)
+            yield _Batch(
+                np.array(columns),
+                namespace(self.means).take(self.samples, rows, axis=0).reshape(size, longest, -1),
+                like(is_row, self.means)[:, :-n_lags],
+                self.means[np.array([gap.cell for gap in gaps])],
+                like(np.array([[max(gap.n_left, 1)] for gap in gaps]), self.means),
             )
-            columns = np.array([column for column, _ in batch])
-            rows = like(is_row, self.mean)[:, : -self._n_lags]
-            yield columns, samples.reshape(size, longest, -1), rows
 
-    def _predictions(
-        self, weights: Tensor, targets: Array
-    ) -> Iterator[tuple[Array, Tensor, Tensor]]:
-        """Like `_batches`, with Zw in place of the rows."""
-        offsets = (self.mean @ weights)[:, None]
-        by_lag = weights.T.reshape(-1).reshape(len(targets), self._n_lags, -1)
-        for columns, samples, is_row in self._batches(targets):
-            predictions = _by_row(by_lag[columns] @ samples.swapaxes(1, 2)).sum(1)
-            yield columns, samples, (predictions - offsets[columns]) * is_row
 
-    def _correlate(self, samples: Tensor, per_row: Tensor) -> Tensor:
-        """Return each column's uncentred rows, weighted by `per_row` and summed."""
-        spread = self._zeros(len(samples), self._n_lags, samples.shape[1])
-        _by_row(spread)[...] = per_row[:, None]
-        return (spread @ samples).reshape(len(samples), -1)
-
-    def _column_sums(self, is_squared: bool) -> Tensor:
-        sums = self._zeros(len(self.gaps), len(self.mean))
-        for columns, samples, is_row in self._batches(np.arange(len(self.gaps))):
-            sums[columns] = self._correlate(samples**2 if is_squared else samples, is_row)
-        return sums.T
+def _transposed(weights: Tensor) -> Tensor:
+    """Return (columns, predictors) as a contiguous copy."""
+    return weights.T.reshape(-1).reshape(weights.shape[1], -1)
 
 
 def _by_row(by_sample: Tensor) -> Tensor:
@@ -191,14 +232,19 @@ def find_families(
 class GapRows:
     """Where each target of a family lacks rows that others have."""
 
-    def __init__(
-        self, missing: list[Array], split: Split, first_lag: int, n_lags: int, place: Place
-    ) -> None:
+    def __init__(self, missing: list[Array], split: Split, blocks: list[Blocks]) -> None:
+        first_lag, n_lags, place = blocks[0].first_lag, blocks[0].n_lags, blocks[0].place
         self._first_sample, self._n_lags, self._place = 1 - first_lag - n_lags, n_lags, place
         # Samples are numbered over all runs, with room around each for what the lags reach.
         self._starts = split.run_edges + n_lags * np.arange(len(split.run_edges))
         self.lacking = np.zeros((split.n_folds, len(missing)), int)
         shared, found = present_rows(split, missing), []
+        # The position of each run's cell among those of each fold, and the sizes of those cells.
+        self._cell_of = np.zeros((split.n_folds, len(split.run_group)), int)
+        self._cell_sizes = [fold.cell_sizes for fold in blocks] if split.is_centred else None
+        for cell_of, fold in zip(self._cell_of, blocks, strict=True):
+            for position, cell in enumerate(fold.cells):
+                cell_of[[fold.stretches[stretch][0] for stretch in cell]] = position
         for targets, ranges in shared_patterns(missing):
             lacking = shared & ~present_rows(split, [ranges])
             if lacking.any():
@@ -207,8 +253,8 @@ class GapRows:
                 found.append((targets, *self._locate(fold_stretches(split, lacking))))
         self._needed = np.unique(np.concatenate([np.zeros(0, int), *(own[1] for own in found)]))
         self._patterns = [
-            (targets, np.searchsorted(self._needed, numbers), is_row, fold)
-            for targets, numbers, is_row, fold in found
+            (targets, np.searchsorted(self._needed, numbers), *rest)
+            for targets, numbers, *rest in found
         ]
 
     def read(self, features: Series) -> Tensor:
@@ -226,35 +272,46 @@ class GapRows:
     ) -> Moments:
         """Correct the moments over `folds`, in which missing targets counted as zero."""
         n_lacking, dtype = self.lacking[list(folds)].sum(axis=0), precision(shared.xy)
-        is_chosen = np.isin(np.arange(len(self.lacking)), folds)
-        per_target: list[Gap | None] = [None] * len(n_lacking)
-        for targets, positions, is_row, fold in self._patterns:
-            if n_lacking[targets[0]]:
-                chosen = is_chosen[fold]
-                gap = Gap(positions[chosen], is_row[chosen])
+        sizes, means = np.array([shared.n]), shared.x_mean[None]
+        # Where each fold's cells start among those of `folds`; -1 for the other folds.
+        first_cell = np.where(np.isin(np.arange(len(self.lacking)), folds), 0, -1)
+        if self._cell_sizes is not None:
+            by_fold = [self._cell_sizes[fold] for fold in folds]
+            first_cell[list(folds)] = np.cumsum([0, *map(len, by_fold[:-1])])
+            sizes, means = np.concatenate(by_fold), cast(shared.xx.sums.cell_means, dtype)
+        per_target: list[list[Gap]] = [[] for _ in n_lacking]
+        for targets, positions, is_row, fold, cell_in_fold in self._patterns:
+            cells = np.where(first_cell[fold] < 0, -1, first_cell[fold] + cell_in_fold)
+            for cell in np.unique(cells[cells >= 0]).tolist():
+                chosen = cells == cell
+                gap = Gap(
+                    positions[chosen], is_row[chosen], cell, sizes[cell] - is_row[chosen].sum()
+                )
                 for target in targets:
-                    per_target[target] = gap
+                    per_target[target].append(gap)
         n_left = like(shared.n - n_lacking, sums.y)
         gaps = Gaps(
             cast(samples, dtype),
             per_target,
             n_lacking,
             cast(n_left, dtype),
-            shared.x_mean,
+            means,
+            self._cell_sizes is not None,
             self._place,
         )
         y_mean, yy = (cast(part, dtype) for part in sums.mean_and_squares(folds, n_left))
         return replace(shared, y_mean=y_mean, xy=shared.xy + gaps.sums * y_mean, yy=yy, gaps=gaps)
 
-    def _locate(self, by_fold: list[list[Stretch]]) -> tuple[Array, Array, Array]:
-        """Return the numbers of the samples, whether a row starts at each, and its fold."""
+    def _locate(self, by_fold: list[list[Stretch]]) -> tuple[Array, ...]:
+        """Return the numbers of the samples, whether a row starts at each, its fold and cell."""
         fold, run, start, stop = np.transpose(
             [(fold, *stretch) for fold, own in enumerate(by_fold) for stretch in own]
         )
         sizes = stop - start + self._n_lags
         within = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         numbers = np.repeat(self._starts[run] + start, sizes) + within
-        return numbers, within < np.repeat(stop - start, sizes), np.repeat(fold, sizes)
+        is_row, cell = within < np.repeat(stop - start, sizes), self._cell_of[fold, run]
+        return numbers, is_row, np.repeat(fold, sizes), np.repeat(cell, sizes)
 
 
 @dataclass(frozen=True)
@@ -276,9 +333,8 @@ class Family:
         place: Place,
     ) -> "Family":
         """Take some targets, and the missing ranges of rows of each of them."""
-        stretches = fold_stretches(split, present_rows(split, missing))
-        gaps = GapRows(missing, split, first_lag, n_lags, place)
-        blocks = [Blocks(own, first_lag, n_lags, place) for own in stretches]
+        blocks = Blocks.by_fold(split, present_rows(split, missing), first_lag, n_lags, place)
+        gaps = GapRows(missing, split, blocks)
         return cls(targets, blocks, gaps if gaps.lacking.any() else None)
 
     @property
@@ -345,3 +401,40 @@ class GappedMoments:
         """See `FoldMoments`."""
         shared = self.shared.of(folds, dtype)
         return self.rows.leave_out(shared, folds, self.samples, self.shared.targets)
+
+
+def fill_missing(runs: list[Any], columns: Columns) -> list[Array]:
+    """Return copies of (times, columns) runs with each NaN predicted from the rest of its row.
+
+    With Λ the inverse of the columns' covariance, the missing part m of a row is expected to be
+    ``-Λₘₘ⁻¹ Λₘₒ xₒ``, given the observed part o. A row that lacks most of the columns that ever
+    vary stays missing.
+    """
+    varying = np.flatnonzero(columns.gain)
+    filled = [np.array(run[:, :], np.result_type(np.float32, run.dtype)) for run in runs]
+    levels, gain = columns.level[:, varying], columns.gain[varying]
+    values = np.vstack([(x[:, varying] - m) * gain for x, m in zip(filled, levels, strict=True)])
+    is_missing = np.isnan(values)
+    values[is_missing] = 0
+    n_missing = is_missing.sum(axis=1)
+    is_lost = 2 * n_missing > len(varying)
+    for _ in range(_FILLING_ROUNDS):
+        covariance = values.T @ values
+        inverse = np.linalg.inv(covariance + _SHRINKAGE * np.diag(covariance.diagonal()))
+        for count in np.unique(n_missing[(n_missing > 0) & ~is_lost]):
+            alike = np.flatnonzero(n_missing == count)
+            for part in even_slices(slice(0, len(alike)), 2**22 // (count**2 + len(varying))):
+                rows = alike[part]
+                absent = np.nonzero(is_missing[rows])[1].reshape(len(rows), count)
+                pull = np.take_along_axis((values[rows] * ~is_missing[rows]) @ inverse, absent, 1)
+                among = inverse[absent[:, :, np.newaxis], absent[:, np.newaxis]]
+                values[rows[:, np.newaxis], absent] = -np.linalg.solve(among, pull[..., None])[
+                    ..., 0
+                ]
+    values[is_lost] = np.nan
+    by_run = np.split(values, np.cumsum([len(run) for run in filled[:-1]]))
+    for run, level, scaled in zip(filled, columns.level, by_run, strict=True):
+        expected = np.tile(level, (len(run), 1))
+        expected[:, varying] += scaled / gain
+        np.copyto(run, expected, where=np.isnan(run))
+    return filled

@@ -71,7 +71,11 @@ class Readable(Protocol):
     def n_columns(self) -> int:
         """The number of columns."""
 
-    def fill(self, values: Array, run: int, start: int) -> None:
+    @property
+    def has_nan(self) -> bool:
+        """Whether some samples are missing."""
+
+    def fill(self, values: Array, run: int, start: int, missing: float = 0.0) -> None:
         """Write the samples from `start` on into `values`, of shape (samples, columns)."""
 
 
@@ -87,17 +91,11 @@ class Series:
     has_nan: bool
 
     @classmethod
-    def of_stimulus(cls, runs: list[Array], survey: Columns) -> "Series":
-        """Centre over all runs, and continue each run with zeros."""
-        level = np.broadcast_to(survey.overall_level, survey.level.shape)
-        centred = cls.of_response(runs, survey)
-        return replace(centred, level=level, gain=survey.overall_gain, padding=0 * level)
-
-    @classmethod
-    def of_response(cls, runs: list[Any], survey: Columns) -> "Series":
-        """Centre each run, and continue it with its mean."""
+    def of(cls, runs: list[Any], survey: Columns, padding: Array | None = None) -> "Series":
+        """Take all columns, and continue each run with `padding`, or else with its level."""
+        outside = np.broadcast_to(survey.level if padding is None else padding, survey.level.shape)
         everything, has_nan = np.arange(len(survey.gain)), bool(survey.incomplete.any())
-        return cls(runs, everything, survey.level, survey.gain, survey.level, has_nan)
+        return cls(runs, everything, survey.level, survey.gain, outside, has_nan)
 
     @property
     def n_columns(self) -> int:
@@ -114,7 +112,7 @@ class Series:
         self.fill(values, run, start)
         return values
 
-    def fill(self, values: Array, run: int, start: int) -> None:
+    def fill(self, values: Array, run: int, start: int, missing: float = 0.0) -> None:
         """See `Readable`. The range may reach outside the run."""
         length, stop = self.runs[run].shape[0], start + len(values)
         first, last = min(max(start, 0), stop), max(min(stop, length), start)
@@ -126,8 +124,8 @@ class Series:
                 raw = np.take(raw, self.columns - self.columns[0], axis=1)
             np.subtract(raw, level, out=values[first - start : last - start])
         values *= self.gain[self.columns].astype(values.dtype)
-        if self.has_nan:
-            values[np.isnan(values)] = 0
+        if self.has_nan and not np.isnan(missing):
+            values[np.isnan(values)] = missing
 
 
 @dataclass(frozen=True)
@@ -142,6 +140,30 @@ class Blocks:
     first_lag: int
     n_lags: int
     place: Place  # where spectra and their products are formed
+    cells: list[list[int]]  # positions in `stretches` that are centred together; empty if none is
+
+    @classmethod
+    def by_fold(
+        cls, split: Split, rows: Array, first_lag: int, n_lags: int, place: Place
+    ) -> list["Blocks"]:
+        """Return each fold's part of the mask `rows`."""
+        folds = []
+        for stretches in fold_stretches(split, rows):
+            cells: dict[int, list[int]] = {}
+            for position, (run, _, _) in enumerate(stretches if split.is_centred else []):
+                cells.setdefault(split.run_group[run], []).append(position)
+            folds.append(cls(stretches, first_lag, n_lags, place, list(cells.values())))
+        return folds
+
+    @property
+    def cell_sizes(self) -> Array:
+        """The number of rows in each cell."""
+        return self.by_cell(np.array([stop - start for _, start, stop in self.stretches], int))
+
+    def by_cell(self, per_stretch: Array) -> Array:
+        """Add up the entries of each cell's stretches."""
+        sums = [per_stretch[cell].sum(axis=0) for cell in self.cells]
+        return np.reshape(sums, (len(self.cells), *per_stretch.shape[1:]))
 
     @property
     def n_rows(self) -> int:
@@ -157,12 +179,26 @@ class Blocks:
     def _step(self) -> int:
         return self.n_fft - self.n_lags + 1
 
+    @property
+    def n_blocks(self) -> Array:
+        """The number of blocks in each stretch."""
+        return np.array(
+            [-(-(stop - start) // self._step) for _, start, stop in self.stretches], int
+        )
+
     def rows(self, series: Readable, lag: int = 0, dtype: str = "float64") -> Array:
-        """Return ``series(t - lag)`` as (blocks, samples, columns), filled up with zeros."""
-        sizes = [-(-(stop - start) // self._step) * self._step for _, start, stop in self.stretches]
-        values = np.zeros((sum(sizes), series.n_columns), dtype)
+        """Return ``series(t - lag)`` as (blocks, samples, columns), filled up with zeros.
+
+        Each cell is centred on its own present samples, and missing ones are zero.
+        """
+        sizes = self.n_blocks * self._step
+        values, parts = np.zeros((sizes.sum(), series.n_columns), dtype), []
+        has_gaps = series.has_nan and bool(self.cells)
         for (run, start, stop), at in zip(self.stretches, np.cumsum([0, *sizes]), strict=False):
-            series.fill(values[at : at + stop - start], run, start - lag)
+            parts.append(values[at : at + stop - start])
+            series.fill(parts[-1], run, start - lag, np.nan if has_gaps else 0.0)
+        for cell in self.cells:
+            _centre([parts[position] for position in cell], has_gaps)
         return values.reshape(-1, self._step, series.n_columns)
 
     def reach(self, series: Series, dtype: str = "float64") -> Iterator[Array]:
@@ -199,6 +235,20 @@ class Blocks:
         products = (adjoint(narrow) @ wide).reshape(2 * len(wide), -1)
         sums = like(inverse_matrix(self.n_fft, offsets), wide) @ products
         return sums.reshape(len(offsets), narrow.shape[2], wide.shape[2])
+
+
+def _centre(parts: list[Array], has_gaps: bool) -> None:
+    """Subtract the common mean of some (samples, columns) arrays in place, and make NaN zero."""
+    count: Any = sum(map(len, parts))
+    gaps = [np.nonzero(np.isnan(part)) for part in parts] if has_gaps else []
+    for part, gap in zip(parts, gaps, strict=False):
+        part[gap] = 0
+        count = count - np.bincount(gap[1], minlength=part.shape[1])
+    mean = sum(part.sum(axis=0, dtype=np.float64) for part in parts) / np.maximum(count, 1)
+    for part in parts:
+        part -= mean.astype(part.dtype)
+    for part, gap in zip(parts, gaps, strict=False):
+        part[gap] = 0
 
 
 def check_lag_range(first: float, last: float, fs: float, longest_run: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,24 @@ from ..._core.features import check_rows, feature_runs
 from ..._core.labels import label_codes
 from ..._core.parallel import parallel_map
 from ..._core.results import Result, axes, check_result, labels_of
-from ..._core.runs import matching_runs
-from ..._core.tables import named_values
+from ..._core.runs import as_runs, matching_runs
+from ..._core.tables import check_columns, named_values, word_types
 from ..._core.timebase import check_seconds, to_samples
 from ..engine.columns import shared_patterns
 from ..engine.crossval import check_nesting, cross_validate
-from ..engine.folds import Split, split_rows
+from ..engine.folds import Split, row_labels, split_rows
 from ..engine.linalg import Tensor, gram_matrix, namespace
 from ..engine.moments import StoredMoments, TargetSums, mean_over_folds
 from ..engine.pca import FeatureRows
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
-from .inputs import Layer, check_layers, choose_layers, lags_in_samples
+from .inputs import Layer, check_layers, choose_layers, in_home_fold, lags_in_samples, split_groups
 
 _MAX_CLASSES = 2000
 
 _DEFAULT_LAGS = np.arange(-4, 11) / 25
 # The phones of one word share targets, so folds stay a word apart beyond the lags.
 _WORD_SECONDS = 1.0
+_FEWEST_WORD_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def decode_layers(
     folds: Any = 10,
     nested: bool = True,
     gap: float | None = None,
+    groups: Any = None,
     baseline: Any = None,
     device: Device = "cpu",
     n_jobs: int = -1,
@@ -158,8 +161,9 @@ def decode_layers(
         Name to values of shape (events,) or (events, columns), or to a list with one per run. A
         list of DataFrames is a list of runs. Text, booleans and categoricals are class labels.
         An event with a missing value is left out for that feature alone.
-    times : array, shape (events,), or a list with one per run
-        Seconds from the start of the run, such as the centres of phones or of words.
+    times : table of words or phones, array of shape (events,), or a list with one per run
+        Seconds from the start of the run. A table gives its column ``centre``, or else the middle
+        of ``onset`` and ``offset``, and the words for `groups`.
     fs : float
         The layers' sampling rate, in Hz.
     lags : array, optional
@@ -172,6 +176,11 @@ def decode_layers(
     gap : float, optional
         Seconds to leave out where the fold changes within a run. By default 1 s more than the
         range of the lags, or 0 if `folds` gives labels.
+    groups : array of shape (events,), a list with one per run, or False, optional
+        No value is both trained and tested on, or a layer that tells words apart could decode
+        anything about them by memory. A group keeps its events in one fold only. By default the
+        groups are the column ``word`` of `times` or `targets`. Without one, a feature's exact
+        values stand for the words, if many of them recur. False uses every event, as the paper did.
 
     Returns
     -------
@@ -202,12 +211,14 @@ def decode_layers(
     place = regression_place(device)
     layer_names, checked = check_layers(layers, baseline, n_jobs)
     samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
-    seconds = [
-        vector(run, "times", allow_nan=True)
-        for run in matching_runs(times=times, layers=checked[0].runs)[0]
-    ]
+    given = matching_runs(times=times, layers=checked[0].runs)[0]
+    seconds = [_event_times(run) for run in given]
     features = check_targets(targets, seconds)
-    split, rows = _locate_events(seconds, checked, samples, fs, folds, gap)
+    words = _words_in(given)
+    group = None if groups is False else words if groups is None else groups
+    split, rows = _locate_events(seconds, checked, samples, fs, folds, gap, group)
+    if groups is None and words is None:
+        features = [_unrepeated(target, _words_in(as_runs(targets)), split) for target in features]
     ridge = Ridge(alphas[:, np.newaxis], nested=nested, always_validate=True)
     check_nesting(ridge, split.n_folds)
     events, fold_edges = split.rows, split.fold_edges
@@ -288,7 +299,13 @@ def relative_scores(decodings: Decoding | Mapping[str, Decoding]) -> pd.DataFram
 
 
 def _locate_events(
-    seconds: list[Array], layers: list[Layer], lags: Array, fs: float, folds: Any, gap: float | None
+    seconds: list[Array],
+    layers: list[Layer],
+    lags: Array,
+    fs: float,
+    folds: Any,
+    gap: float | None,
+    groups: Any,
 ) -> tuple[Split, Array]:
     """Return the events' folds, and their rows in the layers' runs joined end to end."""
     lengths = [len(run) for run in layers[0].runs]
@@ -307,14 +324,56 @@ def _locate_events(
         ),
     }
     reach = np.ptp(lags) / fs + _WORD_SECONDS
-    # Two runs repeat a stimulus if their events fall at the same times and their layers agree.
+    # Events repeat a stimulus where the layers agree at their times.
     stimuli = [
         run.take(to_samples(np.nan_to_num(t), fs), axis=0, mode="clip")
         for run, t in zip(layers[0].runs, seconds, strict=True)
     ]
-    return split_rows(
-        seconds, unusable, stimuli, folds=folds, gap=gap, reach=reach, unit="events"
-    ), rows
+    # Folds of whole groups are given as labels, and still need their gap.
+    gap = reach if gap is None and isinstance(folds, Number) else gap
+
+    def split_with(folds: Any) -> Split:
+        return split_rows(
+            seconds, unusable, [stimuli], folds=folds, gap=gap, reach=reach, unit="events"
+        )
+
+    if groups is None:
+        return split_with(folds), rows
+    group = label_codes(row_labels(groups, "groups", counts, "events"))[0]
+    unusable["without a group"] = group < 0
+    return split_groups(split_with, group, ~np.any(list(unusable.values()), axis=0), folds), rows
+
+
+def _event_times(run: Any) -> Array:
+    if not isinstance(run, pd.DataFrame):
+        return vector(run, "times", allow_nan=True)
+    columns = ["centre"] if "centre" in run else ["onset", "offset"]
+    table = check_columns(run, "times", *columns)
+    return np.mean([vector(table[name], f"times.{name}", allow_nan=True) for name in columns], 0)
+
+
+def _words_in(tables: list[Any]) -> Array | None:
+    """Return the word types of all runs, if each is a table or dict that has words."""
+    if not all(isinstance(table, pd.DataFrame | Mapping) and "word" in table for table in tables):
+        return None
+    return np.concatenate([word_types(run, "word") for t in tables for run in as_runs(t["word"])])
+
+
+def _unrepeated(target: Target, words: Array | None, split: Split) -> Target:
+    """Leave a target unknown where another fold has the same word, or else the same value."""
+    if target.name == "word" or (words is None and not _names_words(target)):
+        return target
+    keys = (
+        np.unique(target.values, axis=0, return_inverse=True)[1].ravel() if words is None else words
+    )
+    kept = in_home_fold(np.where(target.known, label_codes(keys)[0], -1), split.fold)
+    return replace(target, values=target.values * kept[:, np.newaxis], known=kept)
+
+
+def _names_words(target: Target) -> bool:
+    """Tell values looked up per word from classes, and from counts or rounded measurements."""
+    steps = np.diff(np.unique(target.values[target.known, 0]))
+    return len(steps) >= _FEWEST_WORD_VALUES and bool(np.median(steps) > 3 * steps.min())
 
 
 def _decode(

@@ -6,6 +6,7 @@ every lag, and XᵀY at all lags is one correlation. An electrode's missing rows
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,6 @@ from ..._core.features import check_rows
 from ..._core.labels import in_order_of
 from ..._core.parallel import even_slices, parallel_map
 from ..._core.results import Result, axes, check_result, labels_of
-from ..._core.runs import matching_runs
 from ..._core.signals import signal_runs
 from ...stats.electrodes import group_means
 from ..engine.columns import shared_patterns, survey
@@ -31,13 +31,13 @@ from ..engine.diagnostics import (
     warn_at_edges,
     warn_unscored,
 )
-from ..engine.folds import Split, split_rows
-from ..engine.linalg import Tensor, empty, gram_matrix, to_numpy
+from ..engine.folds import Split, group_runs, split_rows
+from ..engine.linalg import Tensor, cast, empty, gram_matrix, on_demand, precision, to_numpy
 from ..engine.moments import StoredMoments, TargetSums
 from ..engine.pca import fold_bases
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from ..lagged.gram import column_groups
-from ..lagged.series import Blocks, Series, fold_stretches, missing_ranges, present_rows
+from ..lagged.series import Blocks, Series, missing_ranges, present_rows
 from .inputs import Layer, check_layers, choose_layers, lags_in_samples
 
 _DEFAULT_LAGS = np.arange(-10, 31) / 50
@@ -47,6 +47,8 @@ _PRODUCT_BYTES = 520e6
 _FLOAT64_VALUES = 2**22
 # Products over this many rows are accurate in float32, and are then added up in float64.
 _SHORT_SUM = 4096
+# Below this share of its uncentred value, a sum of squares is rounding error.
+_ROUNDING = 1e-6
 
 
 class LayerEncoding(Result):
@@ -113,6 +115,7 @@ def encode_layers(
     folds: Any = 10,
     nested: bool = True,
     gap: float | None = None,
+    centre_runs: bool | None = None,
     baseline: Any = None,
     names: Names | None = None,
     device: Device = "cpu",
@@ -130,7 +133,7 @@ def encode_layers(
         Name to an array of shape (times, units) at `fs`, or to a list with one per run; in order
         of depth. Samples at which any layer is NaN are left out.
     response : array, shape (times, electrodes), or a list with one per run
-        Centred per run. Samples within the lags of a NaN are left out for that electrode alone.
+        Samples within the lags of a NaN are left out for that electrode alone.
     fs : float
         The sampling rate of both, in Hz.
     lags : array, optional
@@ -140,7 +143,7 @@ def encode_layers(
         Principal components to keep of each layer; None keeps the units.
     alphas : float or array
         Candidate ridge penalties on the (unwhitened) components.
-    folds, gap, names, device, n_jobs, progress
+    folds, gap, centre_runs, names, device, n_jobs, progress
         As in `fit_trf`.
     nested : bool
         Choose penalty, lag and layer inside the training folds. False chooses them by the
@@ -173,10 +176,10 @@ def encode_layers(
     if n_components is not None:
         n_components = whole_number(n_components, "n_components")
     signals, electrodes = signal_runs(response, "response", names=names, fs=fs)
-    layer_names, checked = check_layers(layers, baseline, n_jobs)
-    samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
-    matching_runs(layers=checked[0].runs, response=response)
     lengths = [run.shape[0] for run in signals]
+    run_group = group_runs([length / fs for length in lengths], lengths, centre_runs)
+    layer_names, checked = check_layers(layers, baseline, n_jobs, run_group)
+    samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
     check_rows(checked[0].runs, checked[0].label, lengths, "response")
     unusable = {
         "with missing activations": np.any([layer.columns.incomplete for layer in checked], axis=0),
@@ -186,13 +189,21 @@ def encode_layers(
     }
     times, reach = [np.arange(n) / fs for n in lengths], (np.ptp(samples) + 1) / fs
     split = split_rows(
-        times, unusable, checked[0].runs, folds=folds, gap=gap, reach=reach, unit="samples"
+        times,
+        unusable,
+        [checked[len(layer_names) - 1].runs],
+        folds=folds,
+        gap=gap,
+        reach=reach,
+        unit="samples",
+        fs=fs,
+        run_group=run_group,
     )
     ridge = Ridge(alphas[:, np.newaxis], nested=nested, always_validate=True)
     check_nesting(ridge, split.n_folds)
-    columns = survey(signals, "response", n_jobs=n_jobs)
+    columns = survey(signals, "response", run_group=run_group, n_jobs=n_jobs)
     missing = [(ranges - samples[[-1, 0]]).clip(0) for ranges in missing_ranges(signals, columns)]
-    series = Series.of_response(signals, columns)
+    series = Series.of(signals, columns)
     plan = LayerPlan(series, missing, split, samples, ridge, n_components, place, n_jobs)
 
     run: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress, "label": "Layers"}
@@ -222,6 +233,7 @@ def encode_layers(
             "alphas": alphas,
             "folds": split.n_folds,
             "gap": split.gap,
+            "centre_runs": not split.has_trials,
             "nested": nested,
         },
         layers=layer_names,
@@ -285,7 +297,7 @@ class LayerPlan:
     def blocks(self, rows: Array) -> list[Blocks]:
         """Return each fold's part of the mask `rows`; lags count back from the response."""
         lags = (-int(self.lags[-1]), int(np.ptp(self.lags)) + 1)
-        return [Blocks(own, *lags, self.place) for own in fold_stretches(self.split, rows)]
+        return Blocks.by_fold(self.split, rows, *lags, self.place)
 
 
 @dataclass(frozen=True)
@@ -300,7 +312,7 @@ class LayerFits:
 
 def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
     """Cross-validate one layer for every electrode and lag."""
-    units = Series.of_stimulus(layer.runs, layer.columns)
+    units = Series.of(layer.runs, layer.columns)
     n_folds, curves = plan.split.n_folds, (len(plan.lags), plan.response.n_columns)
     is_reduced = plan.n_components is not None and plan.n_components < units.n_columns
     ridge = replace(plan.ridge, standardize=not is_reduced)
@@ -317,7 +329,7 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
     bases, shared = None, present_rows(plan.split, plan.missing)
     room = fitting_bytes(plan.place, _PRODUCT_BYTES) / np.dtype(gatherer.dtype).itemsize
     for batch in even_slices(slice(0, curves[1]), int(room / values_each)):
-        whole = gatherer.moments(np.arange(curves[1])[batch], shared)
+        whole = gatherer.sums(np.arange(curves[1])[batch], shared)
         if is_reduced and bases is None:
             bases = gatherer.bases(whole, shared)
         for electrodes, moments in gatherer.by_pattern(whole, shared, batch):
@@ -336,6 +348,26 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
 
 
 @dataclass(frozen=True)
+class _Sums:
+    """Uncentred moments, and the sums over each cell that centre them."""
+
+    moments: StoredMoments
+    counts: Array  # (cells,)
+    x: Array  # (cells, units)
+    y: Array  # (cells, targets)
+
+    def minus(self, part: "_Sums") -> "_Sums":
+        moments = self.moments.minus(part.moments)
+        return _Sums(moments, self.counts - part.counts, self.x - part.x, self.y - part.y)
+
+    def of_targets(self, chosen: Array) -> "_Sums":
+        sums = self.moments.targets
+        xy = sums.xy.swapaxes(1, 2)[:, chosen].swapaxes(1, 2)
+        targets = TargetSums(sums.y[:, chosen], sums.yy[:, chosen], xy)
+        return replace(self, moments=replace(self.moments, targets=targets), y=self.y[:, chosen])
+
+
+@dataclass(frozen=True)
 class _Gatherer:
     """Sums one layer's units against electrodes at each lag; targets are ordered by lag."""
 
@@ -344,24 +376,40 @@ class _Gatherer:
     dtype: str
     is_reduced: bool
 
-    def moments(self, electrodes: Array, rows: Array) -> StoredMoments:
-        """Return the moments of the mask `rows`, where a missing response counts as zero."""
+    @on_demand
+    def _cells(self) -> tuple[Array, Array]:
+        """Return the number of each fold's cell for each run, and where each fold's cells start."""
+        split = self.plan.split
+        rows, cell_of = split.rows, np.zeros((split.n_folds, len(split.run_group)), int)
+        cells = split.cells(rows) if split.is_centred else split.fold[rows]
+        cell_of[split.fold[rows], split.run[rows]] = cells
+        return cell_of, np.append(
+            np.minimum.reduceat(cells, split.fold_edges[:-1]), cells.max() + 1
+        )
+
+    def sums(self, electrodes: Array, rows: Array) -> _Sums:
+        """Return the sums of the mask `rows`, where a missing response counts as zero."""
         plan, width, blocks = self.plan, self.units.n_columns, self.plan.blocks(rows)
         n_folds, curves = len(blocks), (len(plan.lags), len(electrodes))
-        x, (y, yy) = np.zeros((n_folds, width)), np.zeros((2, n_folds, *curves))
+        cell_of, cell_edges = self._cells
+        counts, x = np.zeros(cell_edges[-1], int), np.zeros((cell_edges[-1], width))
+        y, yy = np.zeros((cell_edges[-1], *curves)), np.zeros((n_folds, *curves))
         xx = empty((n_folds, width, width), "float64", plan.place)
         xy = empty((n_folds, *curves, width), self.dtype, plan.place)
         # Components are not rescaled, so any penalty of 1 or more hides float32's error in XᵀX.
         gram_dtype = self.dtype if self.is_reduced else "float64"
 
         def gather(fold: int) -> None:
-            own = blocks[fold]
+            # Rows stay uncentred, so that those which an electrode lacks can be subtracted.
+            own = replace(blocks[fold], cells=[])
+            cells = cell_of[fold, [run for run, _, _ in own.stretches]]
             xx[fold] = 0
             if not own.n_rows:
                 xy[fold] = 0
                 return
             values = own.rows(self.units, dtype=gram_dtype)
-            x[fold] = values.sum(axis=1).sum(axis=0, dtype=np.float64)
+            np.add.at(counts, cells, [stop - start for _, start, stop in own.stretches])
+            np.add.at(x, cells.repeat(own.n_blocks), values.sum(axis=1).astype(np.float64))
             flat = to_place(values.reshape(-1, width), plan.place)
             for part in even_slices(slice(0, len(flat)), _SHORT_SUM):
                 xx[fold] += gram_matrix(flat[part])
@@ -372,50 +420,63 @@ class _Gatherer:
                 reach = list(own.reach(series, self.dtype))
                 lagged = own.lagged_spectra(reach, series.n_columns, self.dtype)
                 xy[fold, :, group] = own.correlate(lagged, spectra, plan.lags[-1] - plan.lags)
-                for samples in reach:
-                    y[fold, :, group] += _sums_by_lag(samples, plan.lags)
+                for cell, samples in zip(cells, reach, strict=True):
+                    y[cell, :, group] += _sums_by_lag(samples, plan.lags)
                     yy[fold, :, group] += _sums_by_lag(samples * samples, plan.lags)
 
         list(parallel_map(gather, range(n_folds), n_jobs=plan.n_jobs))
-        x, y, yy = (to_place(sums.reshape(n_folds, -1), plan.place) for sums in (x, y, yy))
-        targets = TargetSums(y, yy, xy.reshape(n_folds, -1, width).swapaxes(1, 2))
-        return StoredMoments(np.array([fold.n_rows for fold in blocks]), x, xx, targets)
+        y = y.reshape(len(y), -1)
+        by_fold = (np.add.reduceat(x, cell_edges[:-1]), np.add.reduceat(y, cell_edges[:-1]), yy)
+        fold_x, fold_y, yy = (to_place(sums.reshape(n_folds, -1), plan.place) for sums in by_fold)
+        targets = TargetSums(fold_y, yy, xy.reshape(n_folds, -1, width).swapaxes(1, 2))
+        moments = StoredMoments(np.array([fold.n_rows for fold in blocks]), fold_x, xx, targets)
+        return _Sums(moments, counts, x, y)
 
-    def bases(self, whole: StoredMoments, shared: Array) -> Tensor:
+    def centred(self, sums: _Sums) -> StoredMoments:
+        """Take each cell's means out of the moments, if runs are centred; overwrite their XᵀY."""
+        moments, targets = sums.moments, sums.moments.targets
+        if not self.plan.split.is_centred:
+            return moments
+        scale = 1 / np.sqrt(sums.counts.clip(1))[:, np.newaxis]
+        x, y = (to_place(per_cell * scale, self.plan.place) for per_cell in (sums.x, sums.y))
+        xx, yy, dtype = 1 * moments.xx, 1 * targets.yy, precision(targets.xy)
+        for fold, (first, last) in enumerate(pairwise(self._cells[1])):
+            xx[fold] -= x[first:last].T @ x[first:last]
+            yy[fold] -= (y[first:last] ** 2).sum(0)
+            targets.xy[fold] -= (cast(y[first:last], dtype).T @ cast(x[first:last], dtype)).T
+        yy *= yy > _ROUNDING * targets.yy
+        centred = TargetSums(0 * targets.y, yy, targets.xy)
+        return StoredMoments(moments.counts, 0 * moments.x, xx, centred, (x * x).sum(0))
+
+    def bases(self, whole: _Sums, shared: Array) -> Tensor:
         """Return each fold's components, from all used rows; `whole` has those in `shared`."""
-        plan, parts = self.plan, [whole]
-        if (rest := (plan.split.fold >= 0) & ~shared).any():
-            parts.append(self.moments(np.arange(1), rest))
+        plan, used = self.plan, self.plan.split.fold >= 0
+        if (used & ~shared).any():
+            whole = self.sums(np.arange(1), used)
+        moments = self.centred(whole.of_targets(np.arange(1)))
 
         def sums(fold: int) -> tuple[Any, Any]:
-            x, xx = zip(*((part.x[fold], part.xx[fold]) for part in parts), strict=True)
-            return to_numpy(sum(x)), to_numpy(sum(xx))
+            return to_numpy(moments.x[fold]), to_numpy(1 * moments.xx[fold])
 
         assert plan.n_components is not None
         bases = fold_bases(sums, plan.split.counts, plan.n_components, n_jobs=plan.n_jobs)
         return to_place(bases, plan.place)
 
     def by_pattern(
-        self, whole: StoredMoments, shared: Array, batch: slice
+        self, whole: _Sums, shared: Array, batch: slice
     ) -> Iterator[tuple[Array, StoredMoments]]:
         """Yield the electrodes of `batch` that miss the same rows, with their moments."""
+        targets = np.arange(whole.y.shape[1]).reshape(len(self.plan.lags), -1)
         for members, missing in shared_patterns(self.plan.missing[batch]):
             electrodes, present = batch.start + members, present_rows(self.plan.split, [missing])
             if 2 * present.sum() < shared.sum():
-                yield electrodes, self.moments(electrodes, present)
+                yield electrodes, self.centred(self.sums(electrodes, present))
                 continue
-            moments = replace(whole, targets=self._targets_of(whole.targets, members))
+            is_whole = len(members) == targets.shape[1]
+            sums = whole if is_whole else whole.of_targets(targets[:, members].ravel())
             if (lacking := shared & ~present).any():
-                moments = moments.minus(self.moments(electrodes, lacking))
-            yield electrodes, moments
-
-    def _targets_of(self, sums: TargetSums, members: Array) -> TargetSums:
-        n_lags, n_targets = len(self.plan.lags), sums.y.shape[1]
-        if n_lags * len(members) == n_targets:
-            return sums
-        chosen = np.arange(n_targets).reshape(n_lags, -1)[:, members].ravel()
-        xy = sums.xy.swapaxes(1, 2)[:, chosen].swapaxes(1, 2)
-        return TargetSums(sums.y[:, chosen], sums.yy[:, chosen], xy)
+                sums = sums.minus(self.sums(electrodes, lacking))
+            yield electrodes, self.centred(sums)
 
 
 def _sums_by_lag(reach: Array, lags: Array) -> Array:

@@ -1,17 +1,19 @@
-"""What analyses of a model's layers share: their checks, and the choice of lag and layer."""
+"""What analyses of a model's layers share: checks, groups, and the choice of lag and layer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, vector
+from ..._core.checks import Array, vector, whole_number
 from ..._core.features import aligned_features, named_layers
+from ..._core.runs import matching_runs
 from ..._core.timebase import to_samples
-from ..engine.columns import Columns, survey
-from ..engine.folds import USUAL_FOLDS
+from ..engine.columns import Columns, check_varies, survey
+from ..engine.folds import USUAL_FOLDS, Split
 from ..engine.moments import argmax_ignoring_nan, mean_over_folds
 from ..engine.pca import check_width
 from ..lagged.series import check_lag_range
@@ -27,7 +29,7 @@ class Layer:
 
 
 def check_layers(
-    layers: Mapping[Any, Any], baseline: Any, n_jobs: int
+    layers: Mapping[Any, Any], baseline: Any, n_jobs: int, run_group: Array | None = None
 ) -> tuple[Array, list[Layer]]:
     """Return the layers' names, and the layers with the baseline, if any, last."""
     given = named_layers(layers, "layers")
@@ -35,10 +37,13 @@ def check_layers(
         given["baseline"] = baseline
     checked: list[Layer] = []
     for label, arrays in aligned_features(given).items():
+        if run_group is not None:
+            matching_runs(layers=arrays, response=[run_group] * len(run_group))
         check_width(arrays[0].shape[1], label, grams_kept=2 * USUAL_FOLDS)
-        checked.append(Layer(label, arrays, survey(arrays, label, n_jobs=n_jobs)))
-        if not checked[-1].columns.overall_gain.any():
-            raise ValueError(f"{label} is constant or empty, so it predicts nothing.")
+        checked.append(
+            Layer(label, arrays, survey(arrays, label, run_group=run_group, n_jobs=n_jobs))
+        )
+        check_varies(checked[-1].columns, label)
     return np.array(list(layers), str), checked
 
 
@@ -49,6 +54,44 @@ def lags_in_samples(lags: ArrayLike, fs: float, layer: Layer) -> Array:
         raise ValueError("lags must hold at least one lag, in seconds.")
     check_lag_range(seconds.min(), seconds.max(), fs, max(map(len, layer.runs)))
     return np.unique(to_samples(seconds, fs))
+
+
+def split_groups(
+    split_with: Callable[[Any], Split], group: Array, usable: Array, folds: Any
+) -> Split:
+    """Make contiguous folds that share no group; ``split_with(folds)`` splits regardless of them.
+
+    Groups that are each one stretch, such as passages, stay whole. Others, such as words, keep
+    their rows in one fold only.
+    """
+    stretches = group[usable][np.diff(group[usable], prepend=-1) != 0]
+    n_groups = len(np.unique(stretches))
+    if isinstance(folds, Number) and n_groups < whole_number(folds, "folds", minimum=2):
+        raise ValueError(f"groups has {n_groups} different labels, too few for folds={folds}.")
+    if isinstance(folds, int) and len(stretches) == n_groups < usable.sum() / 4:
+        sizes = np.bincount(group[usable], minlength=group.max() + 1)
+        middle = np.zeros(len(sizes))
+        middle[stretches] = (sizes[stretches].cumsum() - sizes[stretches] / 2) / usable.sum()
+        return split_with(np.where(usable, (folds * middle[group]).astype(int), -1))
+    split = split_with(folds)
+    kept = in_home_fold(group, split.fold)
+    return split.restricted(kept, "of a group that another fold has").without_empty_folds()
+
+
+def in_home_fold(group: Array, fold: Array) -> Array:
+    """Give each group one fold, and tell which rows lie in theirs. Negative labels are in none.
+
+    The largest groups choose first, each the fold in which it adds most to the rows so far.
+    """
+    is_used = (group >= 0) & (fold >= 0)
+    counts = np.zeros((group.max() + 1, fold.max() + 1), int)
+    np.add.at(counts, (group[is_used], fold[is_used]), 1)
+    home, is_spread = counts.argmax(axis=1), np.count_nonzero(counts, axis=1) > 1
+    load = 1 + counts[~is_spread].sum(axis=0)
+    for spread in np.flatnonzero(is_spread)[np.argsort(-counts[is_spread].sum(1), kind="stable")]:
+        home[spread] = np.argmax(counts[spread] / load**2)
+        load[home[spread]] += counts[spread, home[spread]]
+    return is_used & (home[group] == fold)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import product
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from ..._core.tables import named_values
 from ..engine.columns import survey
 from ..engine.folds import Split, row_labels, split_rows
 from ..engine.pca import FeatureRows, check_width, working_dtype
-from .inputs import Layer
+from .inputs import Layer, split_groups
 
 # Goldstein et al. drop classes of under 100 rows, as about 1% of theirs.
 _RARE_SHARE, _ALWAYS_RARE, _NEVER_RARE = 0.01, 10, 100
@@ -127,8 +126,9 @@ def probe(
         A number of folds, which are whole runs where those balance and otherwise contiguous
         blocks. Or a label per row or per run; a negative label leaves the row out.
     groups : array, shape (rows,), or a list with one per run, optional
-        Rows with the same value go to the same fold. If rows are instances of words, pass the
-        words, or the classifier can pass by remembering each word's label.
+        No value is both trained and tested on, and the folds stay contiguous: a group that spans
+        several keeps its rows in one of them. If rows are instances of words, pass the words, or
+        the classifier can pass by remembering each word's label.
     min_count : int, optional
         Leave out classes with fewer rows, or fewer groups if those are given. By default about 1%
         of the labelled rows, but at least 10 and at most 100, which is the paper's number.
@@ -339,10 +339,13 @@ def plan_task(
             "values; with few rows, lower min_count."
         )
     unusable["of a rare class"] = usable & (sizes[codes] < min_count)
-    if groups is not None:
-        folds = _folds_of_groups(group, usable & ~unusable["of a rare class"], folds)
     order = [np.arange(len(run)) for run in layer.runs]
-    split = split_rows(order, unusable, layer.runs, folds=folds, gap=0, reach=0, unit="rows")
+
+    def split_with(folds: Any) -> Split:
+        return split_rows(order, unusable, [layer.runs], folds=folds, gap=0, reach=0, unit="rows")
+
+    usable &= ~unusable["of a rare class"]
+    split = split_with(folds) if groups is None else split_groups(split_with, group, usable, folds)
 
     used = split.fold >= 0
     kept, codes[used] = np.unique(codes[used], return_inverse=True)
@@ -373,19 +376,6 @@ def _usual_minimum(sizes: Array) -> int:
     return int(np.clip(np.ceil(share * sizes.sum()), _ALWAYS_RARE, _NEVER_RARE))
 
 
-def _folds_of_groups(group: Array, usable: Array, folds: Any) -> Array:
-    """Deal the groups out to the folds in turn, largest first."""
-    if not isinstance(folds, Number):
-        raise ValueError("Give groups with a number of folds, or labels in folds, but not both.")
-    sizes = np.bincount(group[usable], minlength=group.max() + 1)
-    n_folds = whole_number(folds, "folds", minimum=2)
-    if np.count_nonzero(sizes) < n_folds:
-        raise ValueError(
-            f"groups has {np.count_nonzero(sizes)} different labels, too few for folds={folds}."
-        )
-    return np.argsort(np.argsort(-sizes, kind="stable"))[group] % n_folds
-
-
 def _check_learnable(task: Task, name: str) -> None:
     if len(task.classes) < 2:
         raise ValueError(f"The rows that folds labels hold only one class of {name}.")
@@ -400,7 +390,7 @@ def _check_learnable(task: Task, name: str) -> None:
 
 def check_layer(layer: Layer, task: Task, n_components: int | None) -> None:
     """Refuse a layer that cannot be probed, or not in this machine's memory."""
-    if not layer.columns.overall_gain.any():
+    if not layer.columns.gain.any():
         raise ValueError(f"{layer.label} is constant: every row has the same values.")
     width = layer.runs[0].shape[1]
     check_width(width, layer.label, grams_kept=0)

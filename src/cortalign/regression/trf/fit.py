@@ -21,7 +21,7 @@ from ..engine.crossval import Fit, Validation, check_nesting, cross_validate, fi
 from ..engine.diagnostics import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
 from ..engine.moments import FoldMoments, mean_over_folds
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
-from ..lagged.missing import Family
+from ..lagged.missing import Family, fill_missing
 from .inputs import Design, join_groups, plan_design
 
 # Under a smaller penalty per row, float32's error in XᵀY shows in the weights of collinear inputs.
@@ -49,6 +49,8 @@ class TRF(Result):
         The model fitted to all used samples, in the units of the stimulus and the response.
     feature_sd : array, shape (features,)
         Multiply `weights` by this to compare features of different units.
+    padding : array, shape (features,)
+        What `predict` takes each feature to be outside a run.
     alpha : array, shape (electrodes,), or None if banded
     group_alpha : array, shape (groups, electrodes)
         The penalties of that model; groups are in the order given.
@@ -68,6 +70,7 @@ class TRF(Result):
     weights: Array = axes("lag", "feature", "electrode")
     intercept: Array = axes("electrode")
     feature_sd: Array = axes("feature")
+    padding: Array = axes("feature")
     alpha: Array | None = axes("electrode")
     group_alpha: Array = axes("group", "electrode")
     fold: Array
@@ -78,8 +81,8 @@ class BackwardModel(Result):
     """From `fit_backward`: ``stimulus(t) = Σ weights(lag) response(t + lag) + intercept``.
 
     The fields are those of `TRF`, with the roles of features and electrodes exchanged. The weights
-    apply to responses centred per run. They are filters that also cancel noise, so a large weight
-    does not show that an electrode encodes the feature.
+    apply to responses centred per run if ``settings["centre_runs"]``. They are filters that also
+    cancel noise, so a large weight does not show that an electrode encodes the feature.
     """
 
     table_axes = ("feature",)
@@ -108,6 +111,8 @@ def fit_trf(
     folds: Any = 10,
     nested: bool = True,
     gap: float | None = None,
+    centre_runs: bool | None = None,
+    padding: ArrayLike | None = None,
     banded: bool = False,
     n_candidates: int = 64,
     names: Names | None = None,
@@ -119,15 +124,14 @@ def fit_trf(
     """Predict each electrode from the stimulus over a range of lags, by cross-validated ridge.
 
     The result equals ridge regression on a design with every feature at every lag, each column
-    standardised on the training rows. The stimulus counts as zero outside its run.
+    standardised on the training rows. Samples whose lags reach outside their run are left out.
 
     Parameters
     ----------
     stimulus : array, shape (times, features), a list with one per run, or a dict of either
         A dict names groups of features. Samples within the lags of a NaN are left out.
     response : array, shape (times, electrodes), or a list with one per run
-        It may be memory-mapped, and is centred per run. A NaN sample is left out for that
-        electrode alone.
+        It may be memory-mapped. A NaN sample is left out for that electrode alone.
     fs : float
         The sampling rate of both, in Hz.
     tmin, tmax : float
@@ -136,13 +140,21 @@ def fit_trf(
         Candidate penalties, as scikit-learn's ``Ridge`` has them on standardised features.
     folds : int or labels
         A number of folds, which are whole runs where those balance and otherwise contiguous
-        blocks; runs that repeat a stimulus are cut alike. Or a label per sample or per run.
+        blocks; repeats of a stimulus share a fold. Or a label per sample or per run.
     nested : bool
         Choose each fold's penalty inside its training folds. False chooses each electrode's
         penalty by the held-out r that is reported, which is faster and biased upward.
     gap : float, optional
         Seconds to leave out where the fold changes within a run. By default the range of the
         lags, or 0 if `folds` gives labels.
+    centre_runs : bool, optional
+        Whether each run loses its mean, in the response and the stimulus alike. By default it
+        does, unless most samples lie in more than ten trials of under 45 s, whose differences are
+        signal.
+    padding : float or array, shape (features,), optional
+        The stimulus before and after each run, such as 0 if that is silence. Every sample is then
+        used. Zero is assumed only if all features rest there and the fit needs the runs' edges:
+        for an impulse at each trial's start, or trials hardly longer than the lags.
     banded : bool
         Give each group of features its own penalty.
     n_candidates : int
@@ -187,6 +199,8 @@ def fit_trf(
         tmax=tmax,
         folds=folds,
         gap=gap,
+        centre_runs=centre_runs,
+        padding=padding,
         names=names,
         device=device,
         n_jobs=n_jobs,
@@ -213,7 +227,8 @@ def fit_trf(
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
         weights=fits.weights,
-        intercept=fits.intercept - np.einsum("f,lfe->e", design.inputs.level[0], fits.weights),
+        intercept=fits.intercept - np.einsum("f,lfe->e", design.input_mean, fits.weights),
+        padding=design.padding,
         feature_sd=_standard_deviations(design),
         alpha=None if banded else group_alpha[0],
         group_alpha=group_alpha,
@@ -233,6 +248,7 @@ def fit_backward(
     folds: Any = 10,
     nested: bool = True,
     gap: float | None = None,
+    centre_runs: bool | None = None,
     names: Names | None = None,
     device: Device = "cpu",
     n_jobs: int = -1,
@@ -242,10 +258,10 @@ def fit_backward(
 
     Parameters
     ----------
-    stimulus, response, fs, tmin, tmax, alphas, folds, nested, gap, names
-        As in `fit_trf`. A positive lag still means that the response follows the stimulus. Every
-        electrode is needed for every sample, so samples within the lags of a NaN in any electrode
-        are left out: drop electrodes that are absent for long.
+    stimulus, response, fs, tmin, tmax, alphas, folds, nested, gap, centre_runs, names
+        As in `fit_trf`. A positive lag still means that the response follows the stimulus. A NaN
+        in one electrode is predicted from the others at that time. Only where most electrodes are
+        missing are the samples within the lags left out.
     device, n_jobs, progress
         As in `fit_trf`.
 
@@ -272,6 +288,7 @@ def fit_backward(
         tmax=tmax,
         folds=folds,
         gap=gap,
+        centre_runs=centre_runs,
         names=names,
         backward=True,
         device=device,
@@ -288,7 +305,8 @@ def fit_backward(
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
         weights=fits.weights[::-1],
-        intercept=fits.intercept,
+        intercept=fits.intercept
+        - design.split.has_trials * np.einsum("e,lef->f", design.input_mean, fits.weights),
         alpha=np.where(np.isnan(fits.r), np.nan, alphas[fits.choice]),
         fold=design.split.fold,
         left_out=design.split.left_out,
@@ -311,7 +329,7 @@ def _banded_candidates(
 
 
 def _standard_deviations(design: Design) -> Array:
-    level = design.inputs.level[0]
+    level = design.input_mean
     squares = sum(np.nansum((run - level) ** 2, axis=0) for run in design.stimulus.runs)
     return np.sqrt(squares / len(design.split.fold))
 
@@ -392,7 +410,7 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
     Returns
     -------
     array, shape (times, electrodes) or (times, features), or a list with one per run
-        NaN within the lags of a NaN input.
+        NaN within the lags of a NaN in the stimulus, or in most of the electrodes.
 
     Examples
     --------
@@ -416,22 +434,28 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
         if not all(map(len, runs)):
             raise ValueError("inputs must hold at least one sample in every run.")
         survey(runs, "inputs", n_jobs=1)  # refuses infinite values
-        weights, first_lag = model.weights, n_samples(model.lags[0], fs)
+        weights, first_lag, padding = model.weights, n_samples(model.lags[0], fs), model.padding
     else:
         signals, given = signal_runs(inputs, "inputs", fs=fs)
-        levels = survey(signals, "inputs", n_jobs=1).level
-        runs, expected = (
-            [run[:, :] - level for run, level in zip(signals, levels, strict=True)],
-            model.names,
+        is_centred = model.settings["centre_runs"]
+        columns = survey(
+            signals, "inputs", run_group=np.arange(len(signals)) * is_centred, n_jobs=1
         )
+        runs = fill_missing(signals, columns) if columns.incomplete.any() else signals
+        runs = [
+            run[:, :] - is_centred * mean for run, mean in zip(runs, columns.level, strict=True)
+        ]
+        expected, padding = model.names, columns.overall_level * (not is_centred)
         weights, first_lag = model.weights[::-1], -n_samples(model.lags[-1], fs)
     if len(given) != len(expected):
         raise ValueError(
             f"The model takes {len(expected)} columns, but inputs has shape {runs[0].shape}."
         )
     if _has_names(inputs) and set(given) & set(expected) and list(given) != list(expected):
-        weights = weights[:, _positions(given, expected, "columns")]
-    outputs = [_convolve(run, weights, first_lag) + model.intercept for run in runs]
+        order = _positions(given, expected, "columns")
+        weights, padding = weights[:, order], padding[order] if isinstance(model, TRF) else padding
+    intercept = model.intercept + padding @ weights.sum(axis=0)
+    outputs = [_convolve(run - padding, weights, first_lag) + intercept for run in runs]
     return like_input(
         outputs, next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs
     )

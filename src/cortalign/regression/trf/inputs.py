@@ -2,24 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, finite_number, sampling_rate
+from ..._core.checks import Array, Names, finite_number, sampling_rate, vector
 from ..._core.devices import Device, Place, fitting_bytes, regression_place
 from ..._core.features import aligned_features, check_rows
 from ..._core.memory import check_memory
+from ..._core.messages import listing
 from ..._core.parallel import even_slices
 from ..._core.runs import as_runs, matching_runs
 from ..._core.signals import signal_runs
 from ..._core.timebase import n_samples
-from ..engine.columns import shared_patterns, survey
-from ..engine.folds import Split, split_rows
+from ..engine.columns import Columns, check_varies, shared_patterns, survey
+from ..engine.folds import Split, group_runs, split_rows
 from ..engine.linalg import NotConvergedError
 from ..engine.ridge import AMPLE_ROWS, BYTES_PER_GRAM_ENTRY, Ridge
-from ..lagged.missing import Family, find_families
+from ..lagged.missing import Family, fill_missing, find_families
 from ..lagged.series import Series, check_lag_range, missing_ranges
 
 Output = TypeVar("Output")
@@ -47,7 +49,9 @@ class Design:
     electrodes: Array
     inputs: Series
     outputs: Series
+    input_mean: Array
     output_mean: Array
+    padding: Array | None  # what the inputs are outside their runs, if that is known
     incomplete_inputs: Array  # per row
     missing: list[Array]  # per output, ranges of rows
     split: Split
@@ -135,6 +139,8 @@ def plan_design(
     tmax: float,
     folds: Any,
     gap: float | None,
+    centre_runs: bool | None,
+    padding: ArrayLike | None = None,
     names: Names | None,
     backward: bool = False,
     device: Device,
@@ -154,36 +160,51 @@ def plan_design(
     n_lags = last - first + 1
     _check_memory(len(electrodes if backward else features.names), n_lags)
 
-    of_stimulus = survey(features.runs, "stimulus", n_jobs=n_jobs)
-    of_response = survey(signals, "response", n_jobs=n_jobs)
-    inputs, outputs = (
-        Series.of_stimulus(features.runs, of_stimulus),
-        Series.of_response(signals, of_response),
-    )
-    input_survey, output_survey, first_lag = of_stimulus, of_response, first
+    run_group = group_runs([length / fs for length in lengths], lengths, centre_runs)
+    of_stimulus = survey(features.runs, "stimulus", run_group=run_group, n_jobs=n_jobs)
+    of_response = survey(signals, "response", run_group=run_group, n_jobs=n_jobs)
+    check_varies(*((of_response, "response") if backward else (of_stimulus, "stimulus")))
+    first_lag = -last if backward else first
+    outside = np.concatenate([_reaches_outside(length, first_lag, n_lags) for length in lengths])
     if backward:
-        inputs, outputs, first_lag = outputs, inputs, -last
-        input_survey, output_survey = output_survey, input_survey
-    if not inputs.gain.any():
-        raise ValueError(
-            f"{'response' if backward else 'stimulus'} is constant, so it predicts nothing."
-        )
+        if of_response.incomplete.any():
+            signals = list(fill_missing(signals, of_response))
+            is_lost = np.concatenate([np.isnan(run[:, :]).any(axis=1) for run in signals])
+            of_response = replace(of_response, incomplete=is_lost)
+        inputs, outputs = Series.of(signals, of_response), Series.of(features.runs, of_stimulus)
+        input_survey, output_survey = of_response, of_stimulus
+        # A response goes on at about its mean, which is better than losing most of the samples.
+        is_padded, beyond = outside.mean() > 0.5, None
+    else:
+        beyond, is_padded = _stimulus_padding(features, of_stimulus, padding, outside)
+        inputs = Series.of(features.runs, of_stimulus, beyond)
+        outputs = Series.of(signals, of_response)
+        input_survey, output_survey = of_stimulus, of_response
     incomplete = np.split(input_survey.incomplete, np.cumsum(lengths)[:-1])
-    unusable = np.concatenate([reaches(run, first_lag, n_lags) for run in incomplete])
+    unusable = {
+        "within the lags of a missing input": np.concatenate(
+            [reaches(run, first_lag, n_lags) for run in incomplete]
+        ),
+        "too near a run's edge": outside & (not is_padded),
+    }
     split = split_rows(
         [np.arange(length) / fs for length in lengths],
-        {"within the lags of a missing input": unusable},
-        features.runs,
+        unusable,
+        [features.runs],
         folds=folds,
         gap=gap,
         reach=n_lags / fs,
         unit="samples",
+        fs=fs,
+        run_group=run_group,
     )
     return Design(
         stimulus=features,
         electrodes=electrodes,
         inputs=inputs,
         outputs=outputs,
+        padding=beyond,
+        input_mean=input_survey.overall_level,
         output_mean=output_survey.overall_level,
         incomplete_inputs=input_survey.incomplete,
         missing=missing_ranges(outputs.runs, output_survey),
@@ -198,8 +219,55 @@ def plan_design(
             "tmax": tmax,
             "folds": split.n_folds,
             "gap": split.gap,
+            "centre_runs": not split.has_trials,
         },
     )
+
+
+def _reaches_outside(length: int, first_lag: int, n_lags: int) -> Array:
+    """Tell for which rows t of one run some ``t - lag`` lies outside it."""
+    newest = np.arange(length) - first_lag
+    return (newest >= length) | (newest < n_lags - 1)
+
+
+def _stimulus_padding(
+    stimulus: Stimulus, columns: Columns, padding: ArrayLike | None, outside: Array
+) -> tuple[Array, bool]:
+    """Return each feature's value outside the runs, and whether the fit relies on it.
+
+    Unless the user gives it, that value is a guess: zero is silence in an envelope, and loud in a
+    log spectrogram. So the rows that reach `outside` are left out if the fit can spare them.
+    """
+    width = len(stimulus.names)
+    if padding is not None:
+        given = vector(padding, "padding")
+        if len(given) not in (1, width):
+            raise ValueError(
+                f"padding must be one value, or one for each of the {width} features, but has "
+                f"{len(given)}."
+            )
+        return np.broadcast_to(given, width), True
+    n_zeros = sum(np.count_nonzero(run == 0, axis=0) for run in stimulus.runs)
+    lowest = np.fmin.reduce(
+        [np.fmin.reduce(run, initial=np.inf, dtype=float) for run in stimulus.runs]
+    )
+    rests_at_zero = (lowest == 0) | (2 * n_zeros > len(outside))
+    guess = np.where(rests_at_zero, 0, columns.overall_level)
+    by_run = np.split(~outside, np.cumsum([len(run) for run in stimulus.runs[:-1]]))
+    inner = [
+        run[kept.argmax() :][: kept.sum()] for run, kept in zip(stimulus.runs, by_run, strict=True)
+    ]
+    only_at_edges = (columns.gain > 0) & (survey(inner, "stimulus", n_jobs=1).gain == 0)
+    if rests_at_zero.all():
+        return guess, bool(outside.mean() > 0.5 or only_at_edges.any())
+    if only_at_edges.any():
+        raise ValueError(
+            f"In stimulus, {listing(stimulus.names[only_at_edges], 4)} varies only where the lags "
+            f"reach outside a run, and what {listing(stimulus.names[~rests_at_zero], 4)} is there "
+            "is not known. Include the silence around each trial, or pass padding= with each "
+            "feature's value in silence."
+        )
+    return guess, False
 
 
 def reaches(marked: Array, first_lag: int, n_lags: int) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, Names, Seed, finite_number, whole_number
 from ..._core.devices import Device
@@ -12,15 +13,18 @@ from ..._core.results import Result, axes, labels_of
 from ...stats.pvalues import permutation_p
 from ..engine.crossval import cross_validate
 from ..engine.diagnostics import check_shiftable, corrected_p, reachable_level, warn_unscored
+from ..engine.linalg import sum_by
 from ..engine.moments import mean_over_folds
 from ..engine.ridge import Ridge
 from ..lagged.gram import column_groups, lagged_moments
-from ..lagged.series import Blocks, fold_stretches
+from ..lagged.series import Blocks, Series
 from .inputs import Design, plan_design
 
 # Near the penalty that cross-validation picks for speech responses, per sample.
 _PENALTY_PER_ROW = 0.1
 _MOST_TARGETS = 4096
+# A trial's slow course is made of this many cosines, its mean among them.
+_SLOW_COSINES = 8
 
 
 class TRFShiftTest(Result):
@@ -60,6 +64,8 @@ def trf_shift_test(
     alpha: float | None = None,
     folds: Any = 10,
     gap: float | None = None,
+    centre_runs: bool | None = None,
+    padding: ArrayLike | None = None,
     names: Names | None = None,
     level: float = 0.05,
     rng: Seed = 0,
@@ -70,11 +76,15 @@ def trf_shift_test(
     """Test each electrode's held-out r against refits to circularly shifted responses.
 
     Shifts are drawn from all that are possible and shared by the electrodes, and a step-down
-    maximum controls the family-wise error. Missing responses count as their run's mean.
+    maximum controls the family-wise error. Missing responses count as their run's mean. The
+    responses to repeats of a stimulus are averaged first. Among short trials, each trial's slow
+    course moves by whole trials, so that the null keeps what a trial's samples have in common.
 
     Parameters
     ----------
-    stimulus, response, fs, tmin, tmax, folds, gap, names, device, n_jobs, progress
+    stimulus, response, fs, tmin, tmax, folds, gap, centre_runs, padding, names
+        As in `fit_trf`.
+    device, n_jobs, progress
         As in `fit_trf`.
     n_shifts : int
         The number of shifts.
@@ -109,18 +119,24 @@ def trf_shift_test(
         tmax=tmax,
         folds=folds,
         gap=gap,
+        centre_runs=centre_runs,
+        padding=padding,
         names=names,
         device=device,
         n_jobs=n_jobs,
     )
-    n_rows = int(design.split.counts.sum())
+    used = design.split.distinct
+    n_rows = int(used.sum())
     alpha = _PENALTY_PER_ROW * n_rows if alpha is None else finite_number(alpha, "alpha", minimum=0)
     check_shiftable(n_rows / fs, reach=design.n_lags / fs)
-    drawn = np.random.default_rng(rng).choice(n_rows - 1, min(n_shifts, n_rows - 1), replace=False)
+    generator = np.random.default_rng(rng)
+    drawn = generator.choice(n_rows - 1, min(n_shifts, n_rows - 1), replace=False)
     shifts = np.sort(drawn) + 1
     level = reachable_level(level, len(shifts))
 
-    r = _shifted_r(design, Ridge(np.array([[alpha]])), np.array([0, *shifts]), n_jobs, progress)
+    trial_shifts = generator.integers(len(np.unique(design.split.run[used])), size=len(shifts))
+    moves = np.vstack([[0, 0], np.column_stack([shifts, trial_shifts])])
+    r = _shifted_r(design, Ridge(np.array([[alpha]])), moves, n_jobs, progress)
     r[:, design.outputs.gain == 0] = np.nan
     warn_unscored(r[0], design.electrodes, design.outputs.gain == 0)
     p = corrected_p(r[0], r[1:], standardize=True, step_down=True)
@@ -140,40 +156,79 @@ def trf_shift_test(
 class _Shifted:
     """`Readable` responses, with every electrode at each of some shifts."""
 
-    values: Array  # (used samples, electrodes)
+    values: Array  # (used samples, electrodes), less the slow courses if there are any
+    courses: Array | None  # (trials, cosines, electrodes)
     positions: list[Array]  # per run, each sample's row in `values`
-    shifts: Array
+    trial_edges: Array  # (trials + 1,) rows of `values`
+    moves: Array  # (shifts, 2) in samples, and in trials
+    has_nan = False
 
     @property
     def n_columns(self) -> int:
-        return len(self.shifts) * self.values.shape[1]
+        return len(self.moves) * self.values.shape[1]
 
-    def fill(self, values: Array, run: int, start: int) -> None:
-        rows = self.positions[run][start : start + len(values), np.newaxis] + self.shifts
-        self.values.take(rows, axis=0, mode="wrap", out=values.reshape(*rows.shape, -1))
+    def fill(self, values: Array, run: int, start: int, missing: float = 0.0) -> None:
+        rows = self.positions[run][start : start + len(values)]
+        shifted = rows[:, np.newaxis] + self.moves[:, 0]
+        self.values.take(shifted, axis=0, mode="wrap", out=values.reshape(*shifted.shape, -1))
+        if self.courses is not None:
+            trial = np.searchsorted(self.trial_edges, rows[0], side="right") - 1
+            first, last = self.trial_edges[trial : trial + 2]
+            courses = self.courses.take(trial + self.moves[:, 1], axis=0, mode="wrap")
+            cosines = _cosines(last - first, values.dtype)[rows - first]
+            values += cosines @ courses.swapaxes(0, 1).reshape(_SLOW_COSINES, -1)
 
 
-def _shifted_r(design: Design, ridge: Ridge, shifts: Array, n_jobs: int, progress: bool) -> Array:
+def _cosines(length: int, dtype: Any) -> Array:
+    """Return (length, cosines): the slowest of the DCT, each with a mean square of 1, or of 0."""
+    orders = np.arange(_SLOW_COSINES)
+    cosines = np.cos(np.pi * np.outer(np.arange(length) + 0.5, orders) / length)
+    return (cosines * np.where(orders == 0, 1, np.sqrt(2)) * (orders < length)).astype(dtype)
+
+
+def _responses(design: Design, outputs: Series, dtype: str) -> Array:
+    """Return the responses to each distinct used sample, averaged over its presentations."""
+    split = design.split
+    runs = [outputs.read(run, 0, size, dtype) for run, size in enumerate(np.diff(split.run_edges))]
+    rows = np.flatnonzero(split.fold >= 0)
+    item = (np.cumsum(split.distinct) - 1)[split.stand_in[rows]]
+    sums = sum_by(item, np.concatenate(runs)[rows], item.max() + 1)
+    return sums / np.bincount(item).astype(dtype)[:, np.newaxis]
+
+
+def _take_courses(values: Array, trial_edges: Array) -> Array:
+    """Remove each trial's slow course from `values`, and return the weights of its cosines."""
+    courses = []
+    for trial in np.split(values, trial_edges[1:-1]):
+        cosines = _cosines(len(trial), values.dtype)
+        courses.append(cosines.T @ trial / len(trial))
+        trial -= cosines @ courses[-1]
+    return np.stack(courses)
+
+
+def _shifted_r(design: Design, ridge: Ridge, moves: Array, n_jobs: int, progress: bool) -> Array:
     """Return held-out r, shape (shifts, electrodes). Shifted copies are just more targets."""
-    used = design.split.fold >= 0
-    positions = design.split.per_run(np.cumsum(used) - 1)
-    layout = (design.first_lag, design.n_lags, design.place)
-    blocks = [Blocks(own, *layout) for own in fold_stretches(design.split, used)]
+    split, used = design.split, design.split.distinct
+    positions = split.per_run(np.cumsum(used) - 1)
+    trial_edges = np.cumsum([0, *np.unique(split.run[used], return_counts=True)[1]])
+    blocks = Blocks.by_fold(split, used, design.first_lag, design.n_lags, design.place)
     width = design.inputs.n_columns
-    r = np.empty((len(shifts), design.outputs.n_columns))
+    r = np.empty((len(moves), design.outputs.n_columns))
     dtype = design.precision(ridge, r.size)
     with progress_bar(show=progress, label="Shifting", total=r.size) as bar:
         for electrodes in column_groups(r.shape[1], width, blocks):
             outputs = design.outputs.select(electrodes)
-            runs = [outputs.read(i, 0, len(run), dtype) for i, run in enumerate(positions)]
-            values = np.concatenate(runs)[used]
+            values = _responses(design, outputs, dtype)
+            courses = _take_courses(values, trial_edges) if split.has_trials else None
             at_once = min(design.batch_size(dtype), _MOST_TARGETS) // outputs.n_columns
-            for batch in even_slices(slice(0, len(shifts)), at_once):
-                own = shifts[batch]
+            for batch in even_slices(slice(0, len(moves)), at_once):
+                own = moves[batch]
                 groups = np.array_split(
                     own, min(len(own), len(column_groups(r[batch, electrodes].size, width, blocks)))
                 )
-                targets = [_Shifted(values, positions, group) for group in groups]
+                targets = [
+                    _Shifted(values, courses, positions, trial_edges, group) for group in groups
+                ]
                 moments = lagged_moments(design.inputs, targets, blocks, dtype, n_jobs)
                 fold_r = cross_validate([moments] * len(blocks), ridge, n_jobs=n_jobs).fold_r
                 mean = mean_over_folds(np.nan_to_num(fold_r), moments.counts[:, np.newaxis])

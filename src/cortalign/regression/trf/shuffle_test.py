@@ -94,6 +94,8 @@ def shuffle_test(
     alphas: ArrayLike = DEFAULT_ALPHAS,
     folds: Any = 10,
     gap: float | None = None,
+    centre_runs: bool | None = None,
+    padding: ArrayLike | None = None,
     names: Names | None = None,
     level: float = 0.05,
     rng: Seed = 0,
@@ -118,7 +120,7 @@ def shuffle_test(
     controls : dict
         For each group to test, a function that takes a `numpy.random.Generator` and returns a
         control in the group's shape. `cortalign.linguistics.speech_features` gives these.
-    fs, tmin, tmax, alphas, folds, gap, names, device, n_jobs, progress
+    fs, tmin, tmax, alphas, folds, gap, centre_runs, padding, names, device, n_jobs, progress
         As in `fit_trf`.
     n_shuffles : int
         Controls per group.
@@ -160,6 +162,8 @@ def shuffle_test(
         tmax=tmax,
         folds=folds,
         gap=gap,
+        centre_runs=centre_runs,
+        padding=padding,
         names=names,
         device=device,
         n_jobs=n_jobs,
@@ -366,7 +370,7 @@ def _draw(design: Design, group: str, control: Control, seed: int | None) -> Ser
             f"{label} must return the group's shapes, {listing(expected)}, but gave "
             f"{listing(shapes)}."
         )
-    columns_survey = survey(runs, label, n_jobs=1)
+    columns_survey = survey(runs, label, run_group=design.split.run_group, n_jobs=1)
     if (columns_survey.incomplete & ~design.incomplete_inputs).any():
         raise ValueError(f"{label} returned NaN where the stimulus has none.")
-    return Series.of_stimulus(runs, columns_survey)
+    return Series.of(runs, columns_survey, design.inputs.padding[0, columns])

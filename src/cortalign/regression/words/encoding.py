@@ -88,6 +88,7 @@ def encode_words(
     folds: Any = 10,
     gap: float | None = None,
     alphas: ArrayLike = 0.0,
+    centre_runs: bool | None = None,
     subset: Any = None,
     nuisance: Any = None,
     nuisance_components: int | None = None,
@@ -111,7 +112,7 @@ def encode_words(
         each set is reduced on its own.
     signal : array, shape (times, electrodes), or a list with one per run
         It may be memory-mapped. A word with NaN in any of its windows is left out for that
-        electrode alone. Responses are centred per run.
+        electrode alone.
     onsets : array, shape (words,), or a list with one per run
         Seconds from the start of the run, in any order; NaN for a word with no time. A word is
         left out if any of its windows leaves the run.
@@ -125,7 +126,8 @@ def encode_words(
         Principal components to keep; None keeps the features.
     folds : int or labels
         A number of folds, which are whole runs where those balance and otherwise contiguous
-        blocks. Or a label per word or per run; a negative label leaves the word out.
+        blocks; repeats of a stimulus share a fold. Or a label per word or per run, where a
+        negative label leaves the word out.
     gap : float, optional
         Seconds of words to leave out where the fold changes within a run. By default the range
         of the lags plus the window, or 0 if `folds` gives labels.
@@ -133,13 +135,19 @@ def encode_words(
         Ridge penalties on the standardised features or their (unwhitened) components. The
         default is least squares. Among several, one is chosen per lag and electrode inside the
         training folds.
+    centre_runs : bool, optional
+        Whether each run loses its mean, in the responses and the features alike. By default it
+        does, unless most words lie in more than ten short trials (under 45 s or 20 words each),
+        whose differences are signal.
     subset : boolean array, shape (words,), or a list with one per run, optional
         The words to use, such as one speaker's.
     nuisance : like `features`, optional
-        Regress these out of both the features and the responses, with weights from the training
-        folds. r is then a held-out partial correlation.
+        Regress these out of both the features and the responses, in the training folds and again
+        in the test fold. r is then a held-out partial correlation. A test fold with under 1.5
+        words per nuisance column keeps its responses whole, which makes r a little smaller.
     nuisance_components : int, optional
-        Principal components to keep of the nuisance; by default all of it is regressed out.
+        Principal components to keep of the nuisance; by default all of it is regressed out. What
+        the other components hold is then not controlled for.
     predictions, weights : bool
         Also return these. Predictions take 4 bytes per word, lag and electrode.
     names : sequence of str, optional
@@ -190,6 +198,7 @@ def encode_words(
         folds=folds,
         gap=gap,
         alphas=alphas,
+        centre_runs=centre_runs,
         subset=subset,
         nuisance=nuisance,
         nuisance_components=nuisance_components,

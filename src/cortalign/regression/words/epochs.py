@@ -19,6 +19,7 @@ class Stretch:
     """Consecutive words of one run, and the samples that their windows cover."""
 
     run: int
+    cell: int  # the set of words with which they are centred
     words: slice
     samples: slice
 
@@ -41,7 +42,8 @@ class Windows:
         columns: Columns,
         runs: Array,
         onsets: Array,
-        groups: Array,
+        cells: Array,
+        folds: Array,
         *,
         fs: float,
         lags: Array,
@@ -52,14 +54,14 @@ class Windows:
         # A run in which an electrode is flat must come out as exact zeros.
         self._factor = (columns.spread > 0) * columns.gain / self._width
         seconds = max(_STRETCH_SAMPLES / fs, 4 * (np.ptp(lags) + window))
-        changes = np.diff([runs, groups, np.floor(onsets / seconds)]).any(axis=0)
+        changes = np.diff([runs, cells, folds, np.floor(onsets / seconds)]).any(axis=0)
         self._starts = np.empty((len(onsets), len(lags)), np.int32)
         self.stretches = []
         for first, last in pairwise([0, *np.flatnonzero(changes) + 1, len(onsets)]):
             starts = window_starts(onsets[first:last, np.newaxis] + lags, window, fs)
             samples = slice(starts.min(), starts.max() + self._width)
             self._starts[first:last] = starts - samples.start
-            self.stretches.append(Stretch(runs[first], slice(first, last), samples))
+            self.stretches.append(Stretch(runs[first], cells[first], slice(first, last), samples))
 
     def read(self, stretches: slice, samples: Sequence[Array], electrodes: slice) -> Epochs:
         """Return the epochs of consecutive `stretches`, given the signal's `samples` in each."""
@@ -92,11 +94,11 @@ class Windows:
         return Epochs(values, present, means, counts)
 
     def offsets(self, means: Array, counts: Array) -> Array:
-        """Return what must be added to each stretch's present words to centre them on their run."""
-        runs = np.array([stretch.run for stretch in self.stretches])
+        """Return what to add to each stretch's present words to centre them in their cell."""
+        cells = np.array([stretch.cell for stretch in self.stretches])
         offsets = np.empty_like(means)
-        order = np.argsort(runs, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(runs[order])) + 1):
+        order = np.argsort(cells, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
             shares = counts[own] / np.maximum(counts[own].sum(axis=0), 1)
             offsets[own] = means[own] - np.einsum("se,sle->le", shares, means[own])
         offsets *= counts[:, np.newaxis] > 0

@@ -1,7 +1,7 @@
 """Gather the fold moments of word-locked models in one pass over the signal, and fit them.
 
 No epochs are kept. Each stretch of words is centred on its own mean and multiplied at once; the
-step from there to its run's mean is added to the sums afterwards.
+step from there to its cell's mean is added to the sums afterwards.
 """
 
 import operator
@@ -19,7 +19,7 @@ from ..._core.parallel import even_slices
 from ..engine.columns import shared_patterns
 from ..engine.crossval import Fit, cross_validate, fit_all_rows, residual_moments
 from ..engine.linalg import Tensor, to_numpy
-from ..engine.moments import FoldMoments, StoredMoments, TargetSums
+from ..engine.moments import FoldMoments, TargetSums
 from .epochs import Windows, samples_of
 from .inputs import Words
 from .predictors import Predictors, PredictorSet
@@ -35,7 +35,7 @@ _CONSTANT = 1e-9
 
 @dataclass(frozen=True)
 class ResponseSums:
-    """Sums over each fold's words, of responses that are centred per run."""
+    """Sums over each fold's words, of responses that are centred per cell."""
 
     y: Array  # (folds, electrodes, lags)
     yy: Array
@@ -54,16 +54,12 @@ class ResponseSums:
             chosen = array if is_whole else array.take(electrodes, axis=-2)
             return chosen.reshape(*chosen.shape[:-2], -1)
 
-        present, place = self.present[electrodes[0]], predictors.place
-        counts = np.diff(np.searchsorted(np.flatnonzero(present), predictors.fold_edges))
         parts = [flat(self.xy[own]) for own in predictors.sets]
         xy = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-        sums = (*predictors.sums(present), flat(self.y), flat(self.yy), xy)
-        x, xx, y, yy, xy = (to_place(array, place) for array in sums)
-        versions = [
-            StoredMoments(counts, x[i], xx[i], TargetSums(y, yy, xy[i])) for i in range(len(x))
-        ]
-        folds = range(len(counts) + 1)
+        y, yy, xy = (to_place(sums, predictors.place) for sums in (flat(self.y), flat(self.yy), xy))
+        targets = [TargetSums(y, yy, version) for version in xy]
+        versions = predictors.moments(self.present[electrodes[0]], targets)
+        folds = range(len(self.y) + 1)
         per_fold: list[FoldMoments] = [versions[predictors.version_for(fold)] for fold in folds]
         if predictors.n_nuisance:
             return [residual_moments(per_fold[k], k, predictors.n_nuisance) for k in folds]
@@ -98,7 +94,7 @@ class Gatherer:
         self._words = words
         fold = words.split.fold[words.rows]
         sets = list(dict.fromkeys(own for model in models for own in model.sets))
-        self._plan = _Plan(words.windows(words.rows, fold), sets, words.place)
+        self._plan = _Plan(words.windows(words.rows, words.cell, fold), sets, words.place)
         stretches = self._plan.windows.stretches
         firsts = np.array([stretch.words.start for stretch in stretches])
         self._stretch_of = np.repeat(np.arange(len(firsts)), np.diff([*firsts, len(fold)]))

@@ -23,12 +23,12 @@ from ..._core.messages import warn
 from ..._core.runs import as_runs, matching_runs, run_label
 from ..._core.signals import Signal, signal_runs
 from ..._core.timebase import check_seconds, n_samples, window_starts
-from ..engine.columns import Columns, survey
+from ..engine.columns import Columns, check_varies, survey
 from ..engine.crossval import check_nesting
 from ..engine.folds import (
     USUAL_FOLDS,
     Split,
-    longest_presentations,
+    group_runs,
     row_mask,
     split_rows,
     too_few_rows,
@@ -51,6 +51,7 @@ class WordOptions:
     folds: Any = 10
     gap: float | None = None
     alphas: ArrayLike = 0.0
+    centre_runs: bool | None = None
     subset: Any = None
     nuisance: Any = None
     nuisance_components: int | None = None
@@ -98,6 +99,11 @@ class Words:
         used = np.flatnonzero(self.split.fold >= 0)
         return used[np.lexsort((self.onset[used], self.run[used], self.split.fold[used]))]
 
+    @cached_property
+    def cell(self) -> Array:
+        """For each of `rows`, the set of words with which it is centred."""
+        return self.split.cells(self.rows)
+
     @property
     def settings(self) -> dict[str, Any]:
         """What a result records of the options."""
@@ -107,18 +113,20 @@ class Words:
             "n_components": self.options.n_components if self.is_reduced else None,
             "folds": self.split.n_folds,
             "gap": self.split.gap,
+            "centre_runs": not self.split.has_trials,
             "alphas": self.ridge.penalties[:, 0],
             "nuisance": sum(features.size for features in self.nuisance),
         }
 
     def rows_of(self, features: FeatureSet) -> FeatureRows:
         """Return a reader of one set's `rows`."""
-        fold_edges = self.split.fold_edges
-        return FeatureRows(features.runs, features.columns, self.rows, fold_edges, self.place)
+        layout = self.rows, self.split.fold_edges, self.place
+        cell = self.cell if self.split.is_centred else None
+        return FeatureRows(features.runs, features.columns, *layout, cell)
 
-    def windows(self, rows: Array, groups: Array) -> Windows:
-        """Plan the reading of the signal for `rows`, in stretches that keep `groups` apart."""
-        placed = self.signal_columns, self.run[rows], self.onset[rows], groups
+    def windows(self, rows: Array, cell: Array, fold: Array) -> Windows:
+        """Plan the reading of the signal for `rows`, which are centred in each `cell`."""
+        placed = self.signal_columns, self.run[rows], self.onset[rows], cell, fold
         return Windows(*placed, fs=self.options.fs, lags=self.lags, window=self.options.window)
 
     def restricted(self, kept: Array, reason: str) -> "Words":
@@ -163,13 +171,15 @@ def locate_words(
         label, of = (run_label(name, index, len(times)) for name in ("onsets", "signal"))
         check_seconds(own, label, n_times=run.shape[0], fs=options.fs, of=of)
 
+    durations = [run.shape[0] / options.fs for run in signals]
+    run_group = group_runs(durations, [len(run) for run in times], options.centre_runs)
     labelled = {id(f): (f, name) for sets in reversed(given) for name, f in sets.items()}
     distinct = {
-        key: _feature_set(*entry, times, options.n_components, options.n_jobs)
+        key: _feature_set(*entry, times, run_group, options.n_components, options.n_jobs)
         for key, entry in labelled.items()
     }
     confounds = [
-        _feature_set(features, name, times, options.nuisance_components, options.n_jobs)
+        _feature_set(features, name, times, run_group, options.nuisance_components, options.n_jobs)
         for name, features in nuisance.items()
     ]
     everything = [*distinct.values(), *confounds]
@@ -178,11 +188,12 @@ def locate_words(
     split = split_rows(
         times,
         _unusable(times, ends, everything, lags, options),
-        _most_repeated([features.runs for features in distinct.values()]),
+        [features.runs for features in distinct.values()],
         folds=options.folds,
         gap=options.gap,
         reach=float(np.ptp(lags)) + options.window,
         unit="words",
+        run_group=run_group,
     )
     is_reduced = any(features.size < features.runs[0].shape[1] for features in everything)
     words = Words(
@@ -192,7 +203,7 @@ def locate_words(
         # Components keep their own variances, as in a pipeline.
         ridge=Ridge(penalties[:, np.newaxis], standardize=not is_reduced),
         signal=signals,
-        signal_columns=survey(signals, "signal", n_jobs=options.n_jobs),
+        signal_columns=survey(signals, "signal", run_group=run_group, n_jobs=options.n_jobs),
         names=names,
         run=run,
         onset=np.concatenate(times),
@@ -204,8 +215,7 @@ def locate_words(
     check_nesting(words.ridge, split.n_folds)
     words.check_enough()
     for key, features in distinct.items():
-        if not features.columns.overall_gain.any():
-            raise ValueError(f"{labelled[key][1]} are constant: every word has the same values.")
+        check_varies(features.columns, labelled[key][1])
     if (outside := split.left_out.get("outside the recording")) is not None:
         warn(
             f"{len(outside)} of {len(run)} words lie outside the recording and are left out. "
@@ -238,21 +248,19 @@ def _named_sets(features: Any, name: str) -> dict[str, Any]:
 
 
 def _feature_set(
-    features: Any, name: str, times: list[Array], n_components: int | None, n_jobs: int
+    features: Any,
+    name: str,
+    times: list[Array],
+    run_group: Array,
+    n_components: int | None,
+    n_jobs: int,
 ) -> FeatureSet:
     runs = feature_runs(as_runs(features), name)
     check_rows(runs, name, [len(own) for own in times], "onsets")
     width = runs[0].shape[1]
     size = int(min(n_components or width, width))
     check_width(width, name, grams_kept=0 if size < width else USUAL_FOLDS)
-    return FeatureSet(runs, survey(runs, name, n_jobs=n_jobs), size)
-
-
-def _most_repeated(sets: list[list[Array]]) -> list[Array]:
-    """Return the set whose runs repeat most, so that no model sees a stimulus again."""
-    if len(sets) == 1:
-        return sets[0]
-    return min(sets, key=lambda runs: len(set(longest_presentations(runs))))
+    return FeatureSet(runs, survey(runs, name, run_group=run_group, n_jobs=n_jobs), size)
 
 
 def _unusable(

@@ -15,7 +15,8 @@ from ..._core.devices import Place, to_place
 from ..._core.memory import check_memory
 from ..._core.parallel import even_slices
 from ..engine.crossval import Fit
-from ..engine.linalg import namespace, to_numpy
+from ..engine.linalg import sum_by, to_numpy
+from ..engine.moments import StoredMoments, TargetSums
 from ..engine.pca import CHUNK_VALUES, FeatureRows, working_dtype
 from .inputs import FeatureSet, Words
 
@@ -28,7 +29,7 @@ class PredictorSet:
     """One set of features, read as (rows, versions, size)."""
 
     def __init__(self, features: FeatureRows, bases: Array | None, dtype: str) -> None:
-        self.bases, self.level, self.gain = bases, features.level, features.columns.overall_gain
+        self.bases, self.level, self.gain = bases, features.level, features.columns.gain
         self.dtype = dtype
         # Components let go of the features, which need not then travel to a cluster's workers.
         self._source = features if bases is None else features.scores(bases, dtype)
@@ -49,6 +50,7 @@ class Predictors:
     fold_edges: Array
     place: Place
     n_nuisance: int
+    cell: Array | None  # (rows,) if given, the rows of each cell are centred together
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -70,15 +72,32 @@ class Predictors:
         """Return the predictors that test `fold`, shape (rows, columns)."""
         return np.hstack([own.read(rows)[:, self.version_for(fold)] for own in self.sets])
 
-    def sums(self, present: Array) -> tuple[Array, Array]:
-        """Return Σx (versions, folds, size) and Σxxᵀ (versions, folds, size, size) over a mask."""
+    def moments(self, present: Array, targets: list[TargetSums]) -> list[StoredMoments]:
+        """Return each version's moments over the mask `present`, given its sums with the targets.
+
+        With cells, these are about the mean of each cell's present rows, as the targets must be.
+        """
         if present.mean() <= 0.5:
-            return self._sums(present)
-        x, xx = self._complete
-        if present.all():
-            return x, xx
-        missing_x, missing_xx = self._sums(~present)
-        return x - missing_x, np.subtract(xx, missing_xx, out=missing_xx)
+            x, xx = self._sums(present)
+        elif present.all():
+            x, xx = self._complete
+        else:
+            (x, xx), (missing_x, missing_xx) = self._complete, self._sums(~present)
+            x, xx = x - missing_x, np.subtract(xx, missing_xx, out=missing_xx)
+        removed = np.zeros(self.shape)
+        if self.cell is not None:
+            firsts = np.unique(self.cell, return_index=True)[1]
+            cell_edges = np.searchsorted(np.sort(firsts), self.fold_edges)
+            scaled = x / np.sqrt(np.bincount(self.cell, present).clip(1))[:, np.newaxis]
+            by_fold = np.split(scaled, cell_edges[1:-1], axis=1)
+            between = np.stack([part.swapaxes(1, 2) @ part for part in by_fold], axis=1)
+            x, xx = np.zeros(xx.shape[:3]), np.subtract(xx, between, out=between)
+            removed = (scaled**2).sum(axis=1)
+        counts = np.diff(np.searchsorted(np.flatnonzero(present), self.fold_edges))
+        x, xx, removed = (to_place(sums, self.place) for sums in (x, xx, removed))
+        return [
+            StoredMoments(counts, *version) for version in zip(x, xx, targets, removed, strict=True)
+        ]
 
     def in_feature_units(self, fit: Fit) -> Fit:
         """Express a fit to the last version as a fit to the user's own features."""
@@ -97,16 +116,18 @@ class Predictors:
         return self._sums(np.ones(self.fold_edges[-1], bool))
 
     def _sums(self, mask: Array) -> tuple[Array, Array]:
-        n_versions, size = self.shape
-        x = np.zeros((n_versions, len(self.fold_edges) - 1, size))
-        xx = np.zeros((*x.shape, size))
+        """Return Σx for each cell, or else for each fold, and Σxxᵀ for each fold."""
+        (n_versions, size), n_folds = self.shape, len(self.fold_edges) - 1
+        x = np.zeros((n_versions, n_folds if self.cell is None else self.cell.max() + 1, size))
+        xx = np.zeros((n_versions, n_folds, size, size))
         for fold, piece in self.pieces():
             if mask[piece].any():
                 rows = piece if mask[piece].all() else piece.start + np.flatnonzero(mask[piece])
                 parts = [own.read(rows) for own in self.sets]
-                values = to_place(np.concatenate(parts, axis=2, dtype=np.float64), self.place)
-                xp = namespace(values)
-                x[:, fold] += to_numpy(xp.sum(values, axis=0))
+                values = np.concatenate(parts, axis=2, dtype=np.float64)
+                cell = np.full(len(values), fold) if self.cell is None else self.cell[rows]
+                x += sum_by(cell, values, x.shape[1]).swapaxes(0, 1)
+                values = to_place(values, self.place)
                 for version in range(n_versions):
                     xx[version, fold] += to_numpy(values[:, version].T @ values[:, version])
         if self.n_nuisance or (len(self.sets) > 1 and self.sets[0].bases is not None):
@@ -146,7 +167,5 @@ def build_predictors(
 
     built = {features: build(features) for features in words.sets}
     fold_edges, n_nuisance = words.split.fold_edges, words.settings["nuisance"]
-    return [
-        Predictors([built[features] for features in sets], fold_edges, words.place, n_nuisance)
-        for sets in models
-    ]
+    layout = fold_edges, words.place, n_nuisance, words.cell if words.split.is_centred else None
+    return [Predictors([built[features] for features in sets], *layout) for sets in models]

@@ -1,17 +1,14 @@
-"""Held-out r of a word-locked model under every circular shift on a regular grid.
+"""Held-out r of a word-locked model under every shift of its responses.
 
-With N = S·M rows reshaped to (S, M), the products at shifts of j·M rows, for all j < S, are a
-circular correlation along the first axis: a Fourier transform, one small matrix product per
-frequency, and the inverse transform. Split as S = S₁·S₂, each transform is two matrix products,
-which run three times as fast as a library FFT of these short lengths, and on any device.
+The responses y move and the features stay, so each fold keeps its solver. Its predictions are BAᵀy,
+for filters A on its training words and orthonormal filters B on its test words. So
 
-The responses move and the features stay, so each fold keeps its solver. In the basis that makes its
-training and test Gram matrices both diagonal, r is a sum of element-wise products of the shifted
-responses' projections.
+    r = (Aᵀy)·(Bᵀy) / (‖Aᵀy‖ ‖y on the test words, centred‖),
+
+and `shifts` gives the products of the filters with y under all shifts at once.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -19,19 +16,15 @@ import psutil
 
 from ..._core.checks import Array
 from ..._core.cluster import spread_maps
-from ..._core.devices import Place, fitting_bytes, to_place
+from ..._core.devices import fitting_bytes, to_place
 from ..._core.parallel import count_workers, even_slices, parallel_map, progress_bar
-from ..engine.linalg import Tensor, namespace, to_numpy
+from ..engine.linalg import namespace, sum_by, to_numpy
 from ..engine.moments import MIN_TEST_ROWS, StoredMoments, TargetSums
 from ..engine.ridge import Ridge
 from .epochs import Stretch, Windows, samples_of
 from .inputs import Words
 from .predictors import Predictors
-
-# The share of rows that may be left out to get a grid that transforms quickly.
-_SPARE_ROWS = 0.01
-# The operations per output value that are spent outside the transform.
-_OVERHEAD = 100
+from .shifts import Shifts
 
 # Shifted sums carry rounding error from all words; a fold with less than this share is empty.
 _EMPTY_FOLD = 1e-5
@@ -49,141 +42,53 @@ _PASS_BYTES, _PASS_ELECTRODES = 700e6, 32
 _SHARE_OF_MEMORY = 0.25
 
 
-def choose_grid(n_rows: int, n_shifts: int) -> tuple[int, int]:
-    """Return (S, M): S > `n_shifts` positions, M rows apart, or every row if there are fewer."""
-    if n_rows <= n_shifts + 1:
-        return n_rows, 1
-    sizes = np.arange(n_shifts + 1, min(2 * (n_shifts + 1), n_rows) + 1)
-    spare = n_rows % sizes
-    sizes = sizes[spare <= max(_SPARE_ROWS * n_rows, spare.min())]
-    size = min(sizes.tolist(), key=_work)
-    return size, n_rows // size
-
-
-class CircularProducts:
-    """Computes ``Σᵢ filter[i] signal[i + j·M]`` for every position j, in float32."""
-
-    def __init__(self, n_positions: int, place: Place = None) -> None:
-        self.n_positions, self._place = n_positions, place
-        # A size with no good factors is done as a plain correlation with the signal repeated.
-        self._length = min([n_positions, *range(2 * n_positions, 2 * n_positions + 32)], key=_work)
-        inner = _inner_factor(self._length)
-        outer = self._length // inner
-        # Real data needs half of the frequencies: those in the lower half modulo S₂.
-        residues = np.arange(outer // 2 + 1)
-        frequencies = residues[:, np.newaxis] + outer * np.arange(inner)
-
-        turns = np.arange(inner)[:, np.newaxis] * frequencies[:, np.newaxis] / self._length
-        cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
-        parts = [np.stack([cos, -sin], axis=-1), np.stack([sin, cos], axis=-1)]
-        fine = np.stack(parts, axis=1).reshape(-1, 2 * inner, 2 * inner)
-        turns = np.arange(outer)[:, np.newaxis] * residues / outer
-        coarse = np.stack([np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)], axis=-1)
-        weight = np.where(2 * residues % outer == 0, 1, 2)[:, np.newaxis] / self._length
-
-        self._inverse_fine = self._tensor(fine)
-        self._inverse_coarse = self._tensor((coarse * weight).reshape(outer, -1))
-        self._inverse_coarse = self._inverse_coarse[: -(-n_positions // inner)]
-        # The forward transform is the transpose. Against a filter's (real, imaginary), a signal's
-        # (real, imaginary) and (imaginary, -real) give the two parts of conj(filter) × signal.
-        self._forward_coarse = self._tensor(coarse.reshape(outer, -1).T)
-        real, imaginary = fine[..., 0::2].swapaxes(1, 2), fine[..., 1::2].swapaxes(1, 2)
-        self._forward_fine = self._tensor(np.stack([real, imaginary, imaginary, -real], axis=2))
-
-    def of_filters(self, filters: Array) -> Tensor:
-        """Transform filters of shape (rows, filters)."""
-        n_rows = len(filters) // self.n_positions * self._length
-        padded = np.pad(filters, ((0, n_rows - len(filters)), (0, 0)))
-        spectra = self._spectra(self._tensor(padded), self._forward_fine[:, :, :2])
-        return spectra.swapaxes(2, 3)
-
-    def of_signals(self, signals: Tensor) -> Tensor:
-        """Transform float32 signals of shape (rows, signals), which are on the device."""
-        if self._length > self.n_positions:
-            n_rows = len(signals) // self.n_positions * self._length
-            repeats = -(-self._length // self.n_positions)
-            signals = namespace(signals).concat([signals] * repeats)[:n_rows]
-        return self._spectra(signals, self._forward_fine)
-
-    def __call__(self, filters: Tensor, signals: Tensor) -> Tensor:
-        """Return (positions, filters, signals) from the two transforms."""
-        xp, coarse = namespace(filters), self._inverse_coarse
-        products = filters @ signals
-        halfway = self._inverse_fine @ products.reshape(*self._inverse_fine.shape[:2], -1)
-        halfway = halfway.reshape(coarse.shape[1], -1)
-        shifted = products.reshape(-1)[: len(coarse) * halfway.shape[1]]
-        xp.matmul(coarse, halfway, out=shifted.reshape(len(coarse), -1))
-        return shifted.reshape(-1, *products.shape[2:])[: self.n_positions]
-
-    def _spectra(self, columns: Tensor, fine: Tensor) -> Tensor:
-        """Return (frequencies, pairs of parts, 2·M, columns)."""
-        n_residues, inner, n_parts, _ = fine.shape
-        halfway = self._forward_coarse @ columns.reshape(self._forward_coarse.shape[1], -1)
-        spectra = fine.reshape(n_residues, -1, 2 * inner) @ halfway.reshape(
-            n_residues, 2 * inner, -1
-        )
-        return spectra.reshape(n_residues * inner, n_parts // 2, -1, columns.shape[1])
-
-    def _tensor(self, values: Array) -> Tensor:
-        return to_place(np.ascontiguousarray(values, np.float32), self._place)
-
-
-def _inner_factor(size: int) -> int:
-    factors = (factor for factor in range(1, math.isqrt(size) + 1) if size % factor == 0)
-    return min(factors, key=lambda factor: _cost(size, factor))
-
-
-def _cost(size: int, inner: int) -> float:
-    """Return the transform's operations per output value."""
-    return 4 * inner + 2 * size / inner
-
-
-def _work(size: int) -> float:
-    return size * (_OVERHEAD + _cost(size, _inner_factor(size)))
-
-
 class ShiftedScores:
-    """Scores responses under every shift of a grid, for fixed predictors and folds."""
+    """Scores responses under every shift, for fixed predictors and folds."""
 
-    def __init__(self, predictors: Predictors, ridge: Ridge, rows: Array, n_positions: int) -> None:
+    def __init__(self, predictors: Predictors, ridge: Ridge, rows: Array, shifts: Shifts) -> None:
         """Prepare for the predictors' `rows`, given in the order in which they are shifted."""
-        self._place = predictors.place
-        self._products = CircularProducts(n_positions, self._place)
+        self.shifts, place = shifts, predictors.place
         kept = np.zeros(predictors.fold_edges[-1], bool)
         kept[rows] = True
         fold = np.searchsorted(predictors.fold_edges, rows, side="right") - 1
+        cell = np.unique(
+            fold if predictors.cell is None else predictors.cell[rows], return_inverse=True
+        )[1]
         counts = np.bincount(fold, minlength=len(predictors.fold_edges) - 1)
-        tested = np.flatnonzero(counts >= MIN_TEST_ROWS)
-        x, xx = predictors.sums(kept)
-        no_targets = TargetSums(x[0, :, :0], x[0, :, :0], xx[0, :, :, :0])
-        self._counts = to_place(counts[tested].astype(np.float32), self._place)
-        self._members = self._products.of_filters(fold[:, np.newaxis] == tested)
+        tested, cell_sizes = np.flatnonzero(counts >= MIN_TEST_ROWS), np.bincount(cell)
+        in_fold = fold[:, np.newaxis] == tested
+        self._counts = to_place(counts[tested].astype(np.float32), place)
+        self._fold_members = shifts.of_members(in_fold)
+        self._cell_members = shifts.of_filters(cell[:, np.newaxis] == np.arange(len(cell_sizes)))
+        cell_in_fold = in_fold[np.unique(cell, return_index=True)[1]].T
+        self._cell_weights = to_place((cell_in_fold / cell_sizes).astype(np.float32), place)
+
+        n_versions, size = predictors.shape
+        nothing = np.zeros((len(counts), size, 0))
+        no_targets = [TargetSums(nothing[:, 0], nothing[:, 0], nothing)] * n_versions
+        versions = replace(predictors, place=None).moments(kept, no_targets)
         self._filters = {}
         for index, k in enumerate(tested.tolist()):
-            version = predictors.version_for(k)
-            moments = StoredMoments(counts, x[version], xx[version], no_targets)
             values = predictors.read(slice(None), k)[rows]
-            filters = _fold_filters(values, fold, k, moments, ridge)
+            if predictors.cell is not None:
+                values -= (sum_by(cell, values, len(cell_sizes)) / cell_sizes[:, np.newaxis])[cell]
+            filters = _fold_filters(values, fold, k, versions[predictors.version_for(k)], ridge)
             if filters.size:  # else the fold's features are constant, and so are its predictions
-                self._filters[index] = self._products.of_filters(filters)
+                self._filters[index] = shifts.of_filters(filters)
 
     def __call__(self, responses: Array) -> Array:
-        """Return r (positions, targets) for responses (words, targets); row j moves word j·M to 0.
+        """Return r (shifts, targets) for responses (words, targets).
 
         A fold whose shifted responses are all zero scores 0.
         """
-        products, y = self._products, to_place(np.ascontiguousarray(responses), self._place)
-        xp = namespace(y)
-        squares = products(self._members, products.of_signals(y * y))
-        spectrum = products.of_signals(y)
-        del y
-        sums = products(self._members, spectrum)
-        variance = squares - sums * sums / self._counts[:, None]
+        spectra, squares = self.shifts.of_responses(responses, self._fold_members)
+        xp, sums = namespace(squares), self.shifts.products(self._cell_members, spectra)
+        variance = squares - self._cell_weights @ (sums * sums)
         variance[variance <= _EMPTY_FOLD * xp.sum(squares, axis=1, keepdims=True)] = np.inf
         total = xp.zeros_like(sums[:, 0])
         for index, filters in self._filters.items():
-            shifted, size = products(filters, spectrum), filters.shape[2] // 2
-            train, test = shifted[:, :size], shifted[:, size:]
+            shifted = self.shifts.products(filters, spectra)
+            train, test = shifted[:, : shifted.shape[1] // 2], shifted[:, shifted.shape[1] // 2 :]
             spread = xp.sqrt(xp.einsum("sct,sct->st", train, train) + _TINY)
             spread *= xp.sqrt(variance[:, index])
             total += xp.einsum("sct,sct->st", train, test) * self._counts[index] / spread
@@ -213,29 +118,30 @@ class _Plan:
 
     windows: Windows
     scores: ShiftedScores
-    n_tested: int
+    item: Array  # (words,) the tested word that each presents; those past the last are not tested
     block_size: int
     statistic: str
 
 
 def shifted_statistics(
-    words: Words, scores: ShiftedScores, rows: Array, grid: tuple[int, int], statistic: str
+    words: Words, scores: ShiftedScores, rows: Array, item: Array, statistic: str
 ) -> Array:
-    """Return the statistic at each position of the `grid`, shape (positions, electrodes).
+    """Return the statistic under each shift, shape (shifts, electrodes).
 
-    `rows` are all words in use, in the order of time; those past the grid's end are not tested.
+    `rows` are all words in use, in the order of time. The responses to those with the same `item`
+    are averaged.
     """
-    (n_positions, step), n_lags = grid, len(words.lags)
+    n_positions, n_lags = scores.shifts.n_products, len(words.lags)
     n_predictors = sum(features.size for features in words.sets)
     per_target = _BYTES_PER_WORD * len(rows) + _BYTES_PER_PRODUCT * n_positions * n_predictors
-    block_size = min(max(step // 2, _FEWEST_TARGETS), _MOST_TARGETS)
+    block_size = min(max(scores.shifts.n_words // n_positions // 2, _FEWEST_TARGETS), _MOST_TARGETS)
     if words.place is not None:
         block_size = max(1, int(fitting_bytes(words.place, _CARD_BYTES) / per_target))
-    windows = words.windows(rows, np.zeros(len(rows)))
+    windows = words.windows(rows, words.split.run_group[words.run[rows]], np.zeros(len(rows)))
     per_task = -(-max(block_size, _MOST_TARGETS) // n_lags)
     task_bytes = 4 * len(rows) * n_lags * per_task + per_target * block_size
     at_once = max(1, int(_SHARE_OF_MEMORY * psutil.virtual_memory().total / task_bytes))
-    plan = _Plan(windows, scores, n_positions * step, block_size, statistic)
+    plan = _Plan(windows, scores, item, block_size, statistic)
     n_jobs, n_electrodes, statistics = words.options.n_jobs, len(words.names), []
     per_pass = _pass_size(words, windows, per_task * count_workers(n_jobs))
     with (
@@ -278,7 +184,11 @@ def _task_statistics(plan: _Plan, task: tuple[list[Array], slice]) -> Array:
         epochs.values[stretch.words] += offset
     words, electrodes = np.nonzero(~epochs.present)
     epochs.values[words, :, electrodes] = 0
-    responses = epochs.values[: plan.n_tested].reshape(plan.n_tested, -1)
+    values, n_tested = epochs.values, plan.scores.shifts.n_words
+    if (n_items := plan.item.max() + 1) < len(values):
+        n_present = sum_by(plan.item, epochs.present.astype(np.float32), n_items)
+        values = sum_by(plan.item, values, n_items) / n_present.clip(1)[:, np.newaxis]
+    responses = values[:n_tested].reshape(n_tested, -1)
     blocks = even_slices(slice(0, responses.shape[1]), plan.block_size)
     r = np.hstack([plan.scores(responses[:, block]) for block in blocks])
     curves = r.reshape(len(r), *epochs.values.shape[1:])

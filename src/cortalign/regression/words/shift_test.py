@@ -13,7 +13,8 @@ from ..engine.diagnostics import check_shiftable, corrected_p, reachable_level
 from .encoding import WordEncoding, encode
 from .inputs import Words, locate_words, one_penalty_options
 from .predictors import build_predictors
-from .shift_null import ShiftedScores, choose_grid, shifted_statistics
+from .shift_null import ShiftedScores, shifted_statistics
+from .shifts import Shifts
 
 # Each predictor has a training and a test filter in float32, whose spectra are a little larger.
 _BYTES_PER_FILTER_VALUE = 10
@@ -37,9 +38,11 @@ class ShiftTest(Result):
         The statistic under each shift.
     shifts : array, shape (shifts,)
         A shift of s pairs the features of ``words[i]`` with the responses to ``words[i + s]``.
+        Among short trials, it is the number of trials by which their means move.
     words : array
         The positions of the words in the test, in order of run and time. Up to 1% of the words
-        of `encoding`, the last ones, are left out so that the shifts form a regular grid.
+        of `encoding`, the last ones, are left out so that the shifts form a regular grid. A
+        repeated word is listed once.
     encoding : WordEncoding
         The result of `encode_words`.
     """
@@ -82,6 +85,8 @@ def shift_test(
     order, and so the slow structure, of both. The result equals a refit of `encode_words` at
     every shift. Taking the maximum over lags and electrodes controls the family-wise error [1]_.
     Missing responses count as their run's mean, in the observed statistic and the null alike.
+    The responses to repeats of a stimulus are averaged first. Short trials keep what their words
+    have in common: their means move by whole trials.
 
     Parameters
     ----------
@@ -107,8 +112,8 @@ def shift_test(
         Picks the shifts, when the grid has more than `n_shifts`. Tests of the same words with
         the same seed share their shifts.
     **options
-        `lags`, `window`, `n_components`, `folds`, `gap`, `subset`, `names`, `device`, `n_jobs`
-        and `progress`, as in `encode_words`.
+        `lags`, `window`, `n_components`, `folds`, `gap`, `centre_runs`, `subset`, `names`,
+        `device`, `n_jobs` and `progress`, as in `encode_words`.
 
     Returns
     -------
@@ -125,8 +130,11 @@ def shift_test(
     one_of(statistic, "statistic", ("peak", "range"))
     chosen = one_penalty_options(fs, alpha, options)
     words = locate_words({"features": features}, signal, onsets, chosen)
-    n_positions, step, positions = _plan_shifts(
-        words, n_shifts, exclude, np.random.default_rng(rng)
+    in_time = np.lexsort((words.rows, words.onset[words.rows], words.run[words.rows]))
+    item, _ = pd.factorize(words.split.stand_in[words.rows[in_time]])
+    distinct = in_time[np.unique(item, return_index=True)[1]]
+    shifts = _plan_shifts(
+        words, words.rows[distinct], n_shifts, exclude, np.random.default_rng(rng)
     )
     n_predictors = sum(own.size for own in words.models[0])
     check_memory(
@@ -134,20 +142,19 @@ def shift_test(
         f"Shifting {len(words.rows)} words with {n_predictors} predictors",
         "Use a smaller n_components.",
     )
-    level = reachable_level(level, len(positions))
+    level = reachable_level(level, len(shifts.sizes))
     models = build_predictors(words)
     encoding = encode(words, models)[0]
 
-    in_time = np.lexsort((words.rows, words.onset[words.rows], words.run[words.rows]))
-    tested = in_time[: n_positions * step]
-    scores = ShiftedScores(models.pop(), words.ridge, tested, n_positions)
-    values = shifted_statistics(words, scores, words.rows[in_time], (n_positions, step), statistic)
+    tested = distinct[: shifts.n_words]
+    scores = ShiftedScores(models.pop(), words.ridge, tested, shifts)
+    values = shifted_statistics(words, scores, words.rows[in_time], item, statistic)[shifts.drawn]
     values[:, np.isnan(encoding.peak_r)] = np.nan
-    observed, null = values[0], values[positions]
+    observed, null = values[0], values[1:]
     p = corrected_p(observed, null, standardize=standardize, step_down=step_down)
     return ShiftTest(
         settings={
-            "n_shifts": len(positions),
+            "n_shifts": len(shifts.sizes),
             "level": level,
             "statistic": statistic,
             "exclude": exclude,
@@ -160,23 +167,21 @@ def shift_test(
         significant=p <= level,
         observed=observed,
         null=null,
-        shifts=positions * step,
+        shifts=shifts.sizes,
         words=words.rows[tested],
         encoding=encoding,
     )
 
 
 def _plan_shifts(
-    words: Words, n_shifts: int, exclude: float, rng: np.random.Generator
-) -> tuple[int, int, Array]:
-    """Return the grid's size and step, and the positions on it that make the null."""
-    onsets = pd.Series(words.onset[words.rows]).groupby(words.run[words.rows])
-    duration = (onsets.max() - onsets.min()).sum()
-    check_shiftable(duration, reach=np.ptp(words.lags) + words.options.window, exclude=exclude)
-    allowed_share = 1 - 2 * exclude / duration
-    n_wanted = n_shifts if exclude == 0 else int((n_shifts + 1) / allowed_share) + 1
-    n_positions, step = choose_grid(len(words.rows), n_wanted)
-    positions = np.arange(1, n_positions)
-    seconds = np.minimum(positions, n_positions - positions) * duration / n_positions
-    positions = positions[seconds >= exclude]
-    return n_positions, step, np.sort(rng.permutation(positions)[:n_shifts])
+    words: Words, rows: Array, n_shifts: int, exclude: float, rng: np.random.Generator
+) -> Shifts:
+    """Draw the shifts of `rows`, which are in the order of time."""
+    split, run, reach = words.split, words.run[rows], np.ptp(words.lags) + words.options.window
+    onsets = pd.Series(words.onset[rows]).groupby(run)
+    # No window leaves its run, so a shift into another trial leaves all of them behind.
+    duration = (onsets.max() - onsets.min() + reach * split.has_trials).sum()
+    check_shiftable(duration, reach=reach, exclude=exclude)
+    trial = np.cumsum(np.diff([run, split.fold[rows]], prepend=-1).any(axis=0)) - 1
+    in_trials = trial if split.has_trials else None
+    return Shifts(len(rows), in_trials, n_shifts, exclude / duration, rng, words.place)

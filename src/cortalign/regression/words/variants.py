@@ -1,5 +1,6 @@
 """Word-locked models side by side: sweeps, partitions, conditions, data sizes and transfer."""
 
+import heapq
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -195,9 +196,11 @@ def encode_conditions(
     conditions : array, shape (words,), or a list with one per run, or a label per run
         None, NaN or "" leaves a word out.
     match : bool
-        Draw as many words from each condition as the smallest has, since r grows with the number
-        of words. ``left_out`` lists the others.
+        Keep as many words of each condition as the smallest has, since r grows with the number
+        of words. They are kept in stretches as long as the smallest's turns, since scattered words
+        are less alike, and score higher. ``left_out`` lists the others.
     rng : int or numpy.random.Generator
+        Picks the stretches.
     **options
         The other keywords of `encode_words`, but for `predictions` and `weights`.
 
@@ -220,11 +223,46 @@ def encode_conditions(
         parts[label] = words.restricted(codes == code, "in another condition")
         parts[label].check_enough(f"words in the condition {label!r}")
     if match:
-        fewest, generator = min(len(own.rows) for own in parts.values()), np.random.default_rng(rng)
-        for label, own in parts.items():
-            kept = generator.permutation(own.rows)[:fewest]
-            parts[label] = _only(own, kept, "to match the conditions' sizes")
+        turns = {label: _turns(words, codes == code) for code, label in enumerate(labels)}
+        smallest = min(parts, key=lambda label: len(parts[label].rows))
+        lengths, generator = [len(turn) for turn in turns[smallest]], np.random.default_rng(rng)
+        for label in labels[labels != smallest]:
+            kept = _stretches_of(turns[label], lengths, generator)
+            parts[label] = _only(parts[label], kept, "to match the conditions' sizes")
     return {label: encode(own, build_predictors(own))[0] for label, own in parts.items()}
+
+
+def _turns(words: Words, is_member: Array) -> list[Array]:
+    """Return the stretches of consecutive used words, within a run and fold, in `is_member`."""
+    rows = words.rows
+    changes = np.diff([words.run[rows], words.split.fold[rows], is_member[rows]]).any(axis=0)
+    return [turn for turn in np.split(rows, np.flatnonzero(changes) + 1) if is_member[turn[0]]]
+
+
+def _stretches_of(turns: list[Array], lengths: list[int], rng: np.random.Generator) -> Array:
+    """Return words that form a stretch of each length, each from the start of a random turn.
+
+    Where no turn is long enough, the longest is taken, and the shortfall becomes another stretch.
+    """
+    wanted = [-length for length in lengths]
+    heapq.heapify(wanted)
+    too_short, long_enough, leftovers, kept = sorted(turns, key=len), [], [], []
+    while wanted:
+        length = -heapq.heappop(wanted)
+        if not (long_enough or too_short):
+            too_short, leftovers = sorted(leftovers, key=len), []
+        while too_short and (len(too_short[-1]) >= length or not long_enough):
+            long_enough.append(too_short.pop())
+        chosen = rng.integers(len(long_enough))
+        long_enough[chosen], long_enough[-1] = long_enough[-1], long_enough[chosen]
+        turn = long_enough.pop()
+        kept.append(turn[:length])
+        if len(turn) < length:
+            heapq.heappush(wanted, len(turn) - length)
+        elif len(turn) > length:
+            # Reversed, so that a second stretch from this turn does not join the first.
+            leftovers.append(turn[length:][::-1])
+    return np.concatenate(kept)
 
 
 def data_size_curve(
@@ -234,7 +272,7 @@ def data_size_curve(
     *,
     fs: float,
     fractions: ArrayLike = (0.1, 0.25, 0.5, 1.0),
-    contiguous: bool = False,
+    contiguous: bool = True,
     rng: Seed = 0,
     **options: Any,
 ) -> DataSizeCurve:
@@ -249,7 +287,8 @@ def data_size_curve(
     fractions : array, shape (sizes,)
         Shares of the usable words, above 0 and at most 1.
     contiguous : bool
-        Take the first words of each fold, as a shorter recording would give, and not random ones.
+        Take the first words of each fold, as a shorter recording would give. False takes random
+        ones, which are less alike and so score higher.
     rng : int or numpy.random.Generator
     **options
         The other keywords of `encode_words`, but for `predictions` and `weights`.

@@ -1,6 +1,6 @@
 """Measure false-positive rates in awkward designs: repeats, short trials, conditions, nuisances.
 
-``python benchmarks/validate_designs.py [check ...]`` prints rows of the table in docs/statistics.md.
+``python benchmarks/validate_designs.py [check ...]`` prints rows for docs/statistics.md.
 Everything is simulated, and goes through the public calls with their default settings, but for
 narrower lags and fewer shifts.
 """

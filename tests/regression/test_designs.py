@@ -75,7 +75,7 @@ def test_a_sentence_level_effect_is_found_unless_trials_are_centred(rng):
     test = direct(shift_test, features, responses, n_shifts=199)
     assert test.encoding.best_r[0] > 0.6
     assert_array_equal(test.significant, [True, False])
-    with pytest.raises(ValueError, match="constant within each run.*centre_runs=False"):
+    with pytest.raises(ValueError, match=r"constant within each run.*centre_runs=False"):
         direct(encode_words, features, responses, centre_runs=True)
 
 
@@ -141,7 +141,7 @@ def test_a_window_of_one_sample_reads_that_sample(rng):
 
 
 def plays(rng, kind, n_electrodes):
-    """Four plays of a story, with a response that repeats and has nothing to do with the features."""
+    """Four plays of a story, with a response that repeats but ignores the features."""
     story, locked = rng.standard_normal((300, 20)), rng.standard_normal((300, n_electrodes))
     rows = [np.arange(300)] * 4
     if kind in ("lacks a word", "one run"):
@@ -341,7 +341,7 @@ def test_an_impulse_at_each_trials_start_is_fitted_or_refused(rng):
     options = {"fs": 50, "tmin": 0, "tmax": 0.2, "alphas": 0}
     assert_allclose(fit_trf(groups, response, **options).weights[:, 0, 0], kernel, atol=1e-6)
     groups["envelope"] = [run - 60 for run in groups["envelope"]]
-    with pytest.raises(ValueError, match="onset varies only where.*padding="):
+    with pytest.raises(ValueError, match=r"onset varies only where.*padding="):
         fit_trf(groups, response, **options)
     trf = fit_trf(groups, response, **options, padding=[0, -60])
     assert_allclose(trf.weights[:, 0, 0], kernel, atol=1e-6)

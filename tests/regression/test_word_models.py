@@ -131,6 +131,23 @@ def test_the_partition_finds_planted_shares(rng, n_sets):
     assert len(result.to_frame()) == n_sets * len(LAGS) * 4
 
 
+@pytest.mark.parametrize("width", [30, 400])
+def test_a_linear_function_of_another_set_has_no_unique_part(rng, width):
+    onsets = 1 + np.arange(2000) * 0.5
+    wide = rng.standard_normal((2000, width)) @ rng.standard_normal((width, width))
+    narrow = wide @ rng.standard_normal((width, 4))
+    signal = answering(rng, onsets, *(narrow / narrow.std(0) / 4).T)
+    others = {name: rng.standard_normal((2000, 20)) for name in "cd"}
+    result = partition_variance(
+        {"wide": wide, "narrow": narrow} | others, signal, onsets, **OPTIONS
+    )
+    assert_array_equal(result.unique[1], 0)
+    assert_allclose(result.unique.mean(axis=(1, 2)), 0, atol=0.001)
+    assert_allclose(result.shared[5], result.total[5], atol=0.012)
+    assert_allclose(result.total[5], 0.0625 / 0.1625, atol=0.05)
+    assert result.p.min() > 0.01
+
+
 @pytest.mark.parametrize(
     ("n_components", "width", "kept"), [(5, 7, None), (5, 7, 3), (None, 7, None), (5, 90, None)]
 )

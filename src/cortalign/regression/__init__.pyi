@@ -30,11 +30,11 @@ from .words.encoding import WordEncoding as WordEncoding
 from .words.encoding import encode_words as encode_words
 from .words.shift_test import ShiftTest as ShiftTest
 from .words.shift_test import shift_test as shift_test
+from .words.unique import VariancePartition as VariancePartition
+from .words.unique import partition_variance as partition_variance
 from .words.variants import DataSizeCurve as DataSizeCurve
 from .words.variants import Transfer as Transfer
-from .words.variants import VariancePartition as VariancePartition
 from .words.variants import data_size_curve as data_size_curve
 from .words.variants import encode_conditions as encode_conditions
 from .words.variants import encode_models as encode_models
-from .words.variants import partition_variance as partition_variance
 from .words.variants import transfer as transfer

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 
@@ -176,12 +176,33 @@ class FeatureRows:
     ) -> Array:
         """Return what `fold_bases` does, by the quicker route for this shape."""
         counts = np.diff(self.fold_edges)
-        if self.n_features <= max(DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows)):
+        if not self._has_few_rows:
             options = {"with_all_rows": with_all_rows, "progress": progress}
             return fold_bases(self.sums, counts, n_components, n_jobs=n_jobs, **options)
         values, fold = self.read(slice(None), "float32"), np.repeat(range(len(counts)), counts)
         folds = progress_bar(range(len(counts) + with_all_rows), show=progress, label="PCA")
         return np.stack([_from_row_products(values[fold != k], n_components) for k in folds])
+
+    def components(self, n_components: int) -> Array:
+        """Return every row's components from one PCA of all rows, shape (rows, components)."""
+        n_rows = len(self.rows)
+        if self._has_few_rows:
+            basis = _from_row_products(self.read(slice(None), "float32"), n_components)
+        else:
+            x, gram = replace(self, fold_edges=np.array([0, n_rows])).sums(0)
+            basis = _basis(n_rows, x, gram, gram.diagonal().copy(), n_components, None)[0]
+        return self.scores(basis[np.newaxis], "float32")[:, 0]
+
+    def standardised(self) -> Array:
+        """Return all rows as float32, with each varying column scaled to a unit sum of squares."""
+        values = self.read(slice(None), "float32")
+        norms = np.sqrt(np.einsum("rc,rc->c", values, values))
+        values /= np.where(norms > 0, norms, 1)
+        return values
+
+    @property
+    def _has_few_rows(self) -> bool:
+        return self.n_features > max(DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows))
 
     def scores(self, bases: Array, dtype: str) -> Array:
         """Return every row's components in every basis, shape (rows, bases, components)."""
@@ -255,11 +276,7 @@ def fold_bases(
             yield counts.sum(), total_sum, total_gram
 
     def basis(training: tuple[int, Array, Array], start: Array | None) -> tuple[Array, Array]:
-        n, x, gram = training
-        scale = _to_correlations(gram, x / n, n, energy)
-        values, vectors = leading_eigenvectors(gram, n_components, start)
-        is_real = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0]
-        return scale[:, np.newaxis] * vectors[:, :n_components] * is_real, vectors
+        return _basis(*training, energy, n_components, start)
 
     # Where the solver iterates, the first fold's vectors start every other's.
     pending, are_all_kept = training_sums(), len(kept) == len(folds)
@@ -271,6 +288,16 @@ def fold_bases(
     n_bases = len(folds) + with_all_rows
     found = progress_bar(chain(first, rest), show=progress, label="PCA", total=n_bases)
     return np.stack([own for own, _ in found])
+
+
+def _basis(
+    n: int, x: Array, gram: Array, energy: Array, n_components: int, start: Array | None
+) -> tuple[Array, Array]:
+    """Return the map to components from Σx and Σxxᵀ, which is overwritten, and the eigenvectors."""
+    scale = _to_correlations(gram, x / n, n, energy)
+    values, vectors = leading_eigenvectors(gram, n_components, start)
+    is_real = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0]
+    return scale[:, np.newaxis] * vectors[:, :n_components] * is_real, vectors
 
 
 def _from_row_products(values: Array, n_components: int) -> Array:

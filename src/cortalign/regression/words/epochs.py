@@ -1,17 +1,25 @@
 """Each word's mean signal in a window at each lag, read in stretches that stay in the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import psutil
 
 from ..._core.checks import Array
+from ..._core.cluster import spread_maps
+from ..._core.parallel import count_workers, even_slices, parallel_map, progress_bar
 from ..._core.signals import Signal
 from ..._core.timebase import n_samples, window_starts
 from ..engine.columns import Columns
 
 _STRETCH_SAMPLES = 2**14
+# Some analyses need all of an electrode's data, so each pass over the signal takes up to this much.
+_PASS_BYTES, _PASS_ELECTRODES = 700e6, 32
+_SHARE_OF_MEMORY = 0.25
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,16 @@ class Windows:
         offsets *= counts[:, np.newaxis] > 0
         return offsets
 
+    def centred(self, samples: Sequence[Array], electrodes: slice) -> Epochs:
+        """Return the epochs of all stretches, centred in their cells."""
+        epochs = self.read(slice(None), samples, electrodes)
+        offsets = self.offsets(epochs.means, epochs.counts)
+        for stretch, offset in zip(self.stretches, offsets, strict=True):
+            epochs.values[stretch.words] += offset
+        words, columns = np.nonzero(~epochs.present)
+        epochs.values[words, :, columns] = 0
+        return epochs
+
     def _scaled(self, raw: Array, run: int, electrodes: slice) -> Array:
         dtype = np.promote_types(raw.dtype, np.float32)
         scaled = np.subtract(raw, self._level[run, electrodes].astype(dtype), order="C")
@@ -114,6 +132,54 @@ class Windows:
 def samples_of(signal: list[Signal], stretch: Stretch, electrodes: slice) -> Array:
     """Return the signal in one stretch; for an array or a memory map, as a view."""
     return np.asarray(signal[stretch.run][stretch.samples, electrodes])
+
+
+def map_epochs(
+    function: Callable[[Epochs], Any],
+    signal: list[Signal],
+    windows: Windows,
+    *,
+    per_task: int,
+    task_bytes: float,
+    n_jobs: int,
+    progress: bool,
+    label: str,
+) -> Iterator[Any]:
+    """Yield `function` of all words' centred epochs, for `per_task` electrodes at a time."""
+    n_electrodes, per_round = signal[0].shape[1], per_task * count_workers(n_jobs)
+    n_samples = sum(stretch.samples.stop - stretch.samples.start for stretch in windows.stretches)
+    fitting = int(_PASS_BYTES / (n_samples * signal[0].dtype.itemsize))
+    per_pass = max(1, min(fitting, max(per_round, _PASS_ELECTRODES)))
+    per_pass = per_pass // per_round * per_round or per_pass
+    at_once = max(1, int(_SHARE_OF_MEMORY * psutil.virtual_memory().total / task_bytes))
+    with (
+        spread_maps(_of_epochs, (function, windows), n_jobs=n_jobs, at_once=at_once) as spread,
+        progress_bar(show=progress, label=label, total=-(-n_electrodes // per_task)) as bar,
+    ):
+        for first in range(0, n_electrodes, per_pass):
+            electrodes = slice(first, min(first + per_pass, n_electrodes))
+            read = partial(_by_column, signal, electrodes)
+            held = list(parallel_map(read, windows.stretches, n_jobs=n_jobs))
+            for output in spread(even_slices(electrodes, per_task), partial(_task, held, first)):
+                yield output
+                bar.update()
+            held.clear()
+
+
+def _by_column(signal: list[Signal], electrodes: slice, stretch: Stretch) -> Array:
+    return np.array(samples_of(signal, stretch, electrodes), order="F")
+
+
+def _task(held: list[Array], first: int, electrodes: slice) -> tuple[list[Array], slice]:
+    local = slice(electrodes.start - first, electrodes.stop - first)
+    return [samples[:, local] for samples in held], electrodes
+
+
+def _of_epochs(
+    job: tuple[Callable[[Epochs], Any], Windows], task: tuple[list[Array], slice]
+) -> Any:
+    function, windows = job
+    return function(windows.centred(*task))
 
 
 def _running_sums(signal: Array, width: int) -> Array:

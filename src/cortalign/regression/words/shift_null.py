@@ -12,16 +12,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import psutil
 
 from ..._core.checks import Array
-from ..._core.cluster import spread_maps
 from ..._core.devices import fitting_bytes, to_place
-from ..._core.parallel import count_workers, even_slices, parallel_map, progress_bar
+from ..._core.parallel import even_slices
 from ..engine.linalg import namespace, sum_by, to_numpy
 from ..engine.moments import MIN_TEST_ROWS, StoredMoments, TargetSums
 from ..engine.ridge import Ridge
-from .epochs import Stretch, Windows, samples_of
+from .epochs import Epochs, map_epochs
 from .inputs import Words
 from .predictors import Predictors
 from .shifts import Shifts
@@ -37,9 +35,6 @@ _FEWEST_TARGETS, _MOST_TARGETS = 16, 96
 _CARD_BYTES = 2e9
 # A target's responses, their spectrum and what lies between, per word; and its products per shift.
 _BYTES_PER_WORD, _BYTES_PER_PRODUCT = 20, 20
-# A shift needs all of an electrode's data, so each pass over the signal takes up to this much.
-_PASS_BYTES, _PASS_ELECTRODES = 700e6, 32
-_SHARE_OF_MEMORY = 0.25
 
 
 class ShiftedScores:
@@ -116,7 +111,6 @@ def _fold_filters(
 class _Plan:
     """What every task needs."""
 
-    windows: Windows
     scores: ShiftedScores
     item: Array  # (words,) the tested word that each presents; those past the last are not tested
     block_size: int
@@ -140,50 +134,20 @@ def shifted_statistics(
     windows = words.windows(rows, words.split.run_group[words.run[rows]], np.zeros(len(rows)))
     per_task = -(-max(block_size, _MOST_TARGETS) // n_lags)
     task_bytes = 4 * len(rows) * n_lags * per_task + per_target * block_size
-    at_once = max(1, int(_SHARE_OF_MEMORY * psutil.virtual_memory().total / task_bytes))
-    plan = _Plan(windows, scores, item, block_size, statistic)
-    n_jobs, n_electrodes, statistics = words.options.n_jobs, len(words.names), []
-    per_pass = _pass_size(words, windows, per_task * count_workers(n_jobs))
-    with (
-        spread_maps(_task_statistics, plan, n_jobs=n_jobs, at_once=at_once) as spread,
-        progress_bar(show=words.options.progress, label="Shifting", total=n_electrodes) as bar,
-    ):
-        for first in range(0, n_electrodes, per_pass):
-            electrodes = slice(first, min(first + per_pass, n_electrodes))
-            read = partial(_columns, words, electrodes)
-            held = list(parallel_map(read, windows.stretches, n_jobs=n_jobs))
-            for part in spread(even_slices(electrodes, per_task), partial(_task, held, first)):
-                statistics.append(part)
-                bar.update(part.shape[1])
-            held.clear()
-    return np.hstack(statistics).astype(np.float64)
+    parts = map_epochs(
+        partial(_statistics, _Plan(scores, item, block_size, statistic)),
+        words.signal,
+        windows,
+        per_task=per_task,
+        task_bytes=task_bytes,
+        n_jobs=words.options.n_jobs,
+        progress=words.options.progress,
+        label="Shifting",
+    )
+    return np.hstack(list(parts)).astype(np.float64)
 
 
-def _pass_size(words: Words, windows: Windows, per_round: int) -> int:
-    """Return the electrodes to read at once: whole rounds of tasks, if those fit."""
-    n_samples = sum(own.samples.stop - own.samples.start for own in windows.stretches)
-    fitting = int(_PASS_BYTES / (n_samples * words.signal[0].dtype.itemsize))
-    size = max(1, min(fitting, max(per_round, _PASS_ELECTRODES)))
-    return size // per_round * per_round or size
-
-
-def _columns(words: Words, electrodes: slice, stretch: Stretch) -> Array:
-    return np.array(samples_of(words.signal, stretch, electrodes), order="F")
-
-
-def _task(held: list[Array], first: int, electrodes: slice) -> tuple[list[Array], slice]:
-    local = slice(electrodes.start - first, electrodes.stop - first)
-    return [samples[:, local] for samples in held], electrodes
-
-
-def _task_statistics(plan: _Plan, task: tuple[list[Array], slice]) -> Array:
-    windows = plan.windows
-    epochs = windows.read(slice(None), *task)
-    offsets = windows.offsets(epochs.means, epochs.counts)
-    for stretch, offset in zip(windows.stretches, offsets, strict=True):
-        epochs.values[stretch.words] += offset
-    words, electrodes = np.nonzero(~epochs.present)
-    epochs.values[words, :, electrodes] = 0
+def _statistics(plan: _Plan, epochs: Epochs) -> Array:
     values, n_tested = epochs.values, plan.scores.shifts.n_words
     if (n_items := plan.item.max() + 1) < len(values):
         n_present = sum_by(plan.item, epochs.present.astype(np.float32), n_items)

@@ -1,4 +1,4 @@
-"""Word-locked models side by side: sweeps, partitions, conditions, data sizes and transfer."""
+"""Word-locked models side by side: sweeps, conditions, data sizes and transfer."""
 
 import heapq
 from collections.abc import Mapping
@@ -21,38 +21,6 @@ from .encoding import WordEncoding, encode, summarise
 from .fit import Gatherer, by_lag, unfitted
 from .inputs import WordOptions, Words, locate_words, one_penalty_options
 from .predictors import build_predictors
-
-
-class VariancePartition(Result):
-    """Held-out variance that sets of features explain, from `partition_variance`.
-
-    Every value is built from v = sign(r)·r², and keeps its sign: clipping would bias it upwards.
-
-    Attributes
-    ----------
-    models : array, shape (models,)
-    lags : array, shape (lags,)
-    names : array, shape (electrodes,)
-    total : array, shape (lags, electrodes)
-        v of the joint model.
-    unique : array, shape (models, lags, electrodes)
-        What the joint model loses without each set.
-    shared : array, shape (lags, electrodes)
-        The rest of `total`. For two sets it is v(first) + v(second) − v(joint).
-    encodings : dict
-        The `WordEncoding` of each set alone, of "joint", and with more than two sets, of
-        "without <name>". They share their folds, so `compare_models` tests any pair.
-    """
-
-    table_axes = ("model", "lag", "electrode")
-
-    models: Array = labels_of("model")
-    lags: Array = labels_of("lag")
-    names: Array = labels_of("electrode")
-    total: Array = axes("lag", "electrode")
-    unique: Array = axes("model", "lag", "electrode")
-    shared: Array = axes("lag", "electrode")
-    encodings: dict[Any, WordEncoding]
 
 
 def encode_models(
@@ -86,58 +54,14 @@ def encode_models(
     >>> np.shape([encoding.r for encoding in sweep.values()])
     (3, 161, 2)
     """
-    _check_models(models, at_least=1)
+    check_models(models, at_least=1)
     labelled = {f"models[{name!r}]": features for name, features in models.items()}
     words = locate_words(labelled, signal, onsets, WordOptions(fs=fs, **options))
     return dict(zip(models, encode(words, build_predictors(words)), strict=True))
 
 
-def partition_variance(
-    models: Mapping[Any, Any], signal: Any, onsets: Any, *, fs: float, **options: Any
-) -> VariancePartition:
-    """Split the held-out variance that a joint model explains into unique and shared parts.
-
-    Each set is reduced on its own, and the joint model has the components of all. It pays for
-    their number, so a set that adds nothing has a unique part a little below zero.
-
-    Parameters
-    ----------
-    models : dict
-        Two or more sets of features, each (words, features) or a list with one per run.
-    signal, onsets, fs, **options
-        As in `encode_models`.
-
-    Returns
-    -------
-    VariancePartition
-    """
-    _check_models(models, at_least=2)
-    without = {name: {k: v for k, v in models.items() if k != name} for name in models}
-    combined: dict[Any, Any] = {"joint": models}
-    if len(models) > 2:
-        combined |= {f"without {name}": others for name, others in without.items()}
-    if taken := combined.keys() & models.keys():
-        raise ValueError(f"models cannot use the name {taken.pop()!r}, which the result needs.")
-    encodings = encode_models({**models, **combined}, signal, onsets, fs=fs, **options)
-    explained = {name: own.r * np.abs(own.r) for name, own in encodings.items()}
-    reduced = [
-        explained[f"without {name}" if len(others) > 1 else next(iter(others))]
-        for name, others in without.items()
-    ]
-    joint, unique = encodings["joint"], explained["joint"] - np.array(reduced)
-    return VariancePartition(
-        settings=joint.settings,
-        models=np.array([str(name) for name in models]),
-        lags=joint.lags,
-        names=joint.names,
-        total=explained["joint"],
-        unique=unique,
-        shared=explained["joint"] - unique.sum(axis=0),
-        encodings=encodings,
-    )
-
-
-def _check_models(models: Any, *, at_least: int) -> None:
+def check_models(models: Any, *, at_least: int) -> None:
+    """Refuse anything but a dict of enough models."""
     if not isinstance(models, Mapping):
         raise TypeError(
             "models must be a dict of features by name, such as {'speech': ..., 'language': ...}, "

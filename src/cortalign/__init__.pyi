@@ -10,6 +10,7 @@ from . import regression as regression
 from . import rnnt as rnnt
 from . import stats as stats
 from . import transcripts as transcripts
+from ._core.described import Signal as Signal
 from ._core.messages import CortalignWarning as CortalignWarning
 
 __version__: str

@@ -1,4 +1,4 @@
-from dataclasses import fields
+from dataclasses import asdict
 
 import joblib
 import numpy as np
@@ -14,6 +14,7 @@ from cortalign.regression import (
     encode_words,
     partition_variance,
     shift_test,
+    shift_tests,
     transfer,
 )
 from cortalign.regression.words import fit as word_fit
@@ -86,9 +87,26 @@ def test_a_sweep_equals_separate_fits_on_the_words_that_all_models_have(rng):
         assert_allclose(sweep[name].fold_r, alone.fold_r, atol=1e-5)
 
 
-def test_every_analysis_has_the_defaults_that_encode_words_documents():
-    shared = {field.name: field.default for field in fields(WordOptions) if field.name != "fs"}
-    assert shared | {"predictions": False, "weights": False} == encode_words.__kwdefaults__
+@pytest.mark.parametrize(
+    "analysis",
+    [
+        encode_words,
+        encode_models,
+        encode_conditions,
+        data_size_curve,
+        partition_variance,
+        transfer,
+        shift_test,
+        shift_tests,
+    ],
+)
+def test_every_analysis_has_the_defaults_that_encode_words_documents(analysis):
+    shared, defaults = asdict(WordOptions()), analysis.__kwdefaults__
+    if analysis in (transfer, shift_test, shift_tests):
+        del shared["alphas"], shared["nuisance"], shared["nuisance_components"]
+    assert shared.items() <= defaults.items()
+    with pytest.raises(TypeError, match=f"{analysis.__name__}.*n_folds"):
+        analysis({}, None, n_folds=3)
 
 
 def test_a_sweep_reads_the_signal_no_more_than_one_model_does(rng):
@@ -334,8 +352,7 @@ def test_a_cluster_that_loses_a_worker_gives_what_one_process_does(rng, dying_cl
         (lambda f, *a, **o: partition_variance({"x": f, "joint": f}, *a, **o), "name 'joint'"),
         (lambda f, *a, **o: encode_words(f, *a, nuisance=f[1:], **o), "nuisance has 399"),
         (lambda f, *a, **o: encode_words(f, *a, nuisance=f, weights=True, **o), "joint model"),
-        (lambda f, *a, **o: shift_test(f, *a, nuisance=f, **o), "compare_models"),
-        (lambda f, *a, **o: shift_test(f, *a, alphas=[1], **o), "pass alpha="),
+        (lambda f, *a, **o: shift_test(f, *a, alphas=[1], alpha=2, **o), "not both"),
         (lambda f, *a, **o: shift_test(f, *a, n_folds=3, **o), "n_folds"),
         (lambda f, *a, **o: encode_words(f, *a, device="card", **o), "not available"),
         (lambda f, *a, **o: encode_conditions(f, *a, ["x"] * 400, **o), "two labels"),

@@ -59,6 +59,12 @@ def whole_number(value: Any, name: str, *, minimum: int = 1, maximum: float = ma
     return int(value)
 
 
+def seed_of(rng: Seed) -> int:
+    """Return the seed that `rng` is, or one drawn from it, so that a result can record it."""
+    generator = np.random.default_rng(rng)
+    return int(rng) if isinstance(rng, Integral) else int(generator.integers(2**63))
+
+
 def item_list(values: Any, name: str) -> list[Any]:
     """Return the items of a list, array or Series; one string is one item."""
     if isinstance(values, str):

@@ -8,6 +8,7 @@ import numpy as np
 from .checks import Array, numeric_array
 from .messages import listing
 from .runs import matching_runs, run_label
+from .signals import column_labels
 
 
 def feature_runs(runs: Sequence[Any], name: str) -> list[Array]:
@@ -20,7 +21,7 @@ def feature_runs(runs: Sequence[Any], name: str) -> list[Array]:
             f"has {listing(array.shape for array in arrays)}. If rows are the last axis, pass the "
             f"transpose ({name}.T)."
         )
-    headers = {tuple(run.columns) for run in runs if hasattr(run, "columns")}
+    headers = {tuple(labels) for labels in map(column_labels, runs) if labels}
     if len(headers) > 1:
         raise ValueError(
             f"The runs of {name} have different columns, or the same in another order."

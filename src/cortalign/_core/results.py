@@ -34,7 +34,8 @@ class Result(_FrozenRecord):
     Attributes
     ----------
     settings : dict
-        The options that produced the result.
+        The options that produced the result. Under ``"inputs"`` are the records of its inputs, if
+        they were `Signal`s, and ``"seed"`` is the `rng` that repeats its random draws.
     """
 
     # The axes whose combinations are the rows of `to_frame`.
@@ -105,6 +106,28 @@ class Result(_FrozenRecord):
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and _same(vars(self), vars(other))
+
+
+class EncodingTest(Result):
+    """A test whose `encoding` is another result. It has that result's fields and tables too."""
+
+    encoding: Any
+
+    def __getattr__(self, name: str) -> Any:
+        encoding = vars(self).get("encoding")
+        if name.startswith("_") or not hasattr(encoding, name):
+            raise AttributeError(f"A {type(self).__name__} has no field {name!r}.")
+        return getattr(encoding, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self.encoding)})
+
+    def _arrays_and_labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        arrays, labels = super()._arrays_and_labels()
+        if self.encoding is None:
+            return arrays, labels
+        inner = self.encoding._arrays_and_labels()
+        return inner[0] | arrays, inner[1] | labels
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -6,7 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .checks import Array, Names, item_list, numeric_array, sampling_rate
+from . import described
+from .checks import Array, Names, item_list, numeric_array
+from .described import rate_of
 from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_signal
 from .messages import listing, warn
 from .runs import as_runs, run_label
@@ -35,29 +37,43 @@ def signal_runs(
 ) -> tuple[list[Signal], Array]:
     """Return the runs of `signal`, each two-dimensional and still unread, and its column names.
 
-    A one-dimensional run is one electrode. Names come from `names`, else from a DataFrame's
-    columns, else they are the column numbers. An MNE Raw or a Recording gives its good electrodes
-    and their names; several are lined up by name, with NaN where a run lacks an electrode. Their
-    own rate must agree with `fs`.
+    A one-dimensional run is one electrode. Names come from the signal itself, else from `names`,
+    else they are the column numbers. An MNE Raw or a Recording gives its good electrodes and their
+    names; several are lined up by name, with NaN where a run lacks an electrode. MNE's Epochs are
+    one run per epoch. A signal's own rate and names must agree with `fs` and `names`.
     """
-    fs = None if fs is None else sampling_rate(fs)
+    if fs is not None:
+        rate_of(fs, **{name: signal})
+    if is_epochs(signal):
+        trials = trials_of(signal, name)
+        signal = [described.Signal(trial, names=trials.names) for trial in np.asarray(trials)]
     given = [_electrodes_of(run, name) for run in as_runs(signal)]
     if all(isinstance(run, LazySignal) for run in given):
         given = lined_up(given, name)
-    for run in given:
-        if fs and isinstance(run, LazySignal) and not np.isclose(run.fs, fs, rtol=1e-6):
-            raise ValueError(
-                f"fs is {fs}, but {name} was recorded at {run.fs!r} Hz, so its times would drift. "
-                "Pass the recording's own rate."
-            )
     runs = [_as_signal(run, run_label(name, i, len(given))) for i, run in enumerate(given)]
     _check_orientation(runs, name)
-    return runs, _column_names(given, name, names, runs[0].shape[1])
+    return runs, column_names(given, name, names, runs[0].shape[1])
 
 
 def _electrodes_of(run: Any, name: str) -> Any:
     if not is_raw(run):
         return run.signal if is_recording(run) else run
+    return raw_signal(run, _good_channels(run, name))
+
+
+def is_epochs(value: Any) -> bool:
+    """Tell whether `value` is an MNE Epochs, without importing MNE."""
+    return any(base.__name__ == "BaseEpochs" for base in type(value).__mro__)
+
+
+def trials_of(epochs: Any, name: str) -> described.Signal:
+    """Return the good electrodes of MNE's Epochs, shape (epochs, times, electrodes)."""
+    good = _good_channels(epochs, name)
+    values = np.ascontiguousarray(epochs.get_data(picks=good).swapaxes(1, 2))
+    return described.Signal(values, names=good, lags=epochs.times)
+
+
+def _good_channels(run: Any, name: str) -> list[str]:
     left_out = raw_left_out(run)
     good = [channel for channel in run.ch_names if channel not in left_out]
     if not good:
@@ -70,7 +86,7 @@ def _electrodes_of(run: Any, name: str) -> Any:
             f"Left {listing(guessed)} out of {name}: the names are those of auxiliary inputs. Set "
             "their types in the Raw, or keep them with io.from_mne(raw, keep=[...])."
         )
-    return raw_signal(run, good)
+    return good
 
 
 def lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:
@@ -113,22 +129,38 @@ def _check_orientation(runs: list[Signal], name: str) -> None:
         raise ValueError(f"{name} has shape {runs[0].shape}: more columns than times. {advice}")
 
 
-def _column_names(runs: list[Any], name: str, names: Names | None, count: int) -> Array:
-    labelled = [[str(column) for column in run.columns] for run in runs if hasattr(run, "columns")]
-    labelled += [list(run.names) for run in runs if isinstance(run, LazySignal)]
+def column_names(runs: list[Any], name: str, names: Names | None, count: int) -> Array:
+    """Return the names that the runs' `count` columns have, which `names` must not contradict."""
+    labelled = [labels for labels in map(column_labels, runs) if labels]
     if any(columns != labelled[0] for columns in labelled):
         raise ValueError(
             f"The runs of {name} have different columns, or the same in another order. Line them "
-            "up first, with run.reindex(columns=...)."
+            "up first, with run[:, names] or run.reindex(columns=names)."
         )
     if names is None:
         names = labelled[0] if labelled else [str(column) for column in range(count)]
     labels = [str(label) for label in item_list(names, "names")]
     if len(labels) != count:
         raise ValueError(f"names has {len(labels)} items, but {name} has {count} columns.")
+    if labelled and labels != labelled[0]:
+        column = next(
+            i for i, pair in enumerate(zip(labels, labelled[0], strict=True)) if len(set(pair)) > 1
+        )
+        raise ValueError(
+            f"names calls column {column} {labels[column]!r}, but {name} itself calls it "
+            f"{labelled[0][column]!r}. Leave names out, or rename the columns of {name}."
+        )
     repeated = [label for label, times in Counter(labels).items() if times > 1]
     if repeated:
         raise ValueError(
             f"The columns of {name} need distinct names; repeated: {listing(repeated)}."
         )
     return np.array(labels)
+
+
+def column_labels(run: Any) -> list[str]:
+    """Return the names of a signal's or table's columns; none if they are only their positions."""
+    if isinstance(run, LazySignal | described.Signal):
+        return list(run.names or [])
+    labels = list(getattr(run, "columns", []))
+    return [] if labels == list(range(len(labels))) else [str(label) for label in labels]

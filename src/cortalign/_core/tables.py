@@ -8,7 +8,7 @@ import pandas as pd
 
 from .checks import Array, vector
 from .messages import listing
-from .runs import as_runs, run_label
+from .runs import as_runs, is_runs, run_label
 from .timebase import check_spans
 
 # No language has words that typically last this many seconds.
@@ -112,3 +112,18 @@ def word_types(words: Any, name: str) -> Array:
     """Return each word without its case and the punctuation around it; "" for a missing one."""
     text = pd.Series(strings(words, name, missing=""), dtype=object)
     return text.str.casefold().str.replace(r"^\W+|\W+$", "", regex=True).to_numpy()
+
+
+def onset_runs(onsets: Any, n_runs: int) -> list[Array]:
+    """Return each run's onsets, from word tables or seconds.
+
+    Among several runs, one number serves them all, and a number per run is one onset each.
+    """
+    runs = [
+        check_columns(run, "onsets", "onset")["onset"] if isinstance(run, pd.DataFrame) else run
+        for run in as_runs(onsets)
+    ]
+    times = time_runs(runs, "onsets")
+    if n_runs > 1 and not is_runs(onsets) and (np.ndim(onsets) == 0 or len(times[0]) == n_runs):
+        return list(np.broadcast_to(times[0], n_runs)[:, np.newaxis])
+    return times

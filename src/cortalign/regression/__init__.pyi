@@ -28,8 +28,10 @@ from .trf.shuffle_test import ShuffleTest as ShuffleTest
 from .trf.shuffle_test import shuffle_test as shuffle_test
 from .words.encoding import WordEncoding as WordEncoding
 from .words.encoding import encode_words as encode_words
+from .words.epochs import cut_epochs as cut_epochs
 from .words.shift_test import ShiftTest as ShiftTest
 from .words.shift_test import shift_test as shift_test
+from .words.shift_test import shift_tests as shift_tests
 from .words.unique import VariancePartition as VariancePartition
 from .words.unique import partition_variance as partition_variance
 from .words.variants import DataSizeCurve as DataSizeCurve

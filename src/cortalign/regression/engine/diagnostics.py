@@ -15,6 +15,7 @@ _WORTHWHILE_GAIN = 0.02
 
 # The data must last this many times the range of the lags, or most shifts keep the real signal.
 _SHORTEST_RECORDING = 5
+MOST_SHIFTS = 1_000_000
 
 
 def warn_unscored(r: Array, names: Array, is_flat: Array) -> None:

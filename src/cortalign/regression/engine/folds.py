@@ -47,6 +47,11 @@ class Split:
     run_group: Array  # (runs,) see `group_runs`
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of the split."""
+        return {"folds": self.n_folds, "gap": self.gap, "centre_runs": not self.has_trials}
+
+    @property
     def run(self) -> Array:
         """The run of each row."""
         return np.repeat(np.arange(len(self.run_group)), np.diff(self.run_edges))

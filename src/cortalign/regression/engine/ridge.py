@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Any, Protocol
 
 import numpy as np
@@ -149,6 +150,20 @@ def check_alphas(alphas: ArrayLike, name: str = "alphas") -> Array:
     if len(values) == 0 or values[0] < 0:
         raise ValueError(f"{name} must hold at least one penalty, none negative, but got {values}.")
     return values
+
+
+def banded_candidates(alphas: Array, n_groups: int, n_candidates: int, seed: int) -> Array:
+    """Return (candidates, groups) penalties: every combination, or a random draw of them."""
+    if len(alphas) ** n_groups <= n_candidates:
+        return np.array(list(product(alphas, repeat=n_groups)))
+    rng = np.random.default_rng(seed)
+    equal = np.repeat(np.arange(len(alphas))[:, np.newaxis], n_groups, axis=1)
+    # Independent draws would leave some group under-penalised in nearly every candidate. So each
+    # takes a common level, and raises some groups by a step or two, or switches them off.
+    shape = (max(n_candidates - len(alphas), 0), n_groups)
+    raised = rng.choice([0, 1, 2, len(alphas)], shape, p=[0.4, 0.15, 0.15, 0.3])
+    drawn = np.minimum(rng.integers(len(alphas) - 1, size=(shape[0], 1)) + raised, len(alphas) - 1)
+    return alphas[np.unique(np.vstack([equal, drawn]), axis=0)]
 
 
 def variances(train: Moments, energy: Tensor) -> Array:

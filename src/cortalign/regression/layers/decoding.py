@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, no_infinity, sampling_rate, vector
+from ..._core.checks import Array, no_infinity, vector
+from ..._core.described import rate_of, record_of
 from ..._core.devices import Device, Place, regression_place, to_place
 from ..._core.features import check_rows, feature_runs
 from ..._core.labels import label_codes
@@ -136,7 +137,7 @@ def decode_layers(
     targets: Any,
     times: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     lags: ArrayLike | None = None,
     alphas: ArrayLike = DEFAULT_ALPHAS,
     folds: Any = 10,
@@ -164,8 +165,8 @@ def decode_layers(
     times : table of words or phones, array of shape (events,), or a list with one per run
         Seconds from the start of the run. A table gives its column ``centre``, or else the middle
         of ``onset`` and ``offset``, and the words for `groups`.
-    fs : float
-        The layers' sampling rate, in Hz.
+    fs : float, optional
+        The layers' sampling rate, in Hz, unless they carry it.
     lags : array, optional
         Seconds after each time, rounded to samples. By default -0.16 to 0.4 in steps of 0.04.
     alphas, folds, device, n_jobs, progress
@@ -207,7 +208,7 @@ def decode_layers(
     >>> decoding.best_layer.tolist()
     ['early']
     """
-    fs, alphas = sampling_rate(fs), check_alphas(alphas)
+    fs, alphas = rate_of(fs, layers=layers, baseline=baseline), check_alphas(alphas)
     place = regression_place(device)
     layer_names, checked = check_layers(layers, baseline, n_jobs)
     samples = lags_in_samples(_DEFAULT_LAGS if lags is None else lags, fs, checked[0])
@@ -253,6 +254,7 @@ def decode_layers(
             "folds": split.n_folds,
             "gap": split.gap,
             "nested": nested,
+            "inputs": {"layers": record_of(layers), "baseline": record_of(baseline)},
         },
         features=np.array([feature.name for feature in features]),
         layers=layer_names,

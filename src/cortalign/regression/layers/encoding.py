@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, sampling_rate, whole_number
+from ..._core.checks import Array, Names, whole_number
 from ..._core.cluster import spread_map
+from ..._core.described import rate_of, record_of
 from ..._core.devices import Device, Place, fitting_bytes, regression_place, to_place
 from ..._core.features import check_rows
 from ..._core.labels import in_order_of
@@ -108,7 +109,7 @@ def encode_layers(
     layers: Mapping[Any, Any],
     response: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     lags: ArrayLike | None = None,
     n_components: int | None = 256,
     alphas: ArrayLike = DEFAULT_ALPHAS,
@@ -134,8 +135,8 @@ def encode_layers(
         of depth. Samples at which any layer is NaN are left out.
     response : array, shape (times, electrodes), or a list with one per run
         Samples within the lags of a NaN are left out for that electrode alone.
-    fs : float
-        The sampling rate of both, in Hz.
+    fs : float, optional
+        The sampling rate of both, in Hz, unless they carry it.
     lags : array, optional
         Seconds by which the response follows, rounded to samples. By default -0.2 to 0.6 in
         steps of 0.02: a deep layer can trail the cortex.
@@ -171,7 +172,10 @@ def encode_layers(
     >>> mapping.best_layer.tolist(), mapping.lag[1]
     (['late'], array([0.1]))
     """
-    fs, alphas = sampling_rate(fs), check_alphas(alphas)
+    fs, alphas = (
+        rate_of(fs, layers=layers, response=response, baseline=baseline),
+        check_alphas(alphas),
+    )
     place = regression_place(device)
     if n_components is not None:
         n_components = whole_number(n_components, "n_components")
@@ -231,9 +235,12 @@ def encode_layers(
             "fs": fs,
             "n_components": n_components,
             "alphas": alphas,
-            "folds": split.n_folds,
-            "gap": split.gap,
-            "centre_runs": not split.has_trials,
+            **split.settings,
+            "inputs": {
+                "layers": record_of(layers),
+                "response": record_of(response),
+                "baseline": record_of(baseline),
+            },
             "nested": nested,
         },
         layers=layer_names,

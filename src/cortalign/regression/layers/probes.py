@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from ..._core.checks import Array, whole_number
+from ..._core.described import record_of
 from ..._core.features import aligned_features, check_rows, named_layers
 from ..._core.labels import label_codes
 from ..._core.memory import check_memory
@@ -125,10 +126,11 @@ def probe(
     folds : int or labels
         A number of folds, which are whole runs where those balance and otherwise contiguous
         blocks. Or a label per row or per run; a negative label leaves the row out.
-    groups : array, shape (rows,), or a list with one per run, optional
+    groups : array, shape (rows,), a list with one per run, or False, optional
         No value is both trained and tested on, and the folds stay contiguous: a group that spans
         several keeps its rows in one of them. If rows are instances of words, pass the words, or
-        the classifier can pass by remembering each word's label.
+        the classifier can pass by remembering each word's label. By default these are the words
+        that the features carry, as those of language models do. False uses every row.
     min_count : int, optional
         Leave out classes with fewer rows, or fewer groups if those are given. By default about 1%
         of the labelled rows, but at least 10 and at most 100, which is the paper's number.
@@ -247,7 +249,9 @@ def _probe_all(
     correct_priors: bool,
     n_jobs: int,
     progress: bool,
-    **splitting: Any,
+    folds: Any,
+    groups: Any,
+    min_count: int | None,
 ) -> list[list[Probe]]:
     """Return a result per layer and label; both dicts are keyed by their names in messages."""
     if n_components is not None:
@@ -257,8 +261,11 @@ def _probe_all(
         for name, runs in aligned_features(layers).items()
     ]
     incomplete = np.any([layer.columns.incomplete for layer in checked], axis=0)
+    groups = _carried_words(layers) if groups is None else None if groups is False else groups
     tasks = [
-        plan_task(values, name, checked[0], incomplete, **splitting)
+        plan_task(
+            values, name, checked[0], incomplete, folds=folds, groups=groups, min_count=min_count
+        )
         for name, values in labels.items()
     ]
     for layer, task in product(checked, tasks):
@@ -271,7 +278,7 @@ def _probe_all(
     by_step = progress and len(checked) == 1
 
     def probe_layer(layer: Layer) -> list[Probe]:
-        results = {}
+        results, inputs_made = {}, {"features": record_of(layers[layer.label])}
         for alike in sharing_rows.values():
             split = alike[0].split
             rows = FeatureRows(layer.runs, layer.columns, split.rows, split.fold_edges)
@@ -280,11 +287,19 @@ def _probe_all(
                 predicted = held_out_classes(
                     inputs, task, correct_priors=correct_priors, n_jobs=n_jobs, progress=by_step
                 )
-                results[task] = _scored(task, predicted, settings)
+                results[task] = _scored(task, predicted, settings | {"inputs": inputs_made})
         return [results[task] for task in tasks]
 
     each = progress_bar(checked, show=progress and not by_step, label="Layers")
     return [probe_layer(layer) for layer in each]
+
+
+def _carried_words(layers: dict[str, Any]) -> list[Array] | None:
+    """Return the word codes of the first layer that has them in every run."""
+    for layer in layers.values():
+        if all(getattr(run, "word_codes", None) is not None for run in as_runs(layer)):
+            return [run.word_codes for run in as_runs(layer)]
+    return None
 
 
 def _scored(task: Task, predicted: Array, settings: dict[str, Any]) -> Probe:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, Seed, whole_number
+from ..._core.checks import Array, Names, Seed, seed_of, whole_number
+from ..._core.described import Signal, made_by, rate_of
 from ..._core.devices import Device
 from ..._core.messages import listing
 from ..._core.parallel import even_slices, progress_bar
@@ -20,7 +20,7 @@ from ..engine.columns import survey
 from ..engine.crossval import Fit, Validation, check_nesting, cross_validate, fit_all_rows
 from ..engine.diagnostics import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
 from ..engine.moments import FoldMoments, mean_over_folds
-from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
+from ..engine.ridge import DEFAULT_ALPHAS, Ridge, banded_candidates, check_alphas
 from ..lagged.missing import Family, fill_missing
 from .inputs import Design, join_groups, plan_design
 
@@ -104,7 +104,7 @@ def fit_trf(
     stimulus: Any,
     response: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     tmin: float,
     tmax: float,
     alphas: ArrayLike = DEFAULT_ALPHAS,
@@ -131,9 +131,10 @@ def fit_trf(
     stimulus : array, shape (times, features), a list with one per run, or a dict of either
         A dict names groups of features. Samples within the lags of a NaN are left out.
     response : array, shape (times, electrodes), or a list with one per run
-        It may be memory-mapped. A NaN sample is left out for that electrode alone.
-    fs : float
-        The sampling rate of both, in Hz.
+        It may be memory-mapped. A NaN sample is left out for that electrode alone. MNE's Epochs
+        are one run per epoch, and the stimulus may then be (epochs, times, features).
+    fs : float, optional
+        The sampling rate of both, in Hz, unless they carry it.
     tmin, tmax : float
         The first and last lag, in seconds; positive means that the response follows.
     alphas : float or array
@@ -161,7 +162,7 @@ def fit_trf(
         If `banded`, the combinations of `alphas` to try: all of them if there are this few,
         otherwise the equal ones and a random draw. Time grows in proportion.
     names : sequence of str, optional
-        Electrode names; by default a DataFrame's columns, or the column numbers.
+        Electrode names, unless the response carries them; by default the column numbers.
     rng : int or numpy.random.Generator
         Draws those combinations.
     device : str or torch.device
@@ -205,12 +206,26 @@ def fit_trf(
         device=device,
         n_jobs=n_jobs,
     )
+    return fit_design(
+        design, alphas, nested, n_candidates if banded else None, seed_of(rng), n_jobs, progress
+    )
+
+
+def fit_design(
+    design: Design,
+    alphas: Array,
+    nested: bool,
+    n_banded: int | None,
+    seed: int,
+    n_jobs: int,
+    progress: bool,
+) -> TRF:
+    """Fit a checked design; with `n_banded` combinations of penalties, unless that is None."""
+    banded = n_banded is not None
     group_names = list(dict.fromkeys(design.stimulus.groups))
     by_group = np.repeat(alphas[:, np.newaxis], len(group_names), axis=1)
-    if banded:
-        by_group = _banded_candidates(
-            alphas, len(group_names), n_candidates, np.random.default_rng(rng)
-        )
+    if n_banded is not None:
+        by_group = banded_candidates(alphas, len(group_names), n_banded, seed)
     by_feature = by_group[:, [group_names.index(group) for group in design.stimulus.groups]]
     ridge = Ridge(np.tile(by_feature, design.n_lags), nested=nested)
     fits = fit_outputs(
@@ -218,7 +233,13 @@ def fit_trf(
     )
     group_alpha = np.where(np.isnan(fits.r), np.nan, by_group[fits.choice].T)
     return TRF(
-        settings={**design.settings, "alphas": alphas, "nested": nested, "banded": banded},
+        settings={
+            **design.settings,
+            "alphas": alphas,
+            "nested": nested,
+            "banded": banded,
+            "seed": seed,
+        },
         lags=design.lags,
         names=design.electrodes,
         features=design.stimulus.names,
@@ -241,7 +262,7 @@ def fit_backward(
     stimulus: Any,
     response: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     tmin: float,
     tmax: float,
     alphas: ArrayLike = DEFAULT_ALPHAS,
@@ -313,21 +334,6 @@ def fit_backward(
     )
 
 
-def _banded_candidates(
-    alphas: Array, n_groups: int, n_candidates: int, rng: np.random.Generator
-) -> Array:
-    """Return (candidates, groups) penalties."""
-    if len(alphas) ** n_groups <= n_candidates:
-        return np.array(list(product(alphas, repeat=n_groups)))
-    equal = np.repeat(np.arange(len(alphas))[:, np.newaxis], n_groups, axis=1)
-    # Independent draws would leave some group under-penalised in nearly every candidate. So each
-    # takes a common level, and raises some groups by a step or two, or switches them off.
-    shape = (max(n_candidates - len(alphas), 0), n_groups)
-    raised = rng.choice([0, 1, 2, len(alphas)], shape, p=[0.4, 0.15, 0.15, 0.3])
-    drawn = np.minimum(rng.integers(len(alphas) - 1, size=(shape[0], 1)) + raised, len(alphas) - 1)
-    return alphas[np.unique(np.vstack([equal, drawn]), axis=0)]
-
-
 def _standard_deviations(design: Design) -> Array:
     level = design.input_mean
     squares = sum(np.nansum((run - level) ** 2, axis=0) for run in design.stimulus.runs)
@@ -397,7 +403,7 @@ def fit_outputs(
     )
 
 
-def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
+def predict(model: TRF | BackwardModel, inputs: Any) -> Signal | list[Signal]:
     """Predict responses from a stimulus, or reconstruct a stimulus from responses.
 
     Parameters
@@ -409,7 +415,7 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
 
     Returns
     -------
-    array, shape (times, electrodes) or (times, features), or a list with one per run
+    Signal, shape (times, electrodes) or (times, features), or a list with one per run
         NaN within the lags of a NaN in the stimulus, or in most of the electrodes.
 
     Examples
@@ -424,7 +430,7 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
     (500, 1)
     """
     check_result(model, "model", TRF, BackwardModel)
-    fs = model.settings["fs"]
+    fs = rate_of(model.settings["fs"], "The model's rate", inputs=inputs)
     if isinstance(model, TRF):
         if isinstance(inputs, Mapping):
             places = _positions(map(str, inputs), dict.fromkeys(model.groups), "groups")
@@ -441,9 +447,9 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
         columns = survey(
             signals, "inputs", run_group=np.arange(len(signals)) * is_centred, n_jobs=1
         )
-        runs = fill_missing(signals, columns) if columns.incomplete.any() else signals
+        whole = fill_missing(signals, columns) if columns.incomplete.any() else signals
         runs = [
-            run[:, :] - is_centred * mean for run, mean in zip(runs, columns.level, strict=True)
+            run[:, :] - is_centred * mean for run, mean in zip(whole, columns.level, strict=True)
         ]
         expected, padding = model.names, columns.overall_level * (not is_centred)
         weights, first_lag = model.weights[::-1], -n_samples(model.lags[-1], fs)
@@ -455,7 +461,21 @@ def predict(model: TRF | BackwardModel, inputs: Any) -> Array | list[Array]:
         order = _positions(given, expected, "columns")
         weights, padding = weights[:, order], padding[order] if isinstance(model, TRF) else padding
     intercept = model.intercept + padding @ weights.sum(axis=0)
-    outputs = [_convolve(run - padding, weights, first_lag) + intercept for run in runs]
+    names, record = (
+        model.names if isinstance(model, TRF) else model.features,
+        made_by("predict", inputs),
+    )
+    outputs = [
+        Signal(
+            _convolve(run - padding, weights, first_lag) + intercept,
+            fs=fs,
+            names=names,
+            record=record,
+        )
+        for run in runs
+    ]
+    if len(outputs) > 1:
+        return outputs
     return like_input(
         outputs, next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs
     )
@@ -473,7 +493,7 @@ def _positions(given: Iterable[str], expected: Iterable[str], what: str) -> list
 
 def _has_names(inputs: Any) -> bool:
     first = inputs[0] if isinstance(inputs, list | tuple) else inputs
-    return not isinstance(first, np.ndarray)
+    return bool(first.names) if isinstance(first, Signal) else not isinstance(first, np.ndarray)
 
 
 def _convolve(run: Array, weights: Array, first_lag: int) -> Array:

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, finite_number, sampling_rate, vector
+from ..._core.checks import Array, Names, finite_number, vector
+from ..._core.described import Signal, rate_of, record_of
 from ..._core.devices import Device, Place, fitting_bytes, regression_place
 from ..._core.features import aligned_features, check_rows
 from ..._core.memory import check_memory
 from ..._core.messages import listing
 from ..._core.parallel import even_slices
 from ..._core.runs import as_runs, matching_runs
-from ..._core.signals import signal_runs
+from ..._core.signals import column_labels, is_epochs, signal_runs
 from ..._core.timebase import n_samples
 from ..engine.columns import Columns, check_varies, shared_patterns, survey
 from ..engine.folds import Split, group_runs, split_rows
@@ -51,7 +52,7 @@ class Design:
     outputs: Series
     input_mean: Array
     output_mean: Array
-    padding: Array | None  # what the inputs are outside their runs, if that is known
+    padding: Array  # what the inputs are taken to be outside their runs
     incomplete_inputs: Array  # per row
     missing: list[Array]  # per output, ranges of rows
     split: Split
@@ -60,6 +61,11 @@ class Design:
     lags: Array  # in seconds, by which the brain follows the stimulus
     place: Place
     settings: dict[str, Any]
+
+    @property
+    def fs(self) -> float:
+        """The sampling rate, in Hz."""
+        return self.settings["fs"]
 
     @property
     def n_predictors(self) -> int:
@@ -104,17 +110,29 @@ class Design:
         return [solved(batch[alike]) for alike, _ in patterns]
 
 
-def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
-    """Take an array, a list of runs, or a mapping from group names to either."""
+def join_groups(stimulus: Any, name: str = "stimulus", *, are_trials: bool = False) -> Stimulus:
+    """Take an array, a list of runs, or a mapping from group names to either.
+
+    If `are_trials`, an array's first axis counts the runs.
+    """
     groups = stimulus if isinstance(stimulus, Mapping) else {name: stimulus}
     if not groups:
         raise ValueError(f"{name} must hold at least one group of features.")
     labels = [f"{name}[{group!r}]" if groups is stimulus else name for group in groups]
-    arrays = list(aligned_features(dict(zip(labels, groups.values(), strict=True))).values())
+    given = [
+        list(values) if are_trials and isinstance(values, np.ndarray) else values
+        for values in groups.values()
+    ]
+    arrays = list(aligned_features(dict(zip(labels, given, strict=True))).values())
     names: list[str] = []
-    for (group, given), own in zip(groups.items(), arrays, strict=True):
-        numbered = [f"{group}[{column}]" for column in range(own[0].shape[1])]
-        names += column_labels(as_runs(given)[0]) or (numbered if len(numbered) > 1 else [group])
+    for group, values, runs in zip(groups, given, arrays, strict=True):
+        first, width = as_runs(values)[0], runs[0].shape[1]
+        columns = column_labels(first)
+        if not columns or (isinstance(first, Signal) and groups is stimulus):
+            # Two groups may have the same bands or phonemes.
+            columns = [f"{group}[{column}]" for column in columns or range(width)]
+            columns = columns if width > 1 else [group]
+        names += columns
     return Stimulus(
         runs=arrays[0]
         if len(arrays) == 1
@@ -124,17 +142,11 @@ def join_groups(stimulus: Any, name: str = "stimulus") -> Stimulus:
     )
 
 
-def column_labels(run: Any) -> list[Any]:
-    """Return a DataFrame's column names, unless they are only its positions."""
-    labels = list(getattr(run, "columns", []))
-    return [] if labels == list(range(len(labels))) else labels
-
-
 def plan_design(
     stimulus: Any,
     response: Any,
     *,
-    fs: float,
+    fs: float | None,
     tmin: float,
     tmax: float,
     folds: Any,
@@ -147,12 +159,12 @@ def plan_design(
     n_jobs: int,
 ) -> Design:
     """Take the arguments of `fit_trf`; raise every error before the work starts."""
-    fs, place = sampling_rate(fs), regression_place(device)
+    fs, place = rate_of(fs, stimulus=stimulus, response=response), regression_place(device)
     tmin = finite_number(tmin, "tmin")
     tmax = finite_number(tmax, "tmax", minimum=tmin)
-    features = join_groups(stimulus)
+    features = join_groups(stimulus, are_trials=is_epochs(response))
     signals, electrodes = signal_runs(response, "response", names=names, fs=fs)
-    matching_runs(stimulus=features.runs, response=response)
+    matching_runs(stimulus=features.runs, response=[np.zeros(0)] * len(signals))
     lengths = [run.shape[0] for run in signals]
     check_rows(features.runs, "stimulus", lengths, "response")
     check_lag_range(tmin, tmax, fs, max(lengths))
@@ -174,7 +186,7 @@ def plan_design(
         inputs, outputs = Series.of(signals, of_response), Series.of(features.runs, of_stimulus)
         input_survey, output_survey = of_response, of_stimulus
         # A response goes on at about its mean, which is better than losing most of the samples.
-        is_padded, beyond = outside.mean() > 0.5, None
+        is_padded, beyond = outside.mean() > 0.5, of_response.overall_level
     else:
         beyond, is_padded = _stimulus_padding(features, of_stimulus, padding, outside)
         inputs = Series.of(features.runs, of_stimulus, beyond)
@@ -217,9 +229,8 @@ def plan_design(
             "fs": fs,
             "tmin": tmin,
             "tmax": tmax,
-            "folds": split.n_folds,
-            "gap": split.gap,
-            "centre_runs": not split.has_trials,
+            **split.settings,
+            "inputs": {"stimulus": record_of(stimulus), "response": record_of(response)},
         },
     )
 

@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, Seed, finite_number, whole_number
+from ..._core.checks import Array, Names, Seed, finite_number, seed_of, whole_number
 from ..._core.devices import Device
 from ..._core.parallel import even_slices, progress_bar
-from ..._core.results import Result, axes, labels_of
+from ..._core.results import EncodingTest, axes, labels_of
 from ...stats.pvalues import permutation_p
 from ..engine.crossval import cross_validate
-from ..engine.diagnostics import check_shiftable, corrected_p, reachable_level, warn_unscored
+from ..engine.diagnostics import (
+    MOST_SHIFTS,
+    check_shiftable,
+    corrected_p,
+    reachable_level,
+)
 from ..engine.linalg import sum_by
 from ..engine.moments import mean_over_folds
 from ..engine.ridge import Ridge
 from ..lagged.gram import column_groups, lagged_moments
 from ..lagged.series import Blocks, Series
+from .fit import TRF, fit_design
 from .inputs import Design, plan_design
 
 # Near the penalty that cross-validation picks for speech responses, per sample.
@@ -27,7 +33,7 @@ _MOST_TARGETS = 4096
 _SLOW_COSINES = 8
 
 
-class TRFShiftTest(Result):
+class TRFShiftTest(EncodingTest):
     """Corrected significance of held-out correlations, from `trf_shift_test`.
 
     Attributes
@@ -42,6 +48,8 @@ class TRFShiftTest(Result):
     null : array, shape (shifts, electrodes)
     shifts : array, shape (shifts,)
         A shift of s pairs the stimulus at each used sample with the response s used samples later.
+    encoding : TRF
+        The model at the test's penalty. Its fields, such as `r` and `fold`, are the test's too.
     """
 
     names: Array = labels_of("electrode")
@@ -51,13 +59,14 @@ class TRFShiftTest(Result):
     observed: Array = axes("electrode")
     null: Array = axes("shift", "electrode")
     shifts: Array = labels_of("shift")
+    encoding: TRF
 
 
 def trf_shift_test(
     stimulus: Any,
     response: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     tmin: float,
     tmax: float,
     n_shifts: int = 1000,
@@ -110,7 +119,7 @@ def trf_shift_test(
     >>> ca.regression.trf_shift_test(sound, response, fs=100, tmin=0, tmax=0.2, n_shifts=99).p
     array([0.01])
     """
-    n_shifts = whole_number(n_shifts, "n_shifts")
+    n_shifts, seed = whole_number(n_shifts, "n_shifts", maximum=MOST_SHIFTS), seed_of(rng)
     design = plan_design(
         stimulus,
         response,
@@ -128,8 +137,8 @@ def trf_shift_test(
     used = design.split.distinct
     n_rows = int(used.sum())
     alpha = _PENALTY_PER_ROW * n_rows if alpha is None else finite_number(alpha, "alpha", minimum=0)
-    check_shiftable(n_rows / fs, reach=design.n_lags / fs)
-    generator = np.random.default_rng(rng)
+    check_shiftable(n_rows / design.fs, reach=design.n_lags / design.fs)
+    generator = np.random.default_rng(seed)
     drawn = generator.choice(n_rows - 1, min(n_shifts, n_rows - 1), replace=False)
     shifts = np.sort(drawn) + 1
     level = reachable_level(level, len(shifts))
@@ -137,11 +146,17 @@ def trf_shift_test(
     trial_shifts = generator.integers(len(np.unique(design.split.run[used])), size=len(shifts))
     moves = np.vstack([[0, 0], np.column_stack([shifts, trial_shifts])])
     r = _shifted_r(design, Ridge(np.array([[alpha]])), moves, n_jobs, progress)
-    r[:, design.outputs.gain == 0] = np.nan
-    warn_unscored(r[0], design.electrodes, design.outputs.gain == 0)
+    encoding = fit_design(design, np.array([alpha]), True, None, seed, n_jobs, progress)
+    r[:, np.isnan(encoding.r)] = np.nan
     p = corrected_p(r[0], r[1:], standardize=True, step_down=True)
     return TRFShiftTest(
-        settings={**design.settings, "alpha": alpha, "n_shifts": len(shifts), "level": level},
+        settings={
+            **design.settings,
+            "alpha": alpha,
+            "n_shifts": len(shifts),
+            "level": level,
+            "seed": seed,
+        },
         names=design.electrodes,
         p=p,
         p_uncorrected=permutation_p(r[0], r[1:]),
@@ -149,6 +164,7 @@ def trf_shift_test(
         observed=r[0],
         null=r[1:],
         shifts=shifts,
+        encoding=encoding,
     )
 
 

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, Seed, whole_number
+from ..._core.checks import Array, Names, Seed, seed_of, whole_number
 from ..._core.cluster import is_spread, spread_map
 from ..._core.devices import Device, fitting_bytes
 from ..._core.features import feature_runs
@@ -42,7 +42,7 @@ _VERSIONS_PER_TASK = 34
 class ShuffleTest(Result):
     """Evidence that each electrode encodes each feature group, from `shuffle_test`.
 
-    Every array but `null` has the shape (features, electrodes).
+    Every score but `null` has the shape (features, electrodes).
 
     Attributes
     ----------
@@ -65,6 +65,8 @@ class ShuffleTest(Result):
         z × √shuffles, which Keshishian et al. threshold at 19. It grows with the shuffles.
     null : array, shape (shuffles, features, electrodes)
         Held-out r with each control.
+    fold, left_out
+        As in `TRF`.
     """
 
     table_axes = ("feature", "electrode")
@@ -80,6 +82,8 @@ class ShuffleTest(Result):
     significant: Array = axes("feature", "electrode")
     t: Array = axes("feature", "electrode")
     null: Array = axes("shuffle", "feature", "electrode")
+    fold: Array
+    left_out: dict[str, Array]
 
 
 def shuffle_test(
@@ -87,7 +91,7 @@ def shuffle_test(
     response: Any,
     controls: Mapping[str, Control],
     *,
-    fs: float,
+    fs: float | None = None,
     tmin: float,
     tmax: float,
     n_shuffles: int = 100,
@@ -170,7 +174,8 @@ def shuffle_test(
     )
     ridge = Ridge(check_alphas(alphas)[:, np.newaxis])
     check_nesting(ridge, design.split.n_folds)
-    seeds = np.random.default_rng(rng).integers(2**63, size=(len(controls), n_shuffles))
+    seed = seed_of(rng)
+    seeds = np.random.default_rng(seed).integers(2**63, size=(len(controls), n_shuffles))
     fold_r, fold_n = score_controls(design, ridge, controls, seeds, n_jobs, progress)
     mean_r = mean_over_folds(fold_r, fold_n)
     without, r, null = mean_r[0], mean_r[1], mean_r[2:]
@@ -185,6 +190,7 @@ def shuffle_test(
             "alphas": ridge.penalties[:, 0],
             "n_shuffles": n_shuffles,
             "level": level,
+            "seed": seed,
         },
         features=np.array(list(controls), str),
         names=design.electrodes,
@@ -197,6 +203,8 @@ def shuffle_test(
         significant=(q <= level) & (r > without),
         t=z * np.sqrt(n_shuffles),
         null=null,
+        fold=design.split.fold,
+        left_out=design.split.left_out,
     )
 
 

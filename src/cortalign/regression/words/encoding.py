@@ -79,11 +79,11 @@ class WordEncoding(Result):
 def encode_words(
     features: Any,
     signal: Any,
-    onsets: Any,
+    onsets: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     lags: ArrayLike | None = None,
-    window: float = 0.2,
+    window: float | None = None,
     n_components: int | None = 50,
     folds: Any = 10,
     gap: float | None = None,
@@ -110,18 +110,21 @@ def encode_words(
     features : array, shape (words, features), or a list with one per run
         A word with any NaN feature is left out. A dict of several is one joint model, in which
         each set is reduced on its own.
-    signal : array, shape (times, electrodes), or a list with one per run
+    signal : Signal or array, shape (times, electrodes), or a list with one per run
         It may be memory-mapped. A word with NaN in any of its windows is left out for that
-        electrode alone.
-    onsets : array, shape (words,), or a list with one per run
+        electrode alone. Without `onsets`, it holds ready-made responses: (words, electrodes),
+        (words, lags, electrodes) as `cut_epochs` gives, or MNE's Epochs.
+    onsets : word table or array of shape (words,), or a list with one per run, optional
         Seconds from the start of the run, in any order; NaN for a word with no time. A word is
-        left out if any of its windows leaves the run.
-    fs : float
-        The signal's sampling rate, in Hz.
+        left out if any of its windows leaves the run. For trials of one word, give one number for
+        all or one for each, and a row of features per trial.
+    fs : float, optional
+        The signal's sampling rate, in Hz, unless it carries one.
     lags : array, shape (lags,), optional
-        Seconds from onset to each window's centre. By default -2 to 2 in steps of 0.025.
-    window : float
-        The window's length, in seconds.
+        Seconds from onset to each window's centre. By default -2 to 2 in steps of 0.025, or every
+        time of Epochs. For an array of ready-made responses, these only label its lags.
+    window : float, optional
+        The window's length, in seconds. By default 0.2, but at least a sample; for Epochs, one.
     n_components : int or None
         Principal components to keep; None keeps the features.
     folds : int or labels
@@ -130,7 +133,8 @@ def encode_words(
         negative label leaves the word out.
     gap : float, optional
         Seconds of words to leave out where the fold changes within a run. By default the range
-        of the lags plus the window, or 0 if `folds` gives labels.
+        of the lags plus the window, or 0 if `folds` gives labels. For ready-made responses it
+        counts words, and is 0 by default.
     alphas : float or array
         Ridge penalties on the standardised features or their (unwhitened) components. The
         default is least squares. Among several, one is chosen per lag and electrode inside the
@@ -151,7 +155,7 @@ def encode_words(
     predictions, weights : bool
         Also return these. Predictions take 4 bytes per word, lag and electrode.
     names : sequence of str, optional
-        Electrode names; by default a DataFrame's columns, or the column numbers.
+        Electrode names, unless the signal carries them; by default the column numbers.
     device : str or torch.device
         "cuda" runs the products and solves on a card, and "auto" does if there is one.
     n_jobs : int
@@ -190,26 +194,9 @@ def encode_words(
             "predictions and weights are not defined for residuals. Fit the joint model instead: "
             "features={'features': ..., 'nuisance': ...}."
         )
-    options = WordOptions(
-        fs=fs,
-        lags=lags,
-        window=window,
-        n_components=n_components,
-        folds=folds,
-        gap=gap,
-        alphas=alphas,
-        centre_runs=centre_runs,
-        subset=subset,
-        nuisance=nuisance,
-        nuisance_components=nuisance_components,
-        names=names,
-        device=device,
-        n_jobs=n_jobs,
-        progress=progress,
-    )
-    words = locate_words({"features": features}, signal, onsets, options)
-    n_features = sum(own.runs[0].shape[1] for own in words.models[0])
-    per_curve = 4 * len(words.run) * predictions + 8 * n_features * weights
+    words = locate_words({"features": features}, signal, onsets, WordOptions.among(locals()))
+    n_features = sum(features.width for features in words.models[0])
+    per_curve = 4 * len(words.split.fold) * predictions + 8 * n_features * weights
     check_memory(
         per_curve * len(words.lags) * len(words.names),
         "Returning predictions or weights",
@@ -238,7 +225,7 @@ def summarise(
     """Turn each model's fits into a result, and warn once for all of them."""
     encodings = [_encoding(words, *model) for model in zip(words.models, models, strict=True)]
     if warn:
-        electrodes, alphas = np.arange(len(words.names)), words.settings["alphas"]
+        electrodes, alphas = np.arange(len(words.names)), words.ridge.penalties[:, 0]
         at_edge = np.zeros((2, len(electrodes)), bool)
         for own, fits in zip(encodings, models, strict=True):
             merit = fits.merit[:, argmax_ignoring_nan(own.r, axis=0), electrodes]
@@ -257,7 +244,7 @@ def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> Word
     chosen_lag = argmax_ignoring_nan(fits.training_r, axis=1)
     best_fold_r = np.take_along_axis(fits.fold_r, chosen_lag[:, np.newaxis], axis=1)[:, 0]
     return WordEncoding(
-        settings={**words.settings, "n_predictors": sum(own.size for own in sets)},
+        settings=words.settings(sets),
         lags=words.lags,
         names=words.names,
         r=r,
@@ -267,7 +254,7 @@ def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> Word
         peak_r=peak_r,
         best_r=mean_over_folds(best_fold_r, fits.fold_n),
         best_fold_r=best_fold_r,
-        alpha=np.where(np.isnan(r), np.nan, words.settings["alphas"][fits.merit.argmax(axis=0)]),
+        alpha=np.where(np.isnan(r), np.nan, words.ridge.penalties[:, 0][fits.merit.argmax(axis=0)]),
         fold=words.split.fold,
         left_out=words.split.left_out,
         predictions=fits.predictions,

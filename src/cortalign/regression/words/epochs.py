@@ -1,25 +1,255 @@
-"""Each word's mean signal in a window at each lag, read in stretches that stay in the cache."""
+"""Responses to words: the signal's mean in a window at each lag from each onset.
 
+    y[word, lag] = mean of signal(t) over the samples nearest to t = onset[word] + lag
+
+They are read in stretches that stay in the cache, and an analysis never holds them all.
+"""
+
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import psutil
+from numpy.typing import ArrayLike
 
-from ..._core.checks import Array
+from ..._core.checks import Array, Names, no_infinity, numeric_array, positive_number, vector
 from ..._core.cluster import spread_maps
+from ..._core.described import Signal, made_by, rate_of, record_of
+from ..._core.lazy import is_recording
+from ..._core.memory import check_memory
+from ..._core.messages import listing
 from ..._core.parallel import count_workers, even_slices, parallel_map, progress_bar
-from ..._core.signals import Signal
-from ..._core.timebase import n_samples, window_starts
+from ..._core.runs import as_runs, like_input, matching_runs, run_label
+from ..._core.signals import Signal as Samples
+from ..._core.signals import column_names, is_epochs, signal_runs, trials_of
+from ..._core.tables import onset_runs
+from ..._core.timebase import check_seconds, n_samples, window_starts
 from ..engine.columns import Columns
+
+DEFAULT_LAGS = np.arange(-80, 81) / 40
+_DEFAULT_WINDOW = 0.2
+_MOST_LAGS = 20_000
+_WORDS_PER_SECOND = 2.5
 
 _STRETCH_SAMPLES = 2**14
 # Some analyses need all of an electrode's data, so each pass over the signal takes up to this much.
 _PASS_BYTES, _PASS_ELECTRODES = 700e6, 32
 _SHARE_OF_MEMORY = 0.25
+
+
+@dataclass(frozen=True)
+class Responses:
+    """Where each word's windows lie in a signal.
+
+    Ready-made responses are laid end to end, as a signal with one sample per word and lag.
+    """
+
+    runs: list[Samples]
+    names: Array
+    fs: float
+    onsets: list[Array]  # per run
+    lags: Array
+    window: float
+    lag_labels: Array
+    is_ready_made: bool
+    record: Any
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """The number of words in each run."""
+        return [len(run) for run in self.onsets]
+
+    @property
+    def counted_by(self) -> str:
+        """The argument that says how many words there are, for messages."""
+        return (
+            "signal, which without onsets holds each word's responses,"
+            if self.is_ready_made
+            else "onsets"
+        )
+
+    @cached_property
+    def onset(self) -> Array:
+        """Each word's onset, with runs joined end to end."""
+        return np.concatenate(self.onsets)
+
+    @cached_property
+    def run(self) -> Array:
+        """Each word's run."""
+        return np.repeat(np.arange(len(self.runs)), self.counts)
+
+    @property
+    def durations(self) -> list[float]:
+        """Each run's length in seconds; without times, what its words usually take."""
+        if self.is_ready_made:
+            return [count / _WORDS_PER_SECOND for count in self.counts]
+        return [run.shape[0] / self.fs for run in self.runs]
+
+    @property
+    def split_times(self) -> list[Array]:
+        """The times in which a gap between folds is measured: seconds, or else words."""
+        return [np.arange(float(n)) for n in self.counts] if self.is_ready_made else self.onsets
+
+    @property
+    def reach(self) -> float:
+        """The stretch of signal that one word shares with others, in the unit of `split_times`."""
+        return 0.0 if self.is_ready_made else float(np.ptp(self.lags)) + self.window
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of the windows."""
+        is_cut = not self.is_ready_made or self.fs != 1
+        return {"fs": self.fs if is_cut else None, "window": self.window if is_cut else None}
+
+    @property
+    def beyond_edges(self) -> dict[str, Array]:
+        """Masks of the words whose windows leave their run, by reason."""
+        ends, onset = np.array([run.shape[0] for run in self.runs])[self.run], self.onset
+        outermost = np.nan_to_num(onset) + np.array([[self.lags.min()], [self.lags.max()]])
+        first, last = window_starts(outermost, self.window, self.fs)
+        leaves_run = (first < 0) | (last + n_samples(self.window, self.fs) > ends)
+        return {
+            "outside the recording": leaves_run & ((onset < 0) | (onset * self.fs > ends)),
+            "too near a run's edge": leaves_run,
+        }
+
+
+def cut_epochs(
+    signal: Any,
+    onsets: Any,
+    *,
+    fs: float | None = None,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    names: Names | None = None,
+) -> Signal | list[Signal]:
+    """Return the responses that `encode_words` predicts: each word's mean signal at each lag.
+
+    Parameters
+    ----------
+    signal, onsets, fs, lags, window, names
+        As in `encode_words`.
+
+    Returns
+    -------
+    Signal, shape (words, lags, electrodes), or a list with one per run
+        In float32, with ``.lags`` and ``.names``. NaN where a word has no time, or a window holds
+        a NaN or leaves the run. The word analyses take it in place of a signal and onsets.
+
+    Examples
+    --------
+    >>> import numpy as np, cortalign as ca
+    >>> ramp = ca.Signal(np.arange(1000.0), fs=100)
+    >>> np.asarray(ca.regression.cut_epochs(ramp, [1.0, 2.0], lags=[0, 0.5], window=0.05))[..., 0]
+    array([[100., 150.],
+           [200., 250.]], dtype=float32)
+    """
+    found = locate_responses(signal, onsets, fs=fs, lags=lags, window=window, names=names)
+    shape, width = (len(found.lags), len(found.names)), n_samples(found.window, found.fs)
+    check_memory(
+        4 * len(found.onset) * math.prod(shape),
+        f"Cutting {len(found.onset)} epochs",
+        "Use fewer lags or electrodes, or give the analysis the signal and the onsets.",
+    )
+    record, cut = made_by("cut_epochs", signal, **found.settings), []
+    for run, times in zip(found.runs, found.onsets, strict=True):
+        values = np.full((len(times), *shape), np.nan, np.float32)
+        starts = window_starts(np.nan_to_num(times)[:, None] + found.lags, found.window, found.fs)
+        starts[np.isnan(times)] = -1
+        for first in range(0, run.shape[0] - width + 1, _STRETCH_SAMPLES):
+            last = min(first + _STRETCH_SAMPLES, run.shape[0] - width + 1)
+            if (is_here := (starts >= first) & (starts < last)).any():
+                samples = np.asarray(run[first : last + width - 1, :], np.float64)
+                sums = _running_sums(no_infinity(samples, "signal"), width)
+                values[is_here] = sums[starts[is_here] - first] / width
+        cut.append(Signal(values, names=found.names, lags=found.lag_labels, record=record))
+    return cut if len(cut) > 1 else like_input(cut, signal)
+
+
+def locate_responses(
+    signal: Any, onsets: Any, *, fs: float | None, lags: Any, window: Any, names: Names | None
+) -> Responses:
+    """Check a signal and its words' onsets, or ready-made responses if there are no onsets."""
+    if lags is not None and not 0 < len(lags := vector(lags, "lags")) <= _MOST_LAGS:
+        raise ValueError(
+            f"lags must hold at least one lag, in seconds, and at most {_MOST_LAGS:,}, but holds "
+            f"{len(lags):,}."
+        )
+    if onsets is None:
+        return _ready_made(signal, fs, lags, window, names)
+    fs, lags = rate_of(fs, signal=signal), DEFAULT_LAGS if lags is None else lags
+    runs, names = signal_runs(signal, names=names, fs=fs)
+    times = onset_runs(onsets, len(runs))
+    matching_runs(signal=[np.zeros(0)] * len(runs), onsets=times)
+    for index, (seconds, run) in enumerate(zip(times, runs, strict=True)):
+        label, of = (run_label(name, index, len(runs)) for name in ("onsets", "signal"))
+        check_seconds(seconds, label, n_times=run.shape[0], fs=fs, of=of)
+    window = _window(max(_DEFAULT_WINDOW, 1 / fs) if window is None else window, fs)
+    return Responses(runs, names, fs, times, lags, window, lags, False, record_of(signal))
+
+
+def _ready_made(
+    given: Any, fs: float | None, lags: Array | None, window: Any, names: Names | None
+) -> Responses:
+    """Take (words, electrodes), (words, lags, electrodes) or MNE's Epochs, or a list of runs."""
+    parts = list(given) if isinstance(given, list | tuple) and given else [given]
+    is_timed = all(map(is_epochs, parts))
+    if any(map(is_recording, parts)) or (not is_timed and getattr(parts[0], "fs", None)):
+        raise TypeError("signal is continuous, so onsets are needed: a word table, or seconds.")
+    parts = [trials_of(part, "signal") for part in parts] if is_timed else as_runs(given)
+    arrays = [numeric_array(part, "signal") for part in parts]
+    arrays = [a.reshape(len(a), 1, math.prod(a.shape[1:])) if 0 < a.ndim < 3 else a for a in arrays]
+    if any(a.ndim != 3 or a.shape[1:] != arrays[0].shape[1:] or not a.size for a in arrays):
+        raise ValueError(
+            "Without onsets, signal must have shape (words, electrodes) or (words, lags, "
+            f"electrodes), alike in every run, but has {listing(array.shape for array in arrays)}."
+        )
+    _, n_lags, n_electrodes = arrays[0].shape
+    carried = [part.lags for part in parts if isinstance(part, Signal) and part.lags is not None]
+    labels = np.arange(float(n_lags)) if lags is None else lags
+    if is_timed:
+        fs, times = rate_of(fs, signal=given), carried[0]
+        labels = times if lags is None else lags
+        lags, window = labels - times[0], _window(1 / fs if window is None else window, fs)
+        starts = window_starts(lags, window, fs)
+        if starts.min() < 0 or starts.max() + n_samples(window, fs) > n_lags:
+            raise ValueError(
+                f"The epochs run from {times[0]:g} to {times[-1]:g} s, which does not hold a "
+                f"window of {window:g} s at every lag from {labels.min():g} to {labels.max():g} s."
+            )
+    else:
+        if window is not None:
+            raise ValueError("Ready-made responses are not averaged again, so leave window out.")
+        labels = carried[0] if carried and lags is None else labels
+        fs, lags, window, times = 1.0, np.arange(float(n_lags)), 1.0, labels
+    if len(times) != n_lags or not all(np.allclose(times, other) for other in carried):
+        raise ValueError(
+            f"signal has {n_lags} lags, which must be the same in every run and in lags=."
+        )
+    return Responses(
+        runs=[array.reshape(-1, n_electrodes) for array in arrays],
+        names=column_names(parts, "signal", names, n_electrodes),
+        fs=fs,
+        onsets=[np.arange(len(array)) * n_lags / fs for array in arrays],
+        lags=lags,
+        window=window,
+        lag_labels=labels,
+        is_ready_made=True,
+        record=record_of(given),
+    )
+
+
+def _window(window: Any, fs: float) -> float:
+    seconds = positive_number(window, "window")
+    if n_samples(seconds, fs) < 1:
+        raise ValueError(
+            f"window={seconds:g} s holds no sample at fs={fs:g}. Use at least {1 / fs:g}."
+        )
+    return seconds
 
 
 @dataclass(frozen=True)
@@ -46,17 +276,10 @@ class Windows:
     """Where the windows of some words lie. The words should come in long runs of ascending time."""
 
     def __init__(
-        self,
-        columns: Columns,
-        runs: Array,
-        onsets: Array,
-        cells: Array,
-        folds: Array,
-        *,
-        fs: float,
-        lags: Array,
-        window: float,
+        self, responses: Responses, columns: Columns, rows: Array, cells: Array, folds: Array
     ) -> None:
+        runs, onsets = responses.run[rows], responses.onset[rows]
+        fs, lags, window = responses.fs, responses.lags, responses.window
         self._width = n_samples(window, fs)
         self._level = columns.level
         # A run in which an electrode is flat must come out as exact zeros.
@@ -129,14 +352,14 @@ class Windows:
         return scaled.astype(np.float32, copy=False)
 
 
-def samples_of(signal: list[Signal], stretch: Stretch, electrodes: slice) -> Array:
+def samples_of(signal: list[Samples], stretch: Stretch, electrodes: slice) -> Array:
     """Return the signal in one stretch; for an array or a memory map, as a view."""
     return np.asarray(signal[stretch.run][stretch.samples, electrodes])
 
 
 def map_epochs(
     function: Callable[[Epochs], Any],
-    signal: list[Signal],
+    signal: list[Samples],
     windows: Windows,
     *,
     per_task: int,
@@ -166,7 +389,7 @@ def map_epochs(
             held.clear()
 
 
-def _by_column(signal: list[Signal], electrodes: slice, stretch: Stretch) -> Array:
+def _by_column(signal: list[Samples], electrodes: slice, stretch: Stretch) -> Array:
     return np.array(samples_of(signal, stretch, electrodes), order="F")
 
 

@@ -160,7 +160,7 @@ class Gatherer:
 
         def load(task: tuple[int, slice]) -> tuple[slice, list[Array], slice]:
             own, batch = self._folds[task[0]], task[1]
-            return own, [samples_of(words.signal, s, batch) for s in stretches[own]], batch
+            return own, [samples_of(words.responses.runs, s, batch) for s in stretches[own]], batch
 
         run: dict[str, Any] = {"n_jobs": words.options.n_jobs, "progress": words.options.progress}
         parts = spread_map(_fold_part, self._plan, tasks, load=load, label="Encoding", **run)
@@ -239,13 +239,15 @@ class ElectrodeFits:
 def unfitted(words: Words, *, predictions: bool = False, weights: bool = False) -> ElectrodeFits:
     """Return arrays to be filled."""
     n_folds, curves = words.split.n_folds, (len(words.lags), len(words.names))
-    n_features = sum(features.runs[0].shape[1] for features in words.models[0])
+    n_features = sum(features.width for features in words.models[0])
     return ElectrodeFits(
         fold_r=np.full((n_folds, *curves), np.nan),
         training_r=np.full((n_folds, *curves), np.nan),
         fold_n=np.zeros((n_folds, curves[1]), int),
         merit=np.zeros((len(words.ridge.penalties), *curves)),
-        predictions=np.full((len(words.run), *curves), np.nan, np.float32) if predictions else None,
+        predictions=np.full((len(words.split.fold), *curves), np.nan, np.float32)
+        if predictions
+        else None,
         weights=np.empty((curves[0], n_features, curves[1])) if weights else None,
         intercept=np.empty(curves) if weights else None,
     )

@@ -1,52 +1,39 @@
 """Check the inputs of a word-locked analysis, and settle which words it uses in which fold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import (
-    Array,
-    Names,
-    finite_number,
-    positive_number,
-    sampling_rate,
-    vector,
-    whole_number,
-)
+from ..._core.checks import Array, Names, whole_number
+from ..._core.described import record_of
 from ..._core.devices import Device, Place, regression_place
 from ..._core.features import check_rows, feature_runs
+from ..._core.memory import check_memory
 from ..._core.messages import warn
-from ..._core.runs import as_runs, matching_runs, run_label
-from ..._core.signals import Signal, signal_runs
-from ..._core.timebase import check_seconds, n_samples, window_starts
+from ..._core.runs import as_runs, is_runs, matching_runs
+from ..._core.signals import is_epochs
 from ..engine.columns import Columns, check_varies, survey
 from ..engine.crossval import check_nesting
-from ..engine.folds import (
-    USUAL_FOLDS,
-    Split,
-    group_runs,
-    row_mask,
-    split_rows,
-    too_few_rows,
-)
+from ..engine.folds import USUAL_FOLDS, Split, group_runs, row_mask, split_rows, too_few_rows
 from ..engine.pca import FeatureRows, check_width
 from ..engine.ridge import Ridge, check_alphas
-from .epochs import Windows
+from .epochs import Responses, Windows, locate_responses
 
-DEFAULT_LAGS = np.arange(-80, 81) / 40
+# Scores and the sums behind them, for each fold, lag and electrode.
+_BYTES_PER_SCORE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class WordOptions:
     """The keywords that every word-locked analysis shares with `encode_words`."""
 
-    fs: float
+    fs: float | None = None
     lags: ArrayLike | None = None
-    window: float = 0.2
+    window: float | None = None
     n_components: int | None = 50
     folds: Any = 10
     gap: float | None = None
@@ -60,14 +47,27 @@ class WordOptions:
     n_jobs: int = -1
     progress: bool = True
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any], **changes: Any) -> "WordOptions":
+        """Pick the options out of a public function's ``locals()``."""
+        given = {item.name: arguments[item.name] for item in fields(cls) if item.name in arguments}
+        return cls(**given | changes)
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureSet:
     """Features that are reduced together, for all words."""
 
+    name: str
     runs: list[Array]
     columns: Columns
     size: int  # after the reduction
+    record: Any
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return self.runs[0].shape[1]
 
 
 @dataclass(frozen=True)
@@ -78,44 +78,59 @@ class Words:
     nuisance: list[FeatureSet]
     is_reduced: bool  # if any set needs principal components, all are turned into them
     ridge: Ridge
-    signal: list[Signal]
+    responses: Responses
     signal_columns: Columns
-    names: Array
-    run: Array  # (words,) runs are joined end to end
-    onset: Array
-    lags: Array
     split: Split
     place: Place
     options: WordOptions
+
+    @property
+    def names(self) -> Array:
+        """The electrodes' names."""
+        return self.responses.names
+
+    @property
+    def lags(self) -> Array:
+        """The lags, as results report them."""
+        return self.responses.lag_labels
 
     @property
     def sets(self) -> list[FeatureSet]:
         """Each distinct set of features."""
         return list(dict.fromkeys(s for sets in (*self.models, self.nuisance) for s in sets))
 
+    @property
+    def n_nuisance(self) -> int:
+        """The number of predictors that are regressed out."""
+        return sum(features.size for features in self.nuisance)
+
+    @cached_property
+    def in_time(self) -> Array:
+        """The words in use, ordered by run and then time. Runs are joined end to end."""
+        used = np.flatnonzero(self.split.fold >= 0)
+        return used[np.lexsort((self.responses.onset[used], self.responses.run[used]))]
+
     @cached_property
     def rows(self) -> Array:
         """The words in use, ordered by fold, then run, then time."""
-        used = np.flatnonzero(self.split.fold >= 0)
-        return used[np.lexsort((self.onset[used], self.run[used], self.split.fold[used]))]
+        return self.in_time[np.argsort(self.split.fold[self.in_time], kind="stable")]
 
     @cached_property
     def cell(self) -> Array:
         """For each of `rows`, the set of words with which it is centred."""
         return self.split.cells(self.rows)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What a result records of the options."""
+    def settings(self, sets: list[FeatureSet]) -> dict[str, Any]:
+        """Return what a result for the model of `sets` records of its options and inputs."""
+        records = {"features": _record(sets), "nuisance": _record(self.nuisance)}
         return {
-            "fs": self.options.fs,
-            "window": self.options.window,
+            **self.responses.settings,
             "n_components": self.options.n_components if self.is_reduced else None,
-            "folds": self.split.n_folds,
-            "gap": self.split.gap,
-            "centre_runs": not self.split.has_trials,
+            **self.split.settings,
             "alphas": self.ridge.penalties[:, 0],
-            "nuisance": sum(features.size for features in self.nuisance),
+            "nuisance": self.n_nuisance,
+            "n_predictors": sum(features.size for features in sets),
+            "inputs": {**records, "signal": self.responses.record},
         }
 
     def rows_of(self, features: FeatureSet) -> FeatureRows:
@@ -126,8 +141,7 @@ class Words:
 
     def windows(self, rows: Array, cell: Array, fold: Array) -> Windows:
         """Plan the reading of the signal for `rows`, which are centred in each `cell`."""
-        placed = self.signal_columns, self.run[rows], self.onset[rows], cell, fold
-        return Windows(*placed, fs=self.options.fs, lags=self.lags, window=self.options.window)
+        return Windows(self.responses, self.signal_columns, rows, cell, fold)
 
     def restricted(self, kept: Array, reason: str) -> "Words":
         """Leave out more words. The others keep their folds, some of which may become empty."""
@@ -137,149 +151,132 @@ class Words:
         """Refuse too few words to fit the largest model."""
         counts = self.split.counts
         size = max(sum(s.size for s in sets) for sets in self.models)
-        unpenalised = size * self.ridge.is_least_squares + self.settings["nuisance"]
+        unpenalised = size * self.ridge.is_least_squares + self.n_nuisance
         if counts.sum() - counts.max() < unpenalised + 2:
             need = f"least squares on {unpenalised} components in {len(counts)} folds"
             raise too_few_rows(int(counts.sum()), self.split.left_out, unit, need)
 
 
-def one_penalty_options(fs: float, alpha: float, options: Mapping[str, Any]) -> WordOptions:
-    """Return the options of an analysis that keeps one solver per fold."""
-    if "alphas" in options:
-        raise TypeError("This analysis takes one penalty: pass alpha=, and not alphas=.")
-    if "nuisance" in options:
+def named_models(models: Any, *, at_least: int = 1) -> dict[str, Any]:
+    """Return a user's dict of models, keyed by what messages call each."""
+    if not isinstance(models, Mapping):
         raise TypeError(
-            "This analysis takes no nuisance. To test what features add to one, compare their "
-            "joint model with the nuisance alone: see encode_models and compare_models."
+            "models must be a dict of features by name, such as {'speech': ..., 'language': ...}, "
+            f"but got a {type(models).__name__}."
         )
-    return WordOptions(fs=fs, alphas=finite_number(alpha, "alpha", minimum=0), **options)
+    if len(models) < at_least:
+        raise ValueError(f"models must hold at least {at_least}, but holds {len(models)}.")
+    return {f"models[{name!r}]": features for name, features in models.items()}
 
 
 def locate_words(
     models: Mapping[str, Any], signal: Any, onsets: Any, options: WordOptions
 ) -> Words:
     """Raise every error before the work starts. `models` has features by their argument's name."""
-    options, lags = _checked(options)
+    for name in ("n_components", "nuisance_components"):
+        if getattr(options, name) is not None:
+            whole_number(getattr(options, name), name)
     penalties, place = check_alphas(options.alphas), regression_place(options.device)
-    signals, names = signal_runs(signal, names=options.names, fs=options.fs)
-    given = [_named_sets(features, name) for name, features in models.items()]
-    nuisance = {} if options.nuisance is None else _named_sets(options.nuisance, "nuisance")
-    for sets in (*given, nuisance):
-        runs_of_onsets = matching_runs(**sets, signal=signal, onsets=onsets)[-1]
-    times = [vector(run, "onsets", allow_nan=True) for run in runs_of_onsets]
-    for index, (own, run) in enumerate(zip(times, signals, strict=True)):
-        label, of = (run_label(name, index, len(times)) for name in ("onsets", "signal"))
-        check_seconds(own, label, n_times=run.shape[0], fs=options.fs, of=of)
+    if is_runs(onsets) and not is_epochs(signal):
+        in_runs = {name: given for name, given in models.items() if is_runs(given)}
+        matching_runs(**in_runs, signal=signal, onsets=onsets)
+    responses = locate_responses(
+        signal, onsets, fs=options.fs, lags=options.lags, window=options.window, names=options.names
+    )
+    check_memory(
+        _BYTES_PER_SCORE * USUAL_FOLDS * len(models) * len(responses.lags) * len(responses.names),
+        f"Scoring {len(responses.names)} electrodes at {len(responses.lags)} lags",
+        "Use fewer lags.",
+    )
+    run_group = group_runs(responses.durations, responses.counts, options.centre_runs)
+    checked: dict[tuple[int, int | None], FeatureSet] = {}
 
-    durations = [run.shape[0] / options.fs for run in signals]
-    run_group = group_runs(durations, [len(run) for run in times], options.centre_runs)
-    labelled = {id(f): (f, name) for sets in reversed(given) for name, f in sets.items()}
-    distinct = {
-        key: _feature_set(*entry, times, run_group, options.n_components, options.n_jobs)
-        for key, entry in labelled.items()
-    }
-    confounds = [
-        _feature_set(features, name, times, run_group, options.nuisance_components, options.n_jobs)
-        for name, features in nuisance.items()
-    ]
-    everything = [*distinct.values(), *confounds]
-    run = np.repeat(np.arange(len(times)), [len(own) for own in times])
-    ends = np.array([own.shape[0] for own in signals])[run]
+    def sets_of(given: Any, name: str, n_components: int | None) -> list[FeatureSet]:
+        if isinstance(given, Mapping):
+            if not given:
+                raise ValueError(f"{name} is an empty dict. Give at least one set of features.")
+            parts = [sets_of(part, f"{name}[{key!r}]", n_components) for key, part in given.items()]
+            return [features for part in parts for features in part]
+        key = id(given), n_components
+        if key not in checked:
+            checked[key] = _feature_set(given, name, responses, run_group, n_components, options)
+        return [checked[key]]
+
+    sets = [sets_of(given, name, options.n_components) for name, given in models.items()]
+    modelled = list(checked.values())
+    checked.clear()
+    nuisance = []
+    if options.nuisance is not None:
+        nuisance = sets_of(options.nuisance, "nuisance", options.nuisance_components)
     split = split_rows(
-        times,
-        _unusable(times, ends, everything, lags, options),
-        [features.runs for features in distinct.values()],
+        responses.split_times,
+        _unusable(responses, [*modelled, *nuisance], options.subset),
+        [features.runs for features in modelled],
         folds=options.folds,
         gap=options.gap,
-        reach=float(np.ptp(lags)) + options.window,
+        reach=responses.reach,
         unit="words",
         run_group=run_group,
     )
-    is_reduced = any(features.size < features.runs[0].shape[1] for features in everything)
+    is_reduced = any(features.size < features.width for features in (*modelled, *nuisance))
     words = Words(
-        models=[[distinct[id(features)] for features in sets.values()] for sets in given],
-        nuisance=confounds,
+        models=sets,
+        nuisance=nuisance,
         is_reduced=is_reduced,
         # Components keep their own variances, as in a pipeline.
         ridge=Ridge(penalties[:, np.newaxis], standardize=not is_reduced),
-        signal=signals,
-        signal_columns=survey(signals, "signal", run_group=run_group, n_jobs=options.n_jobs),
-        names=names,
-        run=run,
-        onset=np.concatenate(times),
-        lags=lags,
+        responses=responses,
+        signal_columns=survey(responses.runs, "signal", run_group=run_group, n_jobs=options.n_jobs),
         split=split,
         place=place,
         options=options,
     )
     check_nesting(words.ridge, split.n_folds)
     words.check_enough()
-    for key, features in distinct.items():
-        check_varies(features.columns, labelled[key][1])
+    for features in modelled:
+        check_varies(features.columns, features.name)
     if (outside := split.left_out.get("outside the recording")) is not None:
         warn(
-            f"{len(outside)} of {len(run)} words lie outside the recording and are left out. "
-            "Check fs, and that onsets are on the signal's clock."
+            f"{len(outside)} of {len(split.fold)} words lie outside the recording and are left "
+            "out. Check fs, and that onsets are on the signal's clock."
         )
     return words
 
 
-def _checked(options: WordOptions) -> tuple[WordOptions, Array]:
-    fs, window = sampling_rate(options.fs), positive_number(options.window, "window")
-    lags = vector(DEFAULT_LAGS if options.lags is None else options.lags, "lags")
-    if len(lags) == 0:
-        raise ValueError("lags must hold at least one lag, in seconds.")
-    if n_samples(window, fs) < 1:
-        raise ValueError(
-            f"window={window:g} s holds no sample at fs={fs:g}. Use at least {1 / fs:g}."
-        )
-    for name in ("n_components", "nuisance_components"):
-        if getattr(options, name) is not None:
-            whole_number(getattr(options, name), name)
-    return replace(options, fs=fs, window=window), lags
-
-
-def _named_sets(features: Any, name: str) -> dict[str, Any]:
-    if not isinstance(features, Mapping):
-        return {name: features}
-    if not features:
-        raise ValueError(f"{name} is an empty dict. Give at least one set of features.")
-    return {f"{name}[{key!r}]": value for key, value in features.items()}
-
-
 def _feature_set(
-    features: Any,
+    given: Any,
     name: str,
-    times: list[Array],
+    responses: Responses,
     run_group: Array,
     n_components: int | None,
-    n_jobs: int,
+    options: WordOptions,
 ) -> FeatureSet:
-    runs = feature_runs(as_runs(features), name)
-    check_rows(runs, name, [len(own) for own in times], "onsets")
+    counts, runs = responses.counts, feature_runs(as_runs(given), name)
+    if not is_runs(given) and len(runs[0]) == sum(counts):
+        runs = np.split(runs[0], np.cumsum(counts)[:-1])
+    matching_runs(**{name: runs, "signal": [np.zeros(0)] * len(counts)})
+    check_rows(runs, name, counts, responses.counted_by)
     width = runs[0].shape[1]
     size = int(min(n_components or width, width))
     check_width(width, name, grams_kept=0 if size < width else USUAL_FOLDS)
-    return FeatureSet(runs, survey(runs, name, run_group=run_group, n_jobs=n_jobs), size)
+    columns = survey(runs, name, run_group=run_group, n_jobs=options.n_jobs)
+    return FeatureSet(name, runs, columns, size, record_of(given))
 
 
-def _unusable(
-    times: list[Array], ends: Array, sets: list[FeatureSet], lags: Array, options: WordOptions
-) -> dict[str, Array]:
-    """Return a mask for each reason to leave words out; `ends` is the length of each one's run."""
-    onsets, fs, window = np.concatenate(times), options.fs, options.window
-    first = window_starts(np.nan_to_num(onsets) + lags.min(), window, fs)
-    last = window_starts(np.nan_to_num(onsets) + lags.max(), window, fs) + n_samples(window, fs)
-    leaves_run = (first < 0) | (last > ends)
-    everyone = np.ones(len(onsets), bool)
-    subset = everyone if options.subset is None else options.subset
-    chosen = row_mask(subset, "subset", [len(own) for own in times], "words")
+def _record(sets: list[FeatureSet]) -> Any:
+    records = [features.record for features in sets if features.record]
+    return records[0] if len(sets) == len(records) == 1 else records or {}
+
+
+def _unusable(responses: Responses, sets: list[FeatureSet], subset: Any) -> dict[str, Array]:
+    """Return a mask for each reason to leave words out."""
+    everyone = np.ones(len(responses.onset), bool)
+    chosen = row_mask(everyone if subset is None else subset, "subset", responses.counts, "words")
     if len(chosen) and not chosen.any():
         raise ValueError("subset is False for every word. Check the label's spelling and case.")
     return {
         "not in the subset": ~chosen,
-        "without a time": np.isnan(onsets),
+        "without a time": np.isnan(responses.onset),
         "with missing features": np.any([s.columns.incomplete for s in sets], axis=0),
-        "outside the recording": leaves_run & ((onsets < 0) | (onsets * fs > ends)),
-        "too near a run's edge": leaves_run,
+        **responses.beyond_edges,
     }

@@ -166,6 +166,6 @@ def build_predictors(
         return PredictorSet(rows, bases, "float32" if words.is_reduced else dtype)
 
     built = {features: build(features) for features in words.sets}
-    fold_edges, n_nuisance = words.split.fold_edges, words.settings["nuisance"]
+    fold_edges, n_nuisance = words.split.fold_edges, words.n_nuisance
     layout = fold_edges, words.place, n_nuisance, words.cell if words.split.is_centred else None
     return [Predictors([built[features] for features in sets], *layout) for sets in models]

@@ -117,26 +117,26 @@ class _Plan:
     statistic: str
 
 
-def shifted_statistics(
-    words: Words, scores: ShiftedScores, rows: Array, item: Array, statistic: str
-) -> Array:
+def shifted_statistics(words: Words, scores: ShiftedScores, item: Array, statistic: str) -> Array:
     """Return the statistic under each shift, shape (shifts, electrodes).
 
-    `rows` are all words in use, in the order of time. The responses to those with the same `item`
-    are averaged.
+    The responses to words with the same `item`, in the order of time, are averaged.
     """
+    rows = words.in_time
     n_positions, n_lags = scores.shifts.n_products, len(words.lags)
     n_predictors = sum(features.size for features in words.sets)
     per_target = _BYTES_PER_WORD * len(rows) + _BYTES_PER_PRODUCT * n_positions * n_predictors
     block_size = min(max(scores.shifts.n_words // n_positions // 2, _FEWEST_TARGETS), _MOST_TARGETS)
     if words.place is not None:
         block_size = max(1, int(fitting_bytes(words.place, _CARD_BYTES) / per_target))
-    windows = words.windows(rows, words.split.run_group[words.run[rows]], np.zeros(len(rows)))
+    windows = words.windows(
+        rows, words.split.run_group[words.responses.run[rows]], np.zeros(len(rows))
+    )
     per_task = -(-max(block_size, _MOST_TARGETS) // n_lags)
     task_bytes = 4 * len(rows) * n_lags * per_task + per_target * block_size
     parts = map_epochs(
         partial(_statistics, _Plan(scores, item, block_size, statistic)),
-        words.signal,
+        words.responses.runs,
         windows,
         per_task=per_task,
         task_bytes=task_bytes,

@@ -1,26 +1,32 @@
 """The circular-shift test of word-locked encoding."""
 
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Seed, finite_number, one_of, whole_number
+from ..._core.checks import Array, Names, Seed, finite_number, one_of, seed_of, whole_number
+from ..._core.devices import Device
 from ..._core.memory import check_memory
-from ..._core.results import Result, axes, labels_of
-from ...stats.pvalues import permutation_p
-from ..engine.diagnostics import check_shiftable, corrected_p, reachable_level
+from ..._core.results import EncodingTest, axes, labels_of
+from ...stats.pvalues import check_level, permutation_p
+from ..engine.diagnostics import MOST_SHIFTS, check_shiftable, corrected_p, reachable_level
+from ..engine.ridge import check_alphas
 from .encoding import WordEncoding, encode
-from .inputs import Words, locate_words, one_penalty_options
-from .predictors import build_predictors
+from .inputs import WordOptions, Words, locate_words, named_models
+from .predictors import Predictors, build_predictors
 from .shift_null import ShiftedScores, shifted_statistics
 from .shifts import Shifts
+from .variants import by_condition
 
 # Each predictor has a training and a test filter in float32, whose spectra are a little larger.
 _BYTES_PER_FILTER_VALUE = 10
 
 
-class ShiftTest(Result):
+class ShiftTest(EncodingTest):
     """Corrected significance of encoding curves, from `shift_test`.
 
     Attributes
@@ -44,7 +50,7 @@ class ShiftTest(Result):
         of `encoding`, the last ones, are left out so that the shifts form a regular grid. A
         repeated word is listed once.
     encoding : WordEncoding
-        The result of `encode_words`.
+        The result of `encode_words`. Its fields, such as `best_r` and `fold`, are the test's too.
     """
 
     names: Array = labels_of("electrode")
@@ -57,27 +63,33 @@ class ShiftTest(Result):
     words: Array
     encoding: WordEncoding
 
-    def _arrays_and_labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        # Tables of a test show the curves' summaries beside the p-values.
-        own, inner = super()._arrays_and_labels(), self.encoding._arrays_and_labels()
-        return inner[0] | own[0], inner[1] | own[1]
-
 
 def shift_test(
     features: Any,
     signal: Any,
-    onsets: Any,
+    onsets: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     n_shifts: int = 1000,
-    alpha: float = 0.0,
+    alpha: ArrayLike = 0.0,
+    alphas: ArrayLike | None = None,
     statistic: Literal["peak", "range"] = "peak",
     exclude: float = 0.0,
     standardize: bool = True,
     step_down: bool = True,
     level: float = 0.05,
     rng: Seed = 0,
-    **options: Any,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> ShiftTest:
     """Test each electrode's encoding curve against circular shifts of the words.
 
@@ -94,8 +106,10 @@ def shift_test(
         As in `encode_words`.
     n_shifts : int
         Shifts to use. With fewer words than this, every shift is used.
-    alpha : float
-        One ridge penalty for all fits; the default is least squares.
+    alpha, alphas : float or array
+        One ridge penalty, or several to tune; the default is least squares. With several, the
+        statistic is the largest over penalties too, under every shift, which keeps the test exact.
+        Time grows in proportion.
     statistic : {"peak", "range"}
         The maximum of r over lags, or the maximum minus the minimum.
     exclude : float
@@ -111,9 +125,8 @@ def shift_test(
     rng : int or numpy.random.Generator
         Picks the shifts, when the grid has more than `n_shifts`. Tests of the same words with
         the same seed share their shifts.
-    **options
-        `lags`, `window`, `n_components`, `folds`, `gap`, `centre_runs`, `subset`, `names`,
-        `device`, `n_jobs` and `progress`, as in `encode_words`.
+    lags, window, n_components, folds, gap, centre_runs, subset, names, device, n_jobs, progress
+        As in `encode_words`.
 
     Returns
     -------
@@ -125,63 +138,166 @@ def shift_test(
        speech in everyday conversations". Their test is ``statistic="range", exclude=30,
        standardize=False, step_down=False, level=0.01``.
     """
-    n_shifts = whole_number(n_shifts, "n_shifts")
-    exclude = finite_number(exclude, "exclude", minimum=0)
-    one_of(statistic, "statistic", ("peak", "range"))
-    chosen = one_penalty_options(fs, alpha, options)
-    words = locate_words({"features": features}, signal, onsets, chosen)
-    in_time = np.lexsort((words.rows, words.onset[words.rows], words.run[words.rows]))
-    item, _ = pd.factorize(words.split.stand_in[words.rows[in_time]])
-    distinct = in_time[np.unique(item, return_index=True)[1]]
-    shifts = _plan_shifts(
-        words, words.rows[distinct], n_shifts, exclude, np.random.default_rng(rng)
+    options, plan = _checked(locals())
+    return _tests(locate_words({"features": features}, signal, onsets, options), plan)[0]
+
+
+def shift_tests(
+    models: Mapping[Any, Any],
+    signal: Any,
+    onsets: Any = None,
+    conditions: Any = None,
+    *,
+    match: bool = True,
+    fs: float | None = None,
+    n_shifts: int = 1000,
+    alpha: ArrayLike = 0.0,
+    alphas: ArrayLike | None = None,
+    statistic: Literal["peak", "range"] = "peak",
+    exclude: float = 0.0,
+    standardize: bool = True,
+    step_down: bool = True,
+    level: float = 0.05,
+    rng: Seed = 0,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
+) -> dict[Any, Any]:
+    """Run `shift_test` for several models, in each of several conditions: all of one patient.
+
+    Models share their words, folds and shifts, and conditions their folds, so any two results can
+    be compared.
+
+    Parameters
+    ----------
+    models : dict
+        As in `encode_models`.
+    signal, onsets, fs
+        As in `encode_words`.
+    conditions, match
+        As in `encode_conditions`. By default all words form one condition.
+    n_shifts, alpha, alphas, statistic, exclude, standardize, step_down, level, rng
+        As in `shift_test`.
+    lags, window, n_components, folds, gap, centre_runs, subset, names, device, n_jobs, progress
+        As in `encode_words`.
+
+    Returns
+    -------
+    dict
+        A `ShiftTest` by model; with conditions, such a dict by condition.
+
+    Examples
+    --------
+    >>> import numpy as np, cortalign as ca
+    >>> speech, language, noise = np.random.default_rng(0).standard_normal((3, 600, 2))
+    >>> models, is_heard = {"speech": speech, "language": language}, np.arange(600) % 20 < 10
+    >>> responses = noise + speech * is_heard[:, None]
+    >>> speaker = np.where(is_heard, "partner", "patient")
+    >>> tests = ca.regression.shift_tests(models, responses, conditions=speaker)
+    >>> tests["partner"]["speech"].significant, tests["patient"]["speech"].significant
+    (array([ True,  True]), array([False, False]))
+    """
+    options, plan = _checked(locals())
+    words = locate_words(named_models(models), signal, onsets, options)
+    if conditions is None:
+        return dict(zip(models, _tests(words, plan), strict=True))
+    parts = by_condition(words, onsets, conditions, match, plan.seed)
+    return {
+        label: dict(zip(models, _tests(part, plan), strict=True)) for label, part in parts.items()
+    }
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The keywords that are particular to the test."""
+
+    n_shifts: int
+    level: float
+    statistic: str
+    exclude: float
+    standardize: bool
+    step_down: bool
+    seed: int
+
+
+def _checked(arguments: Mapping[str, Any]) -> tuple[WordOptions, _Plan]:
+    alpha, alphas = check_alphas(arguments["alpha"], "alpha"), arguments["alphas"]
+    if alphas is not None and alpha.any():
+        raise TypeError("Give the penalties as alpha or as alphas, but not both.")
+    plan = _Plan(
+        n_shifts=whole_number(arguments["n_shifts"], "n_shifts", maximum=MOST_SHIFTS),
+        level=check_level(arguments["level"]),
+        statistic=one_of(arguments["statistic"], "statistic", ("peak", "range")),
+        exclude=finite_number(arguments["exclude"], "exclude", minimum=0),
+        standardize=arguments["standardize"],
+        step_down=arguments["step_down"],
+        seed=seed_of(arguments["rng"]),
     )
-    n_predictors = sum(own.size for own in words.models[0])
+    return WordOptions.among(arguments, alphas=alpha if alphas is None else alphas), plan
+
+
+def _tests(words: Words, plan: _Plan) -> list[ShiftTest]:
+    """Test each model under the same shifts."""
+    item, _ = pd.factorize(words.split.stand_in[words.in_time])
+    distinct = words.in_time[np.unique(item, return_index=True)[1]]
+    shifts = _plan_shifts(words, distinct, plan)
+    n_predictors = max(sum(features.size for features in sets) for sets in words.models)
     check_memory(
         _BYTES_PER_FILTER_VALUE * len(words.rows) * n_predictors * words.split.n_folds,
         f"Shifting {len(words.rows)} words with {n_predictors} predictors",
         "Use a smaller n_components.",
     )
-    level = reachable_level(level, len(shifts.sizes))
-    models = build_predictors(words)
-    encoding = encode(words, models)[0]
+    plan = replace(plan, n_shifts=len(shifts.sizes))
+    reachable_level(plan.level, plan.n_shifts)
+    tested, by_word = distinct[: shifts.n_words], np.argsort(words.rows)
+    positions = by_word[np.searchsorted(words.rows, tested, sorter=by_word)]
 
-    tested = distinct[: shifts.n_words]
-    scores = ShiftedScores(models.pop(), words.ridge, tested, shifts)
-    values = shifted_statistics(words, scores, words.rows[in_time], item, statistic)[shifts.drawn]
-    values[:, np.isnan(encoding.peak_r)] = np.nan
-    observed, null = values[0], values[1:]
-    p = corrected_p(observed, null, standardize=standardize, step_down=step_down)
-    return ShiftTest(
-        settings={
-            "n_shifts": len(shifts.sizes),
-            "level": level,
-            "statistic": statistic,
-            "exclude": exclude,
-            "standardize": standardize,
-            "step_down": step_down,
-        },
-        names=words.names,
-        p=p,
-        p_uncorrected=permutation_p(observed, null),
-        significant=p <= level,
-        observed=observed,
-        null=null,
-        shifts=shifts.sizes,
-        words=words.rows[tested],
-        encoding=encoding,
-    )
+    def statistics(predictors: Predictors, penalty: Array) -> Array:
+        ridge = replace(words.ridge, penalties=penalty[np.newaxis])
+        scores = ShiftedScores(predictors, ridge, positions, shifts)
+        return shifted_statistics(words, scores, item, plan.statistic)[shifts.drawn]
+
+    models, tests = build_predictors(words), []
+    for predictors, encoding in zip(models, encode(words, models), strict=True):
+        values = np.max([statistics(predictors, penalty) for penalty in words.ridge.penalties], 0)
+        values[:, np.isnan(encoding.peak_r)] = np.nan
+        observed, null = values[0], values[1:]
+        p = corrected_p(observed, null, standardize=plan.standardize, step_down=plan.step_down)
+        test = ShiftTest(
+            settings=encoding.settings | asdict(plan),
+            names=words.names,
+            p=p,
+            p_uncorrected=permutation_p(observed, null),
+            significant=p <= plan.level,
+            observed=observed,
+            null=null,
+            shifts=shifts.sizes,
+            words=tested,
+            encoding=encoding,
+        )
+        tests.append(test)
+    return tests
 
 
-def _plan_shifts(
-    words: Words, rows: Array, n_shifts: int, exclude: float, rng: np.random.Generator
-) -> Shifts:
+def _plan_shifts(words: Words, rows: Array, plan: _Plan) -> Shifts:
     """Draw the shifts of `rows`, which are in the order of time."""
-    split, run, reach = words.split, words.run[rows], np.ptp(words.lags) + words.options.window
-    onsets = pd.Series(words.onset[rows]).groupby(run)
+    split, responses, exclude = words.split, words.responses, plan.exclude
+    if exclude and responses.is_ready_made:
+        raise ValueError("exclude is in seconds, so it needs the signal and the words' onsets.")
+    run, reach = responses.run[rows], responses.reach or 1.0
+    onsets = pd.Series(np.concatenate(responses.split_times)[rows]).groupby(run)
     # No window leaves its run, so a shift into another trial leaves all of them behind.
     duration = (onsets.max() - onsets.min() + reach * split.has_trials).sum()
     check_shiftable(duration, reach=reach, exclude=exclude)
     trial = np.cumsum(np.diff([run, split.fold[rows]], prepend=-1).any(axis=0)) - 1
     in_trials = trial if split.has_trials else None
-    return Shifts(len(rows), in_trials, n_shifts, exclude / duration, rng, words.place)
+    rng = np.random.default_rng(plan.seed)
+    return Shifts(len(rows), in_trials, plan.n_shifts, exclude / duration, rng, words.place)

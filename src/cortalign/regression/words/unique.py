@@ -6,8 +6,10 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Seed, whole_number
+from ..._core.checks import Array, Names, Seed, seed_of, whole_number
+from ..._core.devices import Device
 from ..._core.memory import check_memory
 from ..._core.results import Result, axes, labels_of
 from ...stats.pvalues import max_statistic_p, permutation_p
@@ -16,9 +18,8 @@ from ..engine.diagnostics import reachable_level
 from ..engine.pca import FeatureRows
 from .encoding import WordEncoding, encode
 from .epochs import Epochs, map_epochs
-from .inputs import FeatureSet, WordOptions, Words, locate_words
+from .inputs import FeatureSet, WordOptions, Words, locate_words, named_models
 from .predictors import build_predictors
-from .variants import check_models
 
 # The sets that are controlled for keep all their directions, up to this share of the words.
 _MOST_GIVEN = 0.5
@@ -66,17 +67,40 @@ class VariancePartition(Result):
     significant: Array = axes("model", "electrode")
     encodings: dict[Any, WordEncoding]
 
+    @property
+    def fold(self) -> Array:
+        """Each word's fold in the `encodings`, or -1 if it was left out."""
+        return self.encodings["joint"].fold
+
+    @property
+    def left_out(self) -> dict[str, Array]:
+        """For each reason, the positions in `fold` of the words left out for it."""
+        return self.encodings["joint"].left_out
+
 
 def partition_variance(
     models: Mapping[Any, Any],
     signal: Any,
-    onsets: Any,
+    onsets: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     n_flips: int = 1000,
     level: float = 0.05,
     rng: Seed = 0,
-    **options: Any,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    alphas: ArrayLike = 0.0,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    nuisance: Any = None,
+    nuisance_components: int | None = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> VariancePartition:
     """Split the variance that several sets of features explain into unique and shared parts.
 
@@ -88,22 +112,28 @@ def partition_variance(
     ----------
     models : dict
         Two or more sets of features, each (words, features) or a list with one per run.
-    signal, onsets, fs, **options
-        As in `encode_models`.
+    signal, onsets, fs
+        As in `encode_words`.
+    n_flips, level, rng
+        As in `unique_test`.
+    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+        As in `encode_words`.
+    nuisance, nuisance_components, names, device, n_jobs, progress
+        As in `encode_words`.
 
     Returns
     -------
     VariancePartition
     """
-    check_models(models, at_least=2)
+    options, labelled = WordOptions.among(locals()), named_models(models, at_least=2)
+    seed = seed_of(rng)
     level = reachable_level(level, whole_number(n_flips, "n_flips"))
     combined: dict[Any, list[Any]] = {"joint": list(models)}
     if len(models) > 2:
         combined |= {f"without {name}": [k for k in models if k != name] for name in models}
     if taken := combined.keys() & models.keys():
         raise ValueError(f"models cannot use the name {taken.pop()!r}, which the result needs.")
-    labelled = {f"models[{name!r}]": features for name, features in models.items()}
-    words = locate_words(labelled, signal, onsets, WordOptions(fs=fs, **options))
+    words = locate_words(labelled, signal, onsets, options)
     sets_of = dict(zip(models, words.models, strict=True))
 
     def sets(names: Any) -> list[FeatureSet]:
@@ -113,10 +143,10 @@ def partition_variance(
     words.check_enough()
     encodings = dict(zip([*models, *combined], encode(words, build_predictors(words)), strict=True))
     questions = [(sets([name]), sets(k for k in models if k != name)) for name in models]
-    *parts, total = weigh(words, [*questions, (sets(models), [])], n_flips, rng)
+    *parts, total = weigh(words, [*questions, (sets(models), [])], n_flips, seed)
     unique, p = np.array([part.share for part in parts]), np.array([part.p for part in parts])
     return VariancePartition(
-        settings={**encodings["joint"].settings, "n_flips": n_flips, "level": level},
+        settings={**encodings["joint"].settings, "n_flips": n_flips, "level": level, "seed": seed},
         models=np.array([str(name) for name in models]),
         lags=words.lags,
         names=words.names,
@@ -150,11 +180,10 @@ class Answer:
 
 def weigh(words: Words, questions: list[Question], n_flips: int, rng: Seed) -> list[Answer]:
     """Answer each question in one pass over the signal. The nuisance is always given."""
-    used = np.flatnonzero(words.split.fold >= 0)
-    in_time = used[np.lexsort((words.onset[used], words.run[used]))]
+    in_time = words.in_time
     block = contiguous_blocks(words.split, in_time, "words")
     rows, block = in_time[np.argsort(block, kind="stable")], np.sort(block)
-    key = block * len(words.signal) + words.split.run_group[words.run[rows]]
+    key = block * len(words.split.run_group) + words.split.run_group[words.responses.run[rows]]
     cell = np.unique(key, return_inverse=True)[1]
     signs = np.random.default_rng(rng).choice([-1, 1], (n_flips, block[-1] + 1))
     room = int(_MOST_GIVEN * (len(rows) - cell.max() - 1))
@@ -178,7 +207,7 @@ def weigh(words: Words, questions: list[Question], n_flips: int, rng: Seed) -> l
 
     scores = []
     for added, given in questions:
-        widths = {features: features.runs[0].shape[1] for features in given}
+        widths = {features: features.width for features in given}
         widths |= {features: features.size for features in words.nuisance}
         bases = (
             joined({features: features.size for features in added}),
@@ -189,7 +218,7 @@ def weigh(words: Words, questions: list[Question], n_flips: int, rng: Seed) -> l
     per_task = -(-_TARGETS_PER_TASK // n_lags)
     parts = map_epochs(
         partial(_answers, scores),
-        words.signal,
+        words.responses.runs,
         words.windows(rows, cell, block),
         per_task=per_task,
         task_bytes=16 * len(rows) * n_lags * per_task,
@@ -205,7 +234,7 @@ def weigh(words: Words, questions: list[Question], n_flips: int, rng: Seed) -> l
 
 def _fitted(widths: dict[FeatureSet, int], room: int) -> dict[FeatureSet, int]:
     """Cut the widest sets alike until all fit in `room` columns."""
-    sizes = {}
+    sizes: dict[FeatureSet, int] = {}
     for features in sorted(widths, key=widths.__getitem__):
         sizes[features] = min(widths[features], room // (len(widths) - len(sizes)))
         room -= sizes[features]

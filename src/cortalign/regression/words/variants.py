@@ -2,15 +2,19 @@
 
 import heapq
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Seed, one_of, vector
+from ..._core.checks import Array, Names, Seed, finite_number, one_of, seed_of, vector
+from ..._core.devices import Device
 from ..._core.labels import label_codes
 from ..._core.messages import listing
 from ..._core.results import Result, axes, labels_of
+from ..._core.runs import as_runs
+from ..._core.tables import check_columns
 from ..engine.columns import shared_patterns
 from ..engine.crossval import rows_needed, training_folds
 from ..engine.folds import row_labels, row_mask, too_few_rows
@@ -19,12 +23,30 @@ from ..engine.moments import MIN_TEST_ROWS, FoldMoments, argmax_ignoring_nan, sc
 from ..engine.ridge import Ridge, solvers
 from .encoding import WordEncoding, encode, summarise
 from .fit import Gatherer, by_lag, unfitted
-from .inputs import WordOptions, Words, locate_words, one_penalty_options
+from .inputs import WordOptions, Words, locate_words, named_models
 from .predictors import build_predictors
 
 
 def encode_models(
-    models: Mapping[Any, Any], signal: Any, onsets: Any, *, fs: float, **options: Any
+    models: Mapping[Any, Any],
+    signal: Any,
+    onsets: Any = None,
+    *,
+    fs: float | None = None,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    alphas: ArrayLike = 0.0,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    nuisance: Any = None,
+    nuisance_components: int | None = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> dict[Any, WordEncoding]:
     """Encode several models, or the layers of one, on the same words and folds.
 
@@ -37,8 +59,10 @@ def encode_models(
         Each model's `features`, as `encode_words` takes them: a dict within is a joint model.
     signal, onsets, fs
         As in `encode_words`.
-    **options
-        The other keywords of `encode_words`, but for `predictions` and `weights`.
+    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+        As in `encode_words`.
+    nuisance, nuisance_components, names, device, n_jobs, progress
+        As in `encode_words`.
 
     Returns
     -------
@@ -54,21 +78,8 @@ def encode_models(
     >>> np.shape([encoding.r for encoding in sweep.values()])
     (3, 161, 2)
     """
-    check_models(models, at_least=1)
-    labelled = {f"models[{name!r}]": features for name, features in models.items()}
-    words = locate_words(labelled, signal, onsets, WordOptions(fs=fs, **options))
+    words = locate_words(named_models(models), signal, onsets, WordOptions.among(locals()))
     return dict(zip(models, encode(words, build_predictors(words)), strict=True))
-
-
-def check_models(models: Any, *, at_least: int) -> None:
-    """Refuse anything but a dict of enough models."""
-    if not isinstance(models, Mapping):
-        raise TypeError(
-            "models must be a dict of features by name, such as {'speech': ..., 'language': ...}, "
-            f"but got a {type(models).__name__}."
-        )
-    if len(models) < at_least:
-        raise ValueError(f"models must hold at least {at_least}, but holds {len(models)}.")
 
 
 class DataSizeCurve(Result):
@@ -83,8 +94,8 @@ class DataSizeCurve(Result):
     r : array, shape (sizes, lags, electrodes)
     best_r : array, shape (sizes, electrodes)
         As in `WordEncoding`. Unlike a peak, it is not inflated by the noise of a small sample.
-    left_out : dict
-        For each reason, the positions of the words that no size could use.
+    fold, left_out
+        As in `WordEncoding`, before any part is taken.
     """
 
     table_axes = ("size", "electrode")
@@ -94,19 +105,33 @@ class DataSizeCurve(Result):
     names: Array = labels_of("electrode")
     r: Array = axes("size", "lag", "electrode")
     best_r: Array = axes("size", "electrode")
+    fold: Array
     left_out: dict[str, Array]
 
 
 def encode_conditions(
     features: Any,
     signal: Any,
-    onsets: Any,
-    conditions: Any,
+    onsets: Any = None,
+    conditions: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     match: bool = True,
     rng: Seed = 0,
-    **options: Any,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    alphas: ArrayLike = 0.0,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    nuisance: Any = None,
+    nuisance_components: int | None = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> dict[Any, WordEncoding]:
     """Encode each condition's words, such as those produced and those heard, on shared folds.
 
@@ -118,22 +143,44 @@ def encode_conditions(
     features, signal, onsets, fs
         As in `encode_words`.
     conditions : array, shape (words,), or a list with one per run, or a label per run
-        None, NaN or "" leaves a word out.
+        Or the name of a column of the word table. None, NaN or "" leaves a word out.
     match : bool
         Keep as many words of each condition as the smallest has, since r grows with the number
         of words. They are kept in stretches as long as the smallest's turns, since scattered words
         are less alike, and score higher. ``left_out`` lists the others.
     rng : int or numpy.random.Generator
         Picks the stretches.
-    **options
-        The other keywords of `encode_words`, but for `predictions` and `weights`.
+    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+        As in `encode_words`.
+    nuisance, nuisance_components, names, device, n_jobs, progress
+        As in `encode_words`.
 
     Returns
     -------
     dict of WordEncoding
         By label, in the order of first appearance.
     """
-    words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
+    words = locate_words({"features": features}, signal, onsets, WordOptions.among(locals()))
+    seed = seed_of(rng)
+    return {
+        label: with_seed(encode(part, build_predictors(part))[0], seed)
+        for label, part in by_condition(words, onsets, conditions, match, seed).items()
+    }
+
+
+def with_seed(encoding: WordEncoding, seed: int) -> WordEncoding:
+    """Record the seed that picked an encoding's words."""
+    return replace(encoding, settings={**encoding.settings, "seed": seed})
+
+
+def by_condition(
+    words: Words, onsets: Any, conditions: Any, match: bool, seed: int
+) -> dict[Any, Words]:
+    """Return each condition's words, as `encode_conditions` describes."""
+    if isinstance(conditions, str):
+        conditions = [
+            check_columns(run, "onsets", conditions)[conditions] for run in as_runs(onsets)
+        ]
     given = row_labels(conditions, "conditions", np.diff(words.split.run_edges), "words")
     codes, labels = label_codes(np.where(words.split.fold >= 0, given.astype(object), np.nan))
     words = words.restricted(codes >= 0, "without a condition")
@@ -149,17 +196,19 @@ def encode_conditions(
     if match:
         turns = {label: _turns(words, codes == code) for code, label in enumerate(labels)}
         smallest = min(parts, key=lambda label: len(parts[label].rows))
-        lengths, generator = [len(turn) for turn in turns[smallest]], np.random.default_rng(rng)
+        lengths, generator = [len(turn) for turn in turns[smallest]], np.random.default_rng(seed)
         for label in labels[labels != smallest]:
             kept = _stretches_of(turns[label], lengths, generator)
             parts[label] = _only(parts[label], kept, "to match the conditions' sizes")
-    return {label: encode(own, build_predictors(own))[0] for label, own in parts.items()}
+    return parts
 
 
 def _turns(words: Words, is_member: Array) -> list[Array]:
     """Return the stretches of consecutive used words, within a run and fold, in `is_member`."""
     rows = words.rows
-    changes = np.diff([words.run[rows], words.split.fold[rows], is_member[rows]]).any(axis=0)
+    changes = np.diff([words.responses.run[rows], words.split.fold[rows], is_member[rows]]).any(
+        axis=0
+    )
     return [turn for turn in np.split(rows, np.flatnonzero(changes) + 1) if is_member[turn[0]]]
 
 
@@ -170,7 +219,9 @@ def _stretches_of(turns: list[Array], lengths: list[int], rng: np.random.Generat
     """
     wanted = [-length for length in lengths]
     heapq.heapify(wanted)
-    too_short, long_enough, leftovers, kept = sorted(turns, key=len), [], [], []
+    too_short, kept = sorted(turns, key=len), []
+    long_enough: list[Array] = []
+    leftovers: list[Array] = []
     while wanted:
         length = -heapq.heappop(wanted)
         if not (long_enough or too_short):
@@ -192,13 +243,26 @@ def _stretches_of(turns: list[Array], lengths: list[int], rng: np.random.Generat
 def data_size_curve(
     features: Any,
     signal: Any,
-    onsets: Any,
+    onsets: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     fractions: ArrayLike = (0.1, 0.25, 0.5, 1.0),
     contiguous: bool = True,
     rng: Seed = 0,
-    **options: Any,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    alphas: ArrayLike = 0.0,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    nuisance: Any = None,
+    nuisance_components: int | None = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> DataSizeCurve:
     """Repeat `encode_words` on growing parts of the words, to see whether more data would help.
 
@@ -214,8 +278,10 @@ def data_size_curve(
         Take the first words of each fold, as a shorter recording would give. False takes random
         ones, which are less alike and so score higher.
     rng : int or numpy.random.Generator
-    **options
-        The other keywords of `encode_words`, but for `predictions` and `weights`.
+    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+        As in `encode_words`.
+    nuisance, nuisance_components, names, device, n_jobs, progress
+        As in `encode_words`.
 
     Returns
     -------
@@ -224,10 +290,11 @@ def data_size_curve(
     shares = np.unique(vector(fractions, "fractions"))
     if len(shares) == 0 or shares[0] <= 0 or shares[-1] > 1:
         raise ValueError(f"fractions must lie above 0 and at most at 1, but got {shares}.")
-    words = locate_words({"features": features}, signal, onsets, WordOptions(fs=fs, **options))
+    words = locate_words({"features": features}, signal, onsets, WordOptions.among(locals()))
     folds = np.split(words.rows, words.split.fold_edges[1:-1])
+    seed = seed_of(rng)
     if not contiguous:
-        folds = list(map(np.random.default_rng(rng).permutation, folds))
+        folds = list(map(np.random.default_rng(seed).permutation, folds))
     parts = []
     for share in shares:
         kept = np.concatenate([rows[: round(share * len(rows))] for rows in folds])
@@ -235,18 +302,24 @@ def data_size_curve(
     # Small parts are noisy, so only the largest warns of optima at the edge of a grid.
     encodings = [encode(own, build_predictors(own), warn=own is parts[-1])[0] for own in parts]
     return DataSizeCurve(
-        settings={**words.settings, "fractions": shares, "contiguous": contiguous},
+        settings={
+            **encodings[-1].settings,
+            "fractions": shares,
+            "contiguous": contiguous,
+            "seed": seed,
+        },
         n_words=np.array([len(own.rows) for own in parts]),
         lags=words.lags,
         names=words.names,
         r=np.array([own.r for own in encodings]),
         best_r=np.array([own.best_r for own in encodings]),
+        fold=words.split.fold,
         left_out=words.split.left_out,
     )
 
 
 def _only(words: Words, rows: Array, reason: str) -> Words:
-    part = words.restricted(np.isin(np.arange(len(words.run)), rows), reason)
+    part = words.restricted(np.isin(np.arange(len(words.split.fold)), rows), reason)
     part.check_enough()
     return part
 
@@ -266,14 +339,24 @@ class Transfer(WordEncoding):
 def transfer(
     features: Any,
     signal: Any,
-    onsets: Any,
-    train: Any,
-    test: Any,
+    onsets: Any = None,
+    train: Any = None,
+    test: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     train_lag: Literal["best", "same"] = "best",
     alpha: float = 0.0,
-    **options: Any,
+    lags: ArrayLike | None = None,
+    window: float | None = None,
+    n_components: int | None = 50,
+    folds: Any = 10,
+    gap: float | None = None,
+    centre_runs: bool | None = None,
+    subset: Any = None,
+    names: Names | None = None,
+    device: Device = "cpu",
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> Transfer:
     """Predict the responses to some words, such as those heard, from a model of others.
 
@@ -290,16 +373,16 @@ def transfer(
         come before a spoken word and after a heard one; or each lag from the model at that lag.
     alpha : float
         One ridge penalty for all fits; the default is least squares.
-    **options
-        The keywords of `encode_words`, but for `alphas`, `nuisance`, `predictions` and `weights`.
+    lags, window, n_components, folds, gap, centre_runs, subset, names, device, n_jobs, progress
+        As in `encode_words`.
 
     Returns
     -------
     Transfer
     """
     one_of(train_lag, "train_lag", ("best", "same"))
-    chosen = one_penalty_options(fs, alpha, options)
-    words = locate_words({"features": features}, signal, onsets, chosen)
+    options = WordOptions.among(locals(), alphas=finite_number(alpha, "alpha", minimum=0))
+    words = locate_words({"features": features}, signal, onsets, options)
     lengths = np.diff(words.split.run_edges)
     source = words.restricted(row_mask(train, "train", lengths, "words"), "not a training word")
     target = words.restricted(row_mask(test, "test", lengths, "words"), "not a test word")

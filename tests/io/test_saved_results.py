@@ -1,3 +1,4 @@
+import datetime
 import json
 import subprocess
 import sys
@@ -29,7 +30,33 @@ TABLE = pd.DataFrame(
         7: [True, False, True],
     }
 )
+DAYS = pd.to_datetime(["2020-01-01 10:00:00.5", None, "2021-07-01 00:00:00.0"])
+TIMES = pd.DataFrame(
+    {
+        "implanted": DAYS,
+        "in_seconds": DAYS.as_unit("s"),
+        "zoned": DAYS.tz_localize("Europe/Warsaw"),
+        "shifted": DAYS.tz_localize("-05:00"),
+        "elapsed": DAYS - DAYS[0],
+        "month": DAYS.to_period("M"),
+        "day": DAYS.date,
+        "clock": DAYS.time,
+        "span": pd.IntervalIndex.from_arrays([0, np.nan, 2], [1, np.nan, 3.5], "left"),
+        "stay": pd.IntervalIndex.from_arrays(DAYS, DAYS + pd.Timedelta("1D")),
+        "bin": pd.cut([0.5, 9, 1.5], [0, 1, 2]),
+    }
+)
 VALUES = {
+    "times": [TIMES, TIMES[:0], *(TIMES.set_index(column) for column in TIMES)],
+    "moments": [
+        *TIMES.iloc[0],
+        datetime.datetime(2020, 1, 1, 5, tzinfo=datetime.UTC),
+        datetime.timedelta(-1, 2, 3),
+        np.datetime64("2020-01-01"),
+        np.array([[1, 2]], "m8[ms]"),
+        {pd.Interval(0, 1): 1, DAYS[0]: 2},
+        pd.DataFrame({"mixed": [pd.NA, pd.NaT, DAYS[0], "unknown"]}),
+    ],
     "plain": [None, True, 2**70, -0.1, np.inf, np.nan, "", 'a/"b"\0'],
     "scalars": (np.float32(0.1), np.int16(3), np.bool_(True), np.str_("a"), np.float64(1)),
     "nested": ([1, (2, [])], {}, (), range(1, 9, 2), Path("a/b")),

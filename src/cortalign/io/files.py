@@ -1,15 +1,20 @@
 """Find, decode and replace files, with errors that name them."""
 
+import errno
 import gzip
 import math
 import os
+import platform
+import re
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from charset_normalizer import from_bytes
 
 PathLike = str | os.PathLike[str]
@@ -20,6 +25,9 @@ _BLOCK_BYTES = 1 << 20
 # What Praat and Excel write, likeliest first. The library's own ranking takes UTF-8 with minus
 # signs for Windows-1252, and Spanish for Polish.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TEMPORARY_NAME = re.compile(r"\.cortalign-(?P<machine>\w{8})-(?P<process>\d{1,9})-\w{32}\.part")
+# Whether a writer on another machine still lives shows only in how long its file has been still.
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def existing_file(path: PathLike) -> Path:
@@ -96,20 +104,66 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 def writing(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary file that takes the place of `path` only once it is complete."""
     target = as_path(path).resolve()
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder. Give the name of a file in it.")
     if target.exists() and not overwrite:
-        raise FileExistsError(f"{target} exists. Pass overwrite=True to replace it.")
+        raise _exists(target)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"The folder {target.parent} does not exist.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}.part")
+    _remove_abandoned(target.parent)
+    temporary = target.with_name(f".cortalign-{_machine()}-{os.getpid()}-{uuid.uuid4().hex}.part")
     try:
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
-        if target.exists():
+        if not overwrite:
+            _claim(temporary, target)
+            return
+        with suppress(FileNotFoundError):
             temporary.chmod(target.stat().st_mode)
         temporary.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            error.errno,
+            f"There is no room for {target} ({os.strerror(error.errno)}). Nothing was changed: "
+            "free some space, or save to another disk.",
+        ) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _claim(temporary: Path, target: Path) -> None:
+    """Give the file its name in a step that fails if another writer has taken the name since."""
+    try:
+        try:
+            target.hardlink_to(temporary)
+        except OSError:
+            # Memory sticks and some network drives have no hard links.
+            target.touch(exist_ok=False)
+            temporary.replace(target)
+    except FileExistsError:
+        raise _exists(target) from None
+
+
+def _exists(target: Path) -> FileExistsError:
+    return FileExistsError(f"{target} exists. Pass overwrite=True to replace it.")
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Remove the temporary files of writers that were killed."""
+    for file in folder.glob(".cortalign-*.part"):
+        if not (name := _TEMPORARY_NAME.fullmatch(file.name)):
+            continue
+        has_died = name["machine"] == _machine() and not psutil.pid_exists(int(name["process"]))
+        with suppress(OSError):
+            if has_died or time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
+                file.unlink()
+
+
+def _machine() -> str:
+    return f"{zlib.crc32(platform.node().encode()):08x}"
 
 
 def as_path(path: PathLike) -> Path:

@@ -4,9 +4,14 @@ Arrays are plain datasets at paths such as ``/r`` and ``/encoding/lags``. The da
 ``/.structure`` holds JSON that says how they and all small values fit together.
 """
 
+import datetime
+import io
 import json
 import re
+import signal
+import threading
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields
 from pathlib import Path, PurePath
 from typing import Any
@@ -25,7 +30,13 @@ from .files import PathLike, existing_file, reading, writing
 
 FORMAT_VERSION = 1
 _STRUCTURE = ".structure"
+_WRITE_BYTES = 1 << 26
 _PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
+_CLOCKS: dict[str, Any] = {
+    "datetime": datetime.datetime,
+    "date": datetime.date,
+    "time": datetime.time,
+}
 # Whoever renames a result, or one of its fields, enters it here so that older files still open:
 # "stats.Old": "stats.New" for a class, and "stats.New.old": "new" for a field.
 _RENAMED: dict[str, str] = {}
@@ -37,7 +48,8 @@ def save_result(path: PathLike, result: Any, *, overwrite: bool = False) -> None
     Parameters
     ----------
     path : path
-        The file to write, usually ending in ``.h5``. It appears only once it is complete.
+        The file to write, usually ending in ``.h5``. It appears only once it is complete: a full
+        disk raises OSError, and neither that nor Ctrl-C changes any file.
     result : result, DataFrame, dict or list
         What an analysis returned. Dicts and lists may nest, as by patient and then by model.
     overwrite : bool
@@ -60,12 +72,85 @@ def save_result(path: PathLike, result: Any, *, overwrite: bool = False) -> None
             "result must be what a cortalign analysis returns, or a dict or list of those, but got "
             f"a {type(result).__name__}. The path comes first; for a plain array, use numpy.save."
         )
-    with writing(path, overwrite=overwrite) as temporary, h5py.File(temporary, "w") as file:
-        file[_STRUCTURE] = json.dumps(_encode(result, file, ""))
-        file.attrs["cortalign_format"] = FORMAT_VERSION
-        file.attrs["cortalign_version"] = cortalign.__version__
-        kind = type(result)
-        file.attrs["result"] = _public_name(kind) if issubclass(kind, Result) else kind.__name__
+    arrays: dict[str, Any] = {}
+    arrays[_STRUCTURE] = json.dumps(_encode(result, arrays, ""))
+    kind = type(result)
+    attributes = {
+        "cortalign_format": FORMAT_VERSION,
+        "cortalign_version": cortalign.__version__,
+        "result": _public_name(kind) if issubclass(kind, Result) else kind.__name__,
+    }
+    with writing(path, overwrite=overwrite) as temporary, _QuietFile(temporary) as file:
+        with _holding_ctrl_c(file):
+            _write_hdf5(file, arrays, attributes)
+        if file.failure:
+            raise file.failure
+
+
+class _QuietFile(io.FileIO):
+    """A file that hides its errors from HDF5, which crashes Python once a write has failed."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self.failure: BaseException | None = None
+        # HDF5 reads its own bookkeeping back, so what cannot be written stays here, by position.
+        self._unwritten: list[tuple[int, bytes]] = []
+
+    def write(self, data: Any, /) -> int:
+        position, rest = self.tell(), memoryview(data)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest[:_WRITE_BYTES]) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+        if rest:
+            self._unwritten.append((position, bytes(memoryview(data)[:_WRITE_BYTES])))
+        return len(data)
+
+    def readinto(self, buffer: Any, /) -> int:
+        start, view = self.tell(), memoryview(buffer).cast("B")
+        view[:] = self.read(len(view)).ljust(len(view), b"\0")
+        for position, data in self._unwritten:
+            first, stop = max(position, start), min(position + len(data), start + len(view))
+            if first < stop:
+                view[first - start : stop - start] = data[first - position : stop - position]
+        return len(view)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+
+def _write_hdf5(file: _QuietFile, arrays: dict[str, Any], attributes: dict[str, Any]) -> None:
+    with h5py.File(file, "w") as hdf5:
+        hdf5.attrs.update(attributes)
+        for name, array in arrays.items():
+            if not file.failure:
+                hdf5[name] = array
+
+
+@contextmanager
+def _holding_ctrl_c(file: _QuietFile) -> Iterator[None]:
+    """Make Ctrl-C a failure of the file. Raised in one of h5py's callbacks, it would be lost."""
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def hold(*details: Any) -> None:
+        try:
+            usual(*details)
+        except BaseException as interruption:
+            file.failure = interruption.with_traceback(None)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def load_result(path: PathLike) -> Any:
@@ -103,11 +188,11 @@ def _check_version(path: Path, attributes: Any) -> None:
         )
 
 
-def _encode(value: Any, file: h5py.File, where: str) -> Any:
-    """Return `value` as JSON, having written its arrays under `where`."""
+def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
+    """Return `value` as JSON, having entered its arrays in `arrays`, under `where`."""
 
     def each(**parts: Any) -> dict[str, Any]:
-        return {name: _encode(part, file, f"{where}/{name}") for name, part in parts.items()}
+        return {name: _encode(part, arrays, f"{where}/{name}") for name, part in parts.items()}
 
     match value:
         case np.generic() if value.dtype.kind in "biufU":
@@ -115,27 +200,41 @@ def _encode(value: Any, file: h5py.File, where: str) -> Any:
         case None | bool() | int() | float() | str():
             return value
         case list():
-            return [_encode(item, file, f"{where}/{i}") for i, item in enumerate(value)]
+            return [_encode(item, arrays, f"{where}/{i}") for i, item in enumerate(value)]
         case tuple():
-            return {"kind": "tuple", "items": _encode(list(value), file, where)}
+            return {"kind": "tuple", "items": _encode(list(value), arrays, where)}
         case Mapping():
             values = [
-                _encode(item, file, f"{where}/{key if _is_plain(key) else position}")
+                _encode(item, arrays, f"{where}/{key if _is_plain(key) else position}")
                 for position, (key, item) in enumerate(value.items())
             ]
-            return {"kind": "dict", "keys": _encode(list(value), file, where), "values": values}
+            return {"kind": "dict", "keys": _encode(list(value), arrays, where), "values": values}
         case range():
             return {"kind": "range", "bounds": [value.start, value.stop, value.step]}
         case PurePath():
             return {"kind": "path", "text": str(value)}
         case np.ndarray() if value.dtype.kind in "biufcU":
             is_text = value.dtype.kind == "U"
-            file[where] = value.astype(h5py.string_dtype()) if is_text else value
+            arrays[where] = value.astype(h5py.string_dtype()) if is_text else value
             return {"kind": "array", "dataset": where, "is_text": is_text}
+        case np.ndarray() | np.generic() if value.dtype.kind in "mM":
+            ticks = _encode(value.astype(np.int64), arrays, where)
+            return {"kind": "times", "dtype": value.dtype.str, "ticks": ticks}
+        case pd.api.typing.NaTType() | pd.api.typing.NAType():
+            return {"kind": "missing", "is_time": value is pd.NaT}
+        case pd.Timestamp() | pd.Timedelta() | pd.Period() | pd.Interval():
+            return {"kind": "cell", "column": _encode(pd.array([value]), arrays, where)}
+        case datetime.date() | datetime.time():
+            name = next(name for name in _CLOCKS if isinstance(value, _CLOCKS[name]))
+            return {"kind": "clock", "type": name, "text": value.isoformat()}
+        case datetime.timedelta():
+            return {"kind": "timedelta", "parts": [value.days, value.seconds, value.microseconds]}
         case np.ndarray() if value.dtype == object:
             return {"kind": "objects", **each(items=value.ravel().tolist(), shape=value.shape)}
         case Result():
-            content = _encode({f.name: getattr(value, f.name) for f in fields(value)}, file, where)
+            content = _encode(
+                {f.name: getattr(value, f.name) for f in fields(value)}, arrays, where
+            )
             return {"kind": "result", "name": _public_name(type(value)), "fields": content}
         case pd.DataFrame():
             columns = {
@@ -155,16 +254,31 @@ def _encode(value: Any, file: h5py.File, where: str) -> Any:
         case pd.Categorical():
             parts = each(codes=value.codes, categories=value.categories, ordered=value.ordered)
             return {"kind": "categorical", **parts}
+        case pd.arrays.DatetimeArray() if value.tz is not None:
+            return {"kind": "zoned", **each(utc=value.tz_convert(None), zone=_zone_name(value))}
+        case pd.arrays.PeriodArray():
+            return {"kind": "periods", **each(ticks=value.asi8, dtype=str(value.dtype))}
+        case pd.arrays.IntervalArray():
+            parts = each(left=value.left, right=value.right, closed=value.closed)
+            return {"kind": "intervals", **parts}
         case pd.api.extensions.ExtensionArray():
-            is_numpy = type(value) is pd.arrays.NumpyExtensionArray
+            is_numpy = isinstance(value.dtype, np.dtype)
+            is_numpy |= type(value) is pd.arrays.NumpyExtensionArray
             items = np.asarray(value) if is_numpy else value.to_numpy(object, na_value=None)
             dtype = str(items.dtype if is_numpy else value.dtype)
-            return {"kind": "column", "dtype": dtype, "items": _encode(items, file, where)}
+            return {"kind": "column", "dtype": dtype, "items": _encode(items, arrays, where)}
     if "/settings/" not in where:
         raise TypeError(f"{where} holds a {type(value).__name__}, which cannot be saved.")
     # A generator or a function among the options must not cost the user the result.
     warn(f"The setting {where} is a {type(value).__name__}, so only its description is saved.")
     return repr(value)
+
+
+def _zone_name(times: Any) -> str:
+    """Return a name that pandas reads back, or failing that the offset from UTC."""
+    with suppress(KeyError, TypeError, ValueError):
+        return str(pd.DatetimeTZDtype(tz=str(times.tz)).tz)
+    return str(datetime.timezone(times.tz.utcoffset(datetime.datetime(2000, 1, 1))))
 
 
 def _decode(node: Any, file: h5py.File) -> Any:
@@ -189,6 +303,22 @@ def _decode(node: Any, file: h5py.File) -> Any:
             return Path(text)
         case {"kind": "array", "dataset": name, "is_text": is_text}:
             return _read_array(file[name], is_text)
+        case {"kind": "times", "dtype": dtype, "ticks": ticks}:
+            return ticks.astype(dtype)
+        case {"kind": "missing", "is_time": is_time}:
+            return pd.NaT if is_time else pd.NA
+        case {"kind": "cell", "column": column}:
+            return column.iloc[0]
+        case {"kind": "clock", "type": name, "text": text}:
+            return _CLOCKS[name].fromisoformat(text)
+        case {"kind": "timedelta", "parts": lengths}:
+            return datetime.timedelta(*lengths)
+        case {"kind": "zoned", "utc": times, "zone": zone}:
+            return times.dt.tz_localize("UTC").dt.tz_convert(zone)
+        case {"kind": "periods", "ticks": ticks, "dtype": dtype}:
+            return pd.Series(pd.arrays.PeriodArray(ticks, dtype=dtype))
+        case {"kind": "intervals", "left": left, "right": right, "closed": closed}:
+            return pd.Series(pd.arrays.IntervalArray.from_arrays(left, right, closed))
         case {"kind": "objects", "items": items, "shape": shape}:
             return np.fromiter(items, object, len(items)).reshape(shape)
         case {"kind": "table", "data": data, "columns": columns, "index": index, "attrs": attrs}:

@@ -1,6 +1,7 @@
 """Read and write tables. Cells stay text until a caller asks for numbers."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections import Counter
@@ -349,9 +350,11 @@ def _write_workbook(path: Path, table: pd.DataFrame) -> None:
             ".csv file instead."
         )
     require("xlsxwriter", "excel")
-    with path.open("wb") as file, pd.ExcelWriter(file, engine="xlsxwriter") as writer:
+    content, settings = io.BytesIO(), {"options": {"in_memory": True}}
+    with pd.ExcelWriter(content, engine="xlsxwriter", engine_kwargs=settings) as writer:
         writer.book.add_worksheet("table").add_write_handler(str, _write_text)
         table.to_excel(writer, sheet_name="table", index=False)
+    path.write_bytes(content.getbuffer())
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> int:

@@ -4,16 +4,19 @@ One that gains less than 1.2x is not worth its code. As in the analyses, several
 problems are solved on two threads.
 """
 
-import numpy as np
-from harness import report, timed
-from scipy import fft, linalg
-from scipy.sparse.linalg import eigsh
+from unittest.mock import patch
 
+import numpy as np
+from bench_trf import ALPHAS, Size, controls_for, simulate
+from harness import report, timed
+from scipy import linalg
+
+import cortalign as ca
 from cortalign._core.parallel import parallel_map
-from cortalign.regression.engine import columns, pca
+from cortalign.regression.engine import columns
 from cortalign.regression.engine import linalg as ours
-from cortalign.regression.lagged import series
-from cortalign.regression.words import epochs, shifts
+from cortalign.regression.trf import schur
+from cortalign.regression.words import epochs
 
 RNG = np.random.default_rng(0)
 
@@ -38,18 +41,6 @@ def covariance(size):
     return values.T @ values
 
 
-def eigenvectors(size):
-    matrix = covariance(size)
-    nearby = matrix - covariance(size) / 10
-    start = pca.leading_eigenvectors(nearby, 50, None)[1]
-    compare(
-        f"50 eigenvectors of {size}, from another fold's",
-        lambda: pca.leading_eigenvectors(matrix, 50, start)[0][:50],
-        "scipy's eigsh",
-        lambda: eigsh(matrix, 50, v0=start[:, :50].sum(axis=1), tol=1e-5)[0][::-1],
-    )
-
-
 def cholesky(size, n_targets):
     matrix, right = covariance(size), normal(size, n_targets)
     ridge = np.full(size, 10, np.float32)
@@ -65,8 +56,7 @@ def cholesky(size, n_targets):
 
 
 def products():
-    values, matrix, weights = normal(2000, 1600), covariance(1148), normal(1148, 300)
-    compare("Gram matrix", lambda: ours.gram_matrix(values), "x.T @ x", lambda: values.T @ values)
+    matrix, weights = covariance(3060), normal(3060, 291)
     compare(
         "Quadratic forms",
         lambda: ours.quadratic_form(matrix, weights),
@@ -75,30 +65,21 @@ def products():
     )
 
 
-def transforms():
-    blocks = normal(90, 206, 116)
+def wide_shuffles():
+    size = Size(n_shuffles=12)
+    groups, response = simulate(size)
+    controls = {"phonemes": controls_for(groups)["phonemes"]}
 
-    def plain():
-        spectra = fft.rfft(blocks.transpose(1, 0, 2), 256, axis=0)
-        return np.hstack([spectra.real, spectra.imag])
+    def test():
+        options = {"alphas": ALPHAS, "n_shuffles": size.n_shuffles, "progress": False}
+        return ca.regression.shuffle_test(groups, response, controls, **size.lags, **options).null
 
-    compare("Short transforms", lambda: series.transform(blocks, 256, None), "scipy's rfft", plain)
-    size, step = shifts.choose_grid(20_000, 1000)
-    circle, filters, signals = (
-        shifts.CircularProducts(size),
-        normal(size * step, 100),
-        normal(size * step, 16),
-    )
-    prepared = circle.of_filters(filters), circle.of_signals(signals)
-    left, right = (fft.rfft(x.reshape(size, step, -1), axis=0) for x in (filters, signals))
-    left = np.ascontiguousarray(left.conj().swapaxes(1, 2))
-    compare(
-        "Products under 1,000 shifts",
-        lambda: circle(*prepared),
-        "scipy's irfft",
-        lambda: fft.irfft(left @ right, size, axis=0),
-        n_problems=40,
-    )
+    iterated = timed(test)
+    with patch.object(schur, "_STRONG_PENALTY", np.inf):
+        solved = timed(test)
+    agreement = f"to {np.abs(iterated.value - solved.value).max():.0e}"
+    job = "Shuffles of a wide group, by iteration"
+    report(job, iterated, "Schur complements", solved.seconds, target=1.2, agreement=agreement)
 
 
 def reductions():
@@ -117,10 +98,8 @@ def reductions():
 
 
 def bench_fast_paths():
-    for size in (1600, 3840):
-        eigenvectors(size)
     for size, n_targets in ((256, 4000), (1148, 64), (3060, 291)):
         cholesky(size, n_targets)
     products()
-    transforms()
+    wide_shuffles()
     reductions()

@@ -11,7 +11,7 @@ from cortalign.regression.engine.folds import split_rows
 from cortalign.regression.engine.linalg import Cholesky, quadratic_form
 from cortalign.regression.engine.moments import StoredMoments, TargetSums
 from cortalign.regression.engine.pca import leading_eigenvectors
-from cortalign.regression.engine.ridge import Ridge, _Spread, score_path, solvers
+from cortalign.regression.engine.ridge import Ridge, _PredictionVariances, score_path, solvers
 
 
 def stored(x, y, n_folds, convert=np.asarray):
@@ -45,14 +45,20 @@ def test_blocked_algebra_equals_numpy(size):
 
 
 @pytest.mark.parametrize("decay", [0.05, 0.5, 1, 2])
-def test_eigenvectors_do_not_depend_on_the_start(rng, decay):
+def test_leading_eigenvectors_are_those_of_a_full_decomposition(rng, decay):
     values = np.arange(1, 801) ** -float(decay)
     rotation = np.linalg.qr(rng.standard_normal((800, 800)))[0]
     matrix = ((rotation * values) @ rotation.T).astype(np.float32)
-    for start in (None, rotation[:, -48:].astype(np.float32)):
-        found, vectors = leading_eigenvectors(matrix, 10, start)
-        assert_allclose(found[:10], values[:10], rtol=1e-4)
-        assert np.abs(rotation[:, 10:].T @ vectors[:, :10]).max() < 1e-3
+    found, vectors = leading_eigenvectors(matrix, 10)
+    assert_allclose(found, values[:10], rtol=1e-4)
+    assert np.abs(rotation[:, 10:].T @ vectors).max() < 1e-3
+
+
+@pytest.mark.parametrize("values", [[], [5, 2], [3] * 6 + [1] * 100])
+def test_leading_eigenvectors_cope_with_low_rank_and_ties(rng, values):
+    basis = np.linalg.qr(rng.standard_normal((800, 800)))[0][:, : len(values)]
+    found, _ = leading_eigenvectors(((basis * values) @ basis.T).astype(np.float32), 10)
+    assert_allclose(found, [*values, *[0] * 10][:10], atol=1e-4)
 
 
 def test_float32_is_used_only_where_it_is_accurate(rng):
@@ -147,7 +153,7 @@ def test_the_eigenbasis_scores_as_the_solves_do(rng, standardize, size, rank, to
 def test_all_penalties_variances_come_from_one_product_unless_eigenvalues_tie(rng, ties):
     x, rotated = rng.standard_normal((200, 40)), rng.standard_normal((40, 7))
     penalised = np.repeat(np.logspace(0, 3, 40 // ties), ties) + np.logspace(0, 7, 8)[:, None]
-    spread = _Spread(x.T @ x, penalised)
+    spread = _PredictionVariances(x.T @ x, penalised)
     assert spread._is_joint == (ties == 1)
     assert_allclose(spread(rotated), ((x @ (rotated / penalised[..., None])) ** 2).sum(1), 1e-9)
 

@@ -84,8 +84,7 @@ def test_torch_gives_numpys_answer(strict_torch, analysis, options, tolerance):
 
 @pytest.mark.parametrize("analysis", [trf, shifts, shuffles, layers])
 def test_so_it_does_with_float32_products(strict_torch, monkeypatch, analysis):
-    for module in ("trf.inputs", "layers.encoding"):
-        monkeypatch.setattr(f"cortalign.regression.{module}._FLOAT64_VALUES", 0)
+    monkeypatch.setattr("cortalign.regression.engine.budget._FLOAT64_VALUES", 0)
     options = {"alpha" if analysis is shifts else "alphas": 100}
     assert_same(analysis, options, {"device": strict_torch, "n_jobs": 1}, 1e-5)
 

@@ -68,7 +68,7 @@ def test_products_by_frequency_equal_an_explicit_design(rng, monkeypatch, n_feat
 def test_collinear_features_share_their_weight_even_among_many_targets(
     rng, monkeypatch, alpha, tolerance
 ):
-    monkeypatch.setattr("cortalign.regression.trf.inputs._FLOAT64_VALUES", 0)
+    monkeypatch.setattr("cortalign.regression.engine.budget._FLOAT64_VALUES", 0)
     (stimulus,), (response,) = trials(rng, [5000], n_features=2)
     x = np.c_[stimulus / stimulus.std(0), (stimulus / stimulus.std(0)).sum(1)]
     trf = fit_trf(x, response, fs=FS, tmin=0.06, tmax=0.06, alphas=alpha)
@@ -80,7 +80,7 @@ def test_collinear_features_share_their_weight_even_among_many_targets(
 def test_float32_products_keep_their_accuracy(rng, monkeypatch):
     stimulus, response = trials(rng)
     exact = fit_trf(stimulus, response, **OPTIONS, alphas=10)
-    monkeypatch.setattr("cortalign.regression.trf.inputs._FLOAT64_VALUES", 0)
+    monkeypatch.setattr("cortalign.regression.engine.budget._FLOAT64_VALUES", 0)
     rounded = fit_trf(stimulus, response, **OPTIONS, alphas=10)
     assert_allclose(rounded.fold_r, exact.fold_r, atol=1e-6)
     assert_allclose(rounded.weights, exact.weights, atol=1e-6)

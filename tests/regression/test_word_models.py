@@ -287,7 +287,7 @@ def messy_study(rng):
 
 def test_streamed_sums_equal_epochs_that_are_centred_per_run(rng, monkeypatch):
     features, signal, onsets = messy_study(rng)
-    monkeypatch.setattr(word_fit, "_GROUP_BYTES", 25_000)
+    monkeypatch.setattr("cortalign.regression.engine.budget._STEP_BYTES", 25_000)
     monkeypatch.setattr(word_fit, "_PRODUCT_WORDS", 100)
     fold = np.arange(2400) // 300 % 3
     result = encode_words(features, signal, onsets, **OPTIONS | {"folds": fold})

@@ -1,6 +1,8 @@
 """Progress bars, and a map over independent pieces of work."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
@@ -64,11 +66,25 @@ def parallel_map(
     available = count_workers(n_jobs)
     workers = max(1, min(available, len(items), at_once or available))
     with limit_blas(available // workers):
-        parallel = joblib.Parallel(
-            workers, backend="threading", return_as="generator", batch_size=1
-        )
-        outputs = parallel(joblib.delayed(function)(item) for item in items)
+        outputs = map(function, items) if workers == 1 else _in_threads(function, items, workers)
         yield from progress_bar(outputs, show=progress, label=label, total=len(items))
+
+
+def _in_threads(
+    function: Callable[[Item], Output], items: Sequence[Item], workers: int
+) -> Iterator[Output]:
+    """Map in order, a few items ahead. joblib's threads would add 10 ms of polling to each call."""
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Output]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def limit_blas(n_threads: int) -> Any:

@@ -126,7 +126,7 @@ def compare_models(
 
     The default is a paired t-test over folds, with an error that allows for the training data that
     folds share and for the choice of a lag. Every electrode is tested, so none is selected by its
-    own result.
+    side result.
 
     Parameters
     ----------
@@ -315,18 +315,18 @@ def difference_p(first: WordEncoding, second: WordEncoding, *, paired: bool, bes
     """Test whether two encodings score alike, at the lag that training chose or at every lag."""
     encodings = first, second
     fold_r = [encoding.best_fold_r if best else encoding.fold_r for encoding in encodings]
-    means = [FoldMean.of(r, own.fold_n) for r, own in zip(fold_r, encodings, strict=True)]
+    means = [FoldMean.of(r, side.fold_n) for r, side in zip(fold_r, encodings, strict=True)]
     # If the two are equally good, their average is the best estimate of either.
     common = (means[0].value + means[1].value) / 2
     if paired:
         lead = FoldMean.of(fold_r[0] - fold_r[1], np.minimum(first.fold_n, second.fold_n))
         either = (means[0].variance + means[1].variance) / 2
-        noise = np.maximum(*(_noise_share(common, either, own) for own in encodings))
+        noise = np.maximum(*(_noise_share(common, either, side) for side in encodings))
         difference, variance, df = lead.value, lead.corrected_variance(noise), lead.df
     else:
         parts = [
-            mean.corrected_variance(_noise_share(common, mean.variance, own))
-            for mean, own in zip(means, encodings, strict=True)
+            mean.corrected_variance(_noise_share(common, mean.variance, side))
+            for mean, side in zip(means, encodings, strict=True)
         ]
         difference, variance = means[0].value - means[1].value, parts[0] + parts[1]
         df = variance**2 / (parts[0] ** 2 / means[0].df + parts[1] ** 2 / means[1].df)
@@ -343,7 +343,7 @@ def size_advantage(encoding: WordEncoding, mean: FoldMean, other: WordEncoding) 
 
     A score is the attainable one times √(1 − u), and u / (1 − u) falls in proportion to the words.
     """
-    sizes, other_sizes = (np.maximum(own.fold_n.sum(axis=0), 1) for own in (encoding, other))
+    sizes, other_sizes = (np.maximum(side.fold_n.sum(axis=0), 1) for side in (encoding, other))
     surplus = np.maximum(sizes / other_sizes - 1, 0)
     noise = np.nan_to_num(_noise_share(mean.value, mean.variance, encoding), nan=1)
     return np.maximum(mean.value, 0) * (1 - 1 / np.sqrt(1 + noise * surplus))

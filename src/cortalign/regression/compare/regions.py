@@ -288,16 +288,16 @@ def group_electrodes(
     for patient, encoding in encodings.items():
         key = f"[{patient!r}]"
         check_same_lags(reference, encoding, f"{name}[{first_patient!r}] and {name}{key}")
-        own = in_order_of(encoding.names, regions[patient], f"regions{key}")
-        own = electrode_labels(own, f"regions{key}", len(encoding.names))
+        labelled = in_order_of(encoding.names, regions[patient], f"regions{key}")
+        labelled = electrode_labels(labelled, f"regions{key}", len(encoding.names))
         kept = _kept({label + key: side[patient] for label, side in sides.items()}, electrodes)
-        labels[patient] = np.where(kept & pd.notna(own), own.astype(str), "")
+        labels[patient] = np.where(kept & pd.notna(labelled), labelled.astype(str), "")
     found = np.array([x for x in pd.unique(np.concatenate(list(labels.values()))) if x], str)
     if len(found) == 0:
         raise ValueError(
             f"With electrodes={electrodes!r}, no electrode with a score has a label in regions."
         )
-    members = {patient: own[:, np.newaxis] == found for patient, own in labels.items()}
+    members = {patient: labelled[:, np.newaxis] == found for patient, labelled in labels.items()}
     return Group(found, reference.lags, members, across)
 
 

@@ -45,8 +45,8 @@ def electrode_table(
         return _with_places(_fields(results, "results"), electrodes, "electrodes")
     check_patients(results=results, **({} if electrodes is None else {"electrodes": electrodes}))
     tables = []
-    for patient, own in results.items():
-        table = _fields(own, f"results[{patient!r}]")
+    for patient, result in results.items():
+        table = _fields(result, f"results[{patient!r}]")
         table.insert(0, "patient", [patient] * len(table))
         places = None if electrodes is None else electrodes[patient]
         tables.append(_with_places(table, places, f"electrodes[{patient!r}]"))
@@ -63,8 +63,8 @@ def _fields(results: Any, name: str) -> pd.DataFrame:
             f"{type(results).__name__}."
         )
     parts = [
-        _fields(own, f"{name}[{key!r}]").set_index("electrode").add_prefix(f"{key}_")
-        for key, own in results.items()
+        _fields(result, f"{name}[{key!r}]").set_index("electrode").add_prefix(f"{key}_")
+        for key, result in results.items()
     ]
     if not all(part.index.equals(parts[0].index) for part in parts):
         raise ValueError(

@@ -24,6 +24,7 @@ from scipy.signal import lfilter
 from ..._core.checks import Array
 from ..._core.devices import Place, to_place
 from ..._core.parallel import even_slices
+from .budget import CHUNK_VALUES
 from .folds import Split
 from .linalg import dots, gram_matrix, namespace, sum_by, to_numpy
 
@@ -35,7 +36,6 @@ _EXPLAINED = 1e-6
 _MOST_LEVERAGE = 0.99
 # The simulated noise: its correlations from row to row, and the columns for each.
 _MEMORIES, _SIMULATED_COLUMNS = (0, 0.5, 0.8, 0.95), 128
-_CHUNK_VALUES = 2**23
 
 
 def contiguous_blocks(split: Split, in_time: Array, unit: str) -> Array:
@@ -64,7 +64,7 @@ def orthonormal(values: Array, most: int | None = None, floor: float | None = No
     """
     is_wide = values.shape[1] > len(values)
     tall = values.T if is_wide else values
-    chunks = even_slices(slice(0, len(tall)), _CHUNK_VALUES // max(tall.shape[1], 1))
+    chunks = even_slices(slice(0, len(tall)), CHUNK_VALUES // max(tall.shape[1], 1))
     gram = sum(gram_matrix(tall[rows].astype(np.float64)) for rows in chunks)
     energies, vectors = np.linalg.eigh(gram)
     kept = np.flatnonzero(energies > (floor or _NEGLIGIBLE * energies.max(initial=0)))[::-1][:most]

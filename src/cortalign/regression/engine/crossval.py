@@ -1,4 +1,9 @@
-"""Cross-validation over fold moments, with every choice made inside the training folds."""
+"""Cross-validation over fold moments, with every choice made inside the training folds.
+
+    fold_r[k] = r(X_k w, y_k),  with w fitted to the other folds at the penalty that they favour
+
+To choose that penalty, the other folds are split into groups, each validated on a fit to the rest.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,12 +14,14 @@ import numpy as np
 
 from ..._core.checks import Array
 from ..._core.parallel import parallel_map
+from .budget import items_per_step
 from .linalg import Cholesky, Tensor, cast, dots, namespace, to_numpy
 from .moments import (
     MIN_TEST_ROWS,
     FoldMoments,
     Moments,
     StoredMoments,
+    argmax_ignoring_nan,
     mean_over_folds,
     score,
     target_counts,
@@ -23,10 +30,8 @@ from .ridge import Ridge, score_path, solvers, targets_by_candidate
 
 # Each fold's penalty is validated on this many groups of its training folds.
 _INNER_SPLITS = 3
-# Fits run side by side if their Gram matrices and products have enough values to be worth a thread,
-# and while all of those together stay under the upper bound.
-_FEWEST_VALUES, _MOST_VALUES = 30e3, 100e6
-
+# Fits run side by side if their Gram matrices and products have enough values to be worth a thread.
+_FEWEST_VALUES = 30e3
 # A target that the nuisance explains up to this share is left with rounding error.
 _EXPLAINED = 1e-5
 # A test fold can fit the nuisance itself if it has this many rows per column, and these to spare.
@@ -127,11 +132,11 @@ def cross_validate_in_bases(
 
     def validate(fold: int) -> tuple[Selection, Array]:
         groups = _groups(training_folds(moments, [fold]), _INNER_SPLITS)
-        own = moments.merged([[fold], *groups], bases[fold])
-        splits = _own_splits(own, 0)
-        scores = [score_path(own, ridge, split.train, split.tests) for split in splits]
-        selection = _selection([own], ridge, splits, scores)
-        return selection, _test(own, ridge, 0, selection.choice[0], keep_fit=False)[0]
+        grouped = moments.merged([[fold], *groups], bases[fold])
+        splits = _splits_for_fold(grouped, 0)
+        scores = [score_path(grouped, ridge, split.train, split.tests) for split in splits]
+        selection = _selection([grouped], ridge, splits, scores)
+        return selection, _test(grouped, ridge, 0, selection.choice[0], keep_fit=False)[0]
 
     shape = (len(bases), len(ridge.penalties), moments.n_targets)
     selection, fold_r = (
@@ -140,8 +145,9 @@ def cross_validate_in_bases(
     )
     folds = testable_folds(moments, ridge, bases.shape[2])
     outputs = map_fits(validate, folds, moments, n_jobs=n_jobs, progress=False, label="")
-    for fold, (own, held_out) in zip(folds, outputs, strict=True):
-        selection.r[fold], selection.merit[fold], fold_r[fold] = own.r[0], own.merit[0], held_out
+    for fold, (chosen, held_out) in zip(folds, outputs, strict=True):
+        selection.r[fold], selection.merit[fold] = chosen.r[0], chosen.merit[0]
+        fold_r[fold] = held_out
     return Validation(fold_r, selection.chosen_r, selection, {})
 
 
@@ -198,6 +204,15 @@ def _selection(
     return Selection(r, merit)
 
 
+def at_best(scores: Array, merit: Array, axis: int) -> tuple[Array, Array]:
+    """Return the `scores` where `merit` is highest along `axis`, and those positions.
+
+    With held-out scores, and a merit from the training folds, this chooses a lag or a layer.
+    """
+    position = argmax_ignoring_nan(merit, axis)
+    return np.take_along_axis(scores, np.expand_dims(position, axis), axis).squeeze(axis), position
+
+
 def fit_all_rows(moments: FoldMoments, ridge: Ridge, choice: Array) -> Fit:
     """Fit each target to all folds in float64, with its chosen candidate; NaN without the rows."""
     fit = _empty_fit(moments)
@@ -237,7 +252,7 @@ def map_fits(
     """Map over fits of the size of `moments`, with as many side by side as memory allows."""
     size = moments.energy.shape[0]
     n_values = size * (size + moments.n_targets)
-    at_once = max(1, int(_MOST_VALUES / n_values)) if n_values > _FEWEST_VALUES else 1
+    at_once = items_per_step(8 * n_values) if n_values > _FEWEST_VALUES else 1
     return parallel_map(
         function, items, n_jobs=n_jobs, at_once=at_once, progress=progress, label=label
     )
@@ -265,10 +280,10 @@ def _inner_splits(moments: Sequence[FoldMoments], folds: list[int]) -> list[_Spl
         # A fit that leaves out two groups serves each of them, validated on the other.
         pairs = combinations(_groups(filled, _INNER_SPLITS + 1), 2)
         return [_Split(first, training_folds(first, a + b), [a, b], [b, a]) for a, b in pairs]
-    return [split for fold in folds for split in _own_splits(moments[fold], fold)]
+    return [split for fold in folds for split in _splits_for_fold(moments[fold], fold)]
 
 
-def _own_splits(moments: FoldMoments, fold: int) -> list[_Split]:
+def _splits_for_fold(moments: FoldMoments, fold: int) -> list[_Split]:
     return [
         _Split(moments, training_folds(moments, [fold, *group]), [group], [[fold]])
         for group in _groups(training_folds(moments, [fold]), _INNER_SPLITS)

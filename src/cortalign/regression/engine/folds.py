@@ -106,6 +106,19 @@ class Split:
         """Where each fold starts among rows that are ordered by fold, shape (folds + 1,)."""
         return np.cumsum([0, *self.counts])
 
+    @cached_property
+    def cell_table(self) -> tuple[Array, Array]:
+        """The number of each (fold, run)'s cell for `CellSums`, and where each fold's cells start.
+
+        Without centring, and for a fold with no rows, a fold is one cell.
+        """
+        rows, n_groups = self.rows, int(self.run_group.max()) + 1
+        has_rows = np.zeros((self.n_folds, n_groups), bool)
+        has_rows[self.fold[rows], self.run_group[self.run[rows]]] = True
+        has_rows[~has_rows.any(axis=1), 0] = True
+        number = has_rows.cumsum().reshape(has_rows.shape) - 1
+        return number[:, self.run_group], np.append(0, has_rows.sum(axis=1).cumsum())
+
     def per_run(self, values: Array) -> list[Array]:
         """Cut an array with one entry per row into runs."""
         return np.split(values, self.run_edges[1:-1])

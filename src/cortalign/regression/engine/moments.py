@@ -1,9 +1,12 @@
 """Fold moments: all that a linear model needs from its data, and the scores that follow from them.
 
+    r = wᵀ(Xᵀy) / √(wᵀ(XᵀX)w · yᵀy),  with X and y centred over the rows in question
+
+Sums are kept per fold, so any training or test set is a sum of them, and no prediction is formed.
 Every model in this package gathers its moments in its own way and shares everything after that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -11,7 +14,7 @@ import numpy as np
 from array_api_compat import device
 
 from ..._core.checks import Array
-from .linalg import Operator, Tensor, cast, dots, namespace, quadratic_form
+from .linalg import Operator, Tensor, cast, dots, like, namespace, precision, quadratic_form
 
 MIN_TEST_ROWS = 3
 # Large models are solved in float32, which leaves this much rounding error in r.
@@ -137,12 +140,6 @@ class StoredMoments:
         xx -= x_mean[:, None] * (n * x_mean)
         return self.targets.centred(folds, n, x_mean, xx, dtype)
 
-    def minus(self, part: "StoredMoments") -> "StoredMoments":
-        """Return the moments without those of some of the rows."""
-        own, other = self.targets, part.targets
-        targets = TargetSums(own.y - other.y, own.yy - other.yy, own.xy - other.xy)
-        return StoredMoments(self.counts - part.counts, self.x - part.x, self.xx - part.xx, targets)
-
     def in_basis(self, basis: Tensor) -> "StoredMoments":
         """Return the moments of the predictors times `basis`."""
         targets = replace(self.targets, basis=basis)
@@ -150,22 +147,75 @@ class StoredMoments:
 
     def merged(self, groups: Sequence[Sequence[int]], basis: Tensor) -> "StoredMoments":
         """Like `in_basis`, with each group of folds made one fold, whose XᵀY is projected once."""
-        xp, own = namespace(basis), self.targets
+        xp, sums = namespace(basis), self.targets
 
         def by_group(per_fold: Tensor) -> Tensor:
             return xp.stack([add_folds(per_fold, group) for group in groups])
 
         shape = (len(groups), basis.shape[1], self.n_targets)
-        xy, rotation = xp.empty(shape, dtype=own.xy.dtype, device=device(basis)), basis.T
+        xy, rotation = xp.empty(shape, dtype=sums.xy.dtype, device=device(basis)), basis.T
         for group, projected in zip(groups, xy, strict=True):
-            products = own.xy[group[0]] if len(group) == 1 else add_folds(own.xy, group)
+            products = sums.xy[group[0]] if len(group) == 1 else add_folds(sums.xy, group)
             xp.matmul(xp.astype(rotation, xy.dtype, copy=False), products, out=projected)
         return StoredMoments(
             np.array([self.counts[list(group)].sum() for group in groups]),
             by_group(self.x) @ basis,
             rotation @ by_group(self.xx) @ basis,
-            TargetSums(by_group(own.y), by_group(own.yy), xy),
+            TargetSums(by_group(sums.y), by_group(sums.yy), xy),
         )
+
+
+@dataclass(frozen=True)
+class CellSums:
+    """Uncentred sums over some rows, which can lose rows, and be centred in cells afterwards.
+
+    This is how targets that lack different rows share one pass over the predictors: see `present`.
+    """
+
+    counts: Array  # (cells,)
+    x: Array  # (cells, predictors)
+    y: Array  # (cells, targets)
+    xx: Tensor  # (folds, predictors, predictors)
+    xy: Tensor  # (folds, predictors, targets)
+    yy: Array  # (folds, targets)
+    cell_edges: Array  # (folds + 1,) where each fold's cells start; every fold has one or more
+
+    def present(
+        self, rows: Array, whole: Array, gather: Callable[[Array], "CellSums"]
+    ) -> "CellSums":
+        """Return the sums over the mask `rows`, a part of the mask `whole` that these are over.
+
+        `gather` sums the rows of a mask, and is given the smaller of the two parts.
+        """
+        lacking = whole & ~rows
+        if not lacking.any():
+            return self
+        if lacking.sum() > rows.sum():
+            return gather(rows)
+        part, names = gather(lacking), ("counts", "x", "y", "xx", "xy", "yy")
+        return replace(self, **{name: getattr(self, name) - getattr(part, name) for name in names})
+
+    def of_targets(self, chosen: Array) -> "CellSums":
+        """Return a copy with some of the targets."""
+        xy = self.xy.swapaxes(1, 2)[:, chosen].swapaxes(1, 2)
+        return replace(self, y=self.y[:, chosen], xy=xy, yy=self.yy[:, chosen])
+
+    def moments(self, is_centred: bool) -> StoredMoments:
+        """Return the fold moments; if `is_centred`, about each cell's means, overwriting `xy`."""
+        starts = self.cell_edges[:-1]
+        counts, x, y = (np.add.reduceat(sums, starts) for sums in (self.counts, self.x, self.y))
+        x, y, yy = (like(sums, self.xx) for sums in (x, y, self.yy))
+        if not is_centred:
+            return StoredMoments(counts, x, self.xx, TargetSums(y, yy, self.xy))
+        scale = 1 / np.sqrt(self.counts.clip(1))[:, np.newaxis]
+        cell_x, cell_y = (like(sums * scale, self.xx) for sums in (self.x, self.y))
+        xx, within, dtype = 1 * self.xx, 1 * yy, precision(self.xy)
+        for fold, cells in enumerate(map(slice, starts, self.cell_edges[1:])):
+            xx[fold] -= cell_x[cells].T @ cell_x[cells]
+            within[fold] -= (cell_y[cells] ** 2).sum(0)
+            self.xy[fold] -= (cast(cell_y[cells], dtype).T @ cast(cell_x[cells], dtype)).T
+        targets = TargetSums(0 * y, within * (within > _FLAT_TARGET * yy), self.xy)
+        return StoredMoments(counts, 0 * x, xx, targets, (cell_x * cell_x).sum(0))
 
 
 def target_counts(moments: FoldMoments) -> Array:
@@ -194,12 +244,15 @@ def score(weights: Tensor, data: Moments, targets: Any = slice(None)) -> tuple[T
     return pearson(covariance, variance, data.yy[targets]), 2 * covariance - variance
 
 
-def pearson(covariance: Tensor, prediction_variance: Tensor, target_variance: Tensor) -> Tensor:
-    """Return r from sums of products: NaN for a flat target, and 0 for a flat prediction."""
+def pearson(
+    covariance: Tensor, prediction_variance: Tensor, target_variance: Tensor, flat: float = np.nan
+) -> Tensor:
+    """Return r from sums of products: `flat` for a flat target, and 0 for a flat prediction."""
     xp = namespace(covariance)
     spread = xp.sqrt(xp.abs(prediction_variance)) * xp.sqrt(target_variance)
-    r = xp.clip(covariance / xp.where(spread > 0, spread, xp.full_like(spread, xp.inf)), -1, 1)
-    return xp.where(target_variance > 0, r, xp.full_like(r, xp.nan))
+    spread[spread == 0] = np.inf
+    r = (covariance / spread).clip(-1, 1)
+    return xp.where(target_variance > 0, r, xp.full_like(r, flat)) if flat else r
 
 
 def mean_over_folds(scores: Array, counts: Array) -> Array:

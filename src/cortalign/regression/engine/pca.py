@@ -1,101 +1,48 @@
-"""Scaling and principal components, fitted for each fold on the other folds' rows."""
+"""Scaling and principal components, fitted for each fold on the other folds' rows.
+
+    components = (x - mean) / sd · V,  with V the leading eigenvectors of the correlation matrix
+
+A fold's training rows are all rows but its own, so their Gram matrix is a difference of two.
+"""
 
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
+from scipy.sparse.linalg import ArpackError, eigsh
 
 from ..._core.checks import Array
 from ..._core.devices import Place, to_place
 from ..._core.memory import check_memory
 from ..._core.parallel import even_slices, parallel_map, progress_bar
+from .budget import BYTES_PER_GRAM_ENTRY, CHUNK_VALUES, feature_dtype, step_bytes
 from .columns import Columns
 from .linalg import gram_matrix, on_demand, to_numpy
-from .ridge import BYTES_PER_GRAM_ENTRY
 
-# Up to this size a full decomposition is as quick.
-DIRECT_SIZE = 768
-
-# Residuals, as shares of the last wanted eigenvalue and (float32's floor) of the largest.
-_TOLERANCE, _ROUNDING = 1e-5, 1e-6
-# How far a filter may raise the top of the spectrum above the block's end, in float32.
-_MAX_AMPLIFICATION = 1e4
-_MAX_DEGREE = 8
-_MAX_ROUNDS = 60
-_RANDOM_VECTORS = 8
-
-CHUNK_VALUES = 2**24
+# Up to this size, or for this share of the eigenvectors, a full decomposition is as quick.
+_DIRECT_SIZE, _DIRECT_SHARE = 500, 1 / 8
+_TOLERANCE = 1e-5
 # With this many columns per row, products of rows are cheaper than products of columns.
 _FEW_ROWS_RATIO = 2
 _ROWS_FOR_LEVEL = 256
-# Folds' Gram matrices are kept up to this many bytes; the rest are formed a second time.
-_KEPT_GRAM_BYTES = 1e9
 # A variance below this share of a feature's energy, or of the first component's, is rounding.
 _NEGLIGIBLE = {"float32": 3e-6, "float64": 1e-12}
 
 
-def leading_eigenvectors(matrix: Array, n_wanted: int, start: Array | None) -> tuple[Array, Array]:
-    """Return descending eigenvalues and their vectors, of which the first `n_wanted` are converged.
-
-    This is subspace iteration with a Chebyshev filter, run to a tolerance so that `start`, the
-    vectors that an earlier call returned, changes the time taken and not the answer.
-    """
-    size = len(matrix)
-    width = _width(n_wanted)
-    if uses_start(size, n_wanted):
-        vectors = np.random.default_rng(0).standard_normal((size, width), dtype=np.float32)
-        if start is not None:
-            # The vectors left random find any direction that the earlier matrix lacked altogether.
-            vectors[:, :-_RANDOM_VECTORS] = start[:, :-_RANDOM_VECTORS]
-        for done in range(_MAX_ROUNDS):
-            values, vectors, images = _ritz_pairs(matrix, vectors)
-            residual = np.linalg.norm((images - vectors * values)[:, :n_wanted], axis=0).max()
-            if done > 1 and residual <= _TOLERANCE * values[n_wanted - 1] + _ROUNDING * values[0]:
-                return values, vectors
-            # Early rounds underestimate the largest eigenvalue, so they filter gently.
-            vectors = _filtered(matrix, values, vectors, images, min(1 + 2 * done, _MAX_DEGREE))
+def leading_eigenvectors(matrix: Array, n_wanted: int) -> tuple[Array, Array]:
+    """Return the largest eigenvalues of a covariance matrix, descending, and their vectors."""
+    if len(matrix) > max(_DIRECT_SIZE, n_wanted / _DIRECT_SHARE):
+        start = np.random.default_rng(0).standard_normal(len(matrix)).astype(matrix.dtype)
+        # The iteration gives up on some matrices of low rank.
+        with suppress(ArpackError):
+            values, vectors = eigsh(matrix, n_wanted, which="LA", v0=start, tol=_TOLERANCE)
+            order = np.argsort(-values)
+            return values[order], vectors[:, order]
     values, vectors = np.linalg.eigh(matrix)
-    return values[::-1][:width], vectors[:, ::-1][:, :width]
-
-
-def uses_start(size: int, n_wanted: int) -> bool:
-    """Tell whether `leading_eigenvectors` iterates, or else decomposes the whole matrix."""
-    return size > max(DIRECT_SIZE, 4 * _width(n_wanted))
-
-
-def _width(n_wanted: int) -> int:
-    return 2 * n_wanted + 28
-
-
-def _ritz_pairs(matrix: Array, vectors: Array) -> tuple[Array, Array, Array]:
-    """Return the best eigenvalues and vectors within the span of `vectors`, and their images."""
-    wide = vectors.astype(np.float64)
-    overlap = wide.T @ wide
-    overlap[np.diag_indices_from(overlap)] *= 1 + 1e-13
-    basis = (wide @ np.linalg.inv(np.linalg.cholesky(overlap).T)).astype(matrix.dtype)
-    images = matrix @ basis
-    values, rotation = np.linalg.eigh(basis.T @ images)
-    rotation = np.ascontiguousarray(rotation[:, ::-1])
-    return values[::-1], basis @ rotation, images @ rotation
-
-
-def _filtered(
-    matrix: Array, values: Array, vectors: Array, images: Array, max_degree: int
-) -> Array:
-    """Apply a polynomial in `matrix` that is small over the eigenvalues below the block's."""
-    top, half = float(values[0]), float(values[-1]) / 2
-    if half < top / _MAX_AMPLIFICATION:
-        # The rank may be below the block's width; the shift keeps the spare vectors independent.
-        return images / top + vectors * (10 * _ROUNDING)
-    growth = max(np.arccosh(max(top / half - 1, 1)), 1e-3)
-    degree = min(int(np.arccosh(_MAX_AMPLIFICATION) / growth), max_degree)
-    previous, current = vectors, images / half - vectors
-    for _ in range(degree - 1):
-        previous, current = current, (matrix @ current) * (2 / half) - 2 * current - previous
-    return current
+    return values[::-1][:n_wanted], vectors[:, ::-1][:, :n_wanted]
 
 
 @dataclass(frozen=True)
@@ -163,7 +110,7 @@ class FeatureRows:
 
     def sums(self, fold: int) -> tuple[Array, Array]:
         """Return Σx and Σxxᵀ over one fold."""
-        total, gram, dtype = np.zeros(self.n_features), None, working_dtype(self.n_features)
+        total, gram, dtype = np.zeros(self.n_features), None, feature_dtype(self.n_features)
         for piece in self.pieces(fold):
             values = self.read(piece, dtype)
             total += values.sum(axis=0, dtype=np.float64)
@@ -190,7 +137,7 @@ class FeatureRows:
             basis = _from_row_products(self.read(slice(None), "float32"), n_components)
         else:
             x, gram = replace(self, fold_edges=np.array([0, n_rows])).sums(0)
-            basis = _basis(n_rows, x, gram, gram.diagonal().copy(), n_components, None)[0]
+            basis = _basis(n_rows, x, gram, gram.diagonal().copy(), n_components)
         return self.scores(basis[np.newaxis], "float32")[:, 0]
 
     def standardised(self) -> Array:
@@ -202,11 +149,11 @@ class FeatureRows:
 
     @property
     def _has_few_rows(self) -> bool:
-        return self.n_features > max(DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows))
+        return self.n_features > max(_DIRECT_SIZE, _FEW_ROWS_RATIO * len(self.rows))
 
     def scores(self, bases: Array, dtype: str) -> Array:
         """Return every row's components in every basis, shape (rows, bases, components)."""
-        working = working_dtype(self.n_features)
+        working = feature_dtype(self.n_features)
         side_by_side = to_place(np.hstack(list(bases)).astype(working), self.place)
         scores = np.empty((len(self.rows), side_by_side.shape[1]), dtype)
         for piece in even_slices(slice(0, len(scores)), CHUNK_VALUES // self.n_features):
@@ -234,11 +181,6 @@ def check_width(n_features: int, name: str, *, grams_kept: int) -> None:
     )
 
 
-def working_dtype(n_features: int) -> str:
-    """Return the precision for products of this many features."""
-    return "float32" if n_features > DIRECT_SIZE else "float64"
-
-
 def fold_bases(
     fold_sums: Callable[[int], tuple[Array, Array]],
     counts: Array,
@@ -263,7 +205,7 @@ def fold_bases(
             total_gram = gram.copy()
         else:
             total_gram += gram
-        if (fold + 1) * gram.nbytes <= _KEPT_GRAM_BYTES:
+        if (fold + 1) * gram.nbytes <= step_bytes():  # the others are formed a second time
             kept[fold] = gram
     energy, total_sum = total_gram.diagonal().copy(), np.sum(sums, axis=0)
 
@@ -275,29 +217,22 @@ def fold_bases(
         if with_all_rows:
             yield counts.sum(), total_sum, total_gram
 
-    def basis(training: tuple[int, Array, Array], start: Array | None) -> tuple[Array, Array]:
-        return _basis(*training, energy, n_components, start)
+    def basis(training: tuple[int, Array, Array]) -> Array:
+        return _basis(*training, energy, n_components)
 
-    # Where the solver iterates, the first fold's vectors start every other's.
-    pending, are_all_kept = training_sums(), len(kept) == len(folds)
-    first = [basis(next(pending), None)] if uses_start(len(energy), n_components) else []
-    solve = partial(basis, start=first[0][1] if first else None)
-    rest = (
-        parallel_map(solve, list(pending), n_jobs=n_jobs) if are_all_kept else map(solve, pending)
-    )
-    n_bases = len(folds) + with_all_rows
-    found = progress_bar(chain(first, rest), show=progress, label="PCA", total=n_bases)
-    return np.stack([own for own, _ in found])
+    found: Iterator[Array] = map(basis, training_sums())
+    if len(kept) == len(folds):
+        found = parallel_map(basis, list(training_sums()), n_jobs=n_jobs)
+    total = len(folds) + with_all_rows
+    return np.stack(list(progress_bar(found, show=progress, label="PCA", total=total)))
 
 
-def _basis(
-    n: int, x: Array, gram: Array, energy: Array, n_components: int, start: Array | None
-) -> tuple[Array, Array]:
-    """Return the map to components from Σx and Σxxᵀ, which is overwritten, and the eigenvectors."""
+def _basis(n: int, x: Array, gram: Array, energy: Array, n_components: int) -> Array:
+    """Return the map from features to components, given Σx and a Σxxᵀ that is overwritten."""
     scale = _to_correlations(gram, x / n, n, energy)
-    values, vectors = leading_eigenvectors(gram, n_components, start)
-    is_real = values[:n_components] > _NEGLIGIBLE[gram.dtype.name] * values[0]
-    return scale[:, np.newaxis] * vectors[:, :n_components] * is_real, vectors
+    values, vectors = leading_eigenvectors(gram, n_components)
+    is_real = values > _NEGLIGIBLE[gram.dtype.name] * values[0]
+    return scale[:, np.newaxis] * vectors * is_real
 
 
 def _from_row_products(values: Array, n_components: int) -> Array:
@@ -307,7 +242,7 @@ def _from_row_products(values: Array, n_components: int) -> Array:
     variance = np.einsum("rc,rc->c", values, values) / len(values)
     scale = 1 / np.sqrt(np.where(variance > _NEGLIGIBLE["float32"] * mean**2, variance, np.inf))
     values *= scale
-    energies, vectors = leading_eigenvectors(gram_matrix(values.T), n_components, None)
+    energies, vectors = leading_eigenvectors(gram_matrix(values.T), n_components)
     n_real = int(np.sum(energies[:n_components] > _NEGLIGIBLE["float32"] * energies[0]))
     basis = values.T @ (vectors[:, :n_real] / np.sqrt(energies[:n_real]))
     return np.pad(scale[:, np.newaxis] * basis, ((0, 0), (0, n_components - n_real)))

@@ -1,4 +1,10 @@
-"""The ridge solve, and the held-out score of every candidate penalty."""
+"""The ridge solve, and the held-out score of every candidate penalty.
+
+    w = (XᵀX + α D)⁻¹ Xᵀy,  with D the predictors' variances, or the identity for components
+
+Few targets take a Cholesky factor for each α. Many take one eigendecomposition, in whose basis a
+penalty only rescales the rows of Xᵀy.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, vector
 from ..._core.parallel import even_slices
+from .budget import AMPLE_ROWS, solve_dtypes
 from .linalg import (
     MOST_STEPS,
     Cholesky,
@@ -27,19 +34,12 @@ from .moments import FoldMoments, Moments, pearson, score, target_counts
 
 DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
 
-# A solve holds three float64 Gram matrices and a factor.
-BYTES_PER_GRAM_ENTRY = 4 * 8
-
-# Solves of fewer operations than this are quick in float64.
-_FLOAT32_OPERATIONS = 3e8
 _FLOAT32_TOLERANCE = 1e-3
 # Below this share of a predictor's energy, its variance is rounding error.
 _CONSTANT = {"float32": 1e-5, "float64": 1e-11}
 # The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
 LEAST_PENALTY = 1e-12
 _PINNING_PENALTY = 1e12
-# With fewer rows than this per predictor, leaving some out can make a design nearly singular.
-AMPLE_ROWS = 4
 
 # With this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty.
 _MANY_TARGETS = 8
@@ -119,7 +119,7 @@ def ridge_weights(
         unsettled = unsettled[:0] if gaps is None else np.flatnonzero(gaps.n_lacking[chosen])
     if not len(unsettled):
         return factor.solve(right)
-    diagonals = diagonal[:, None] if gaps is None else _own_diagonals(train, diagonal, chosen)
+    diagonals = diagonal[:, None] if gaps is None else _diagonals_by_target(train, diagonal, chosen)
 
     def times(vectors: Tensor, columns: Array) -> Tensor:
         product = train.xx @ vectors
@@ -131,15 +131,14 @@ def ridge_weights(
     return conjugate_gradients(times, factor.solve, right, unsettled, most_steps)
 
 
-def _own_diagonals(train: Moments, diagonal: Tensor, targets: Array) -> Tensor:
+def _diagonals_by_target(train: Moments, diagonal: Tensor, targets: Array) -> Tensor:
     """Rescale standardised penalties to the variances over each target's own rows."""
     assert train.gaps is not None
     xp, shared = namespace(diagonal), train.xx.diagonal()[:, None]
-    own = shared - train.gaps.squares[:, targets]
-    varies = own > _CONSTANT[precision(own)] * (shared + train.n * train.x_mean[:, None] ** 2)
-    share = (
-        own / xp.where(varies, shared, xp.ones_like(shared)) * train.n / train.gaps.n_left[targets]
-    )
+    kept = shared - train.gaps.squares[:, targets]
+    varies = kept > _CONSTANT[precision(kept)] * (shared + train.n * train.x_mean[:, None] ** 2)
+    share = kept / xp.where(varies, shared, xp.ones_like(shared))
+    share = share * train.n / train.gaps.n_left[targets]
     # A constant predictor gets no weight under any penalty; this one stays nearest to the factor.
     return xp.where(varies, diagonal[:, None] * share, diagonal[:, None] + shared)
 
@@ -176,10 +175,9 @@ def variances(train: Moments, energy: Tensor) -> Array:
 def precisions(moments: FoldMoments, n_added: int = 0) -> list[str]:
     """Return the precisions to try, in order, for a model with `n_added` more predictors."""
     size = len(moments.energy) + n_added
-    is_large = size**2 * (size + moments.n_targets) > _FLOAT32_OPERATIONS
     n_rows = target_counts(moments).sum(axis=0).min()
     is_fragile = n_rows < min(moments.counts.sum(), AMPLE_ROWS * size)
-    return ["float32", "float64"] if is_large and not is_fragile else ["float64"]
+    return solve_dtypes(size, moments.n_targets, is_fragile=is_fragile)
 
 
 def solvers(
@@ -250,8 +248,10 @@ def score_path(
                 return scores
     for solver in solvers(moments, ridge, range(len(ridge.penalties)), train=train, tests=tests):
         weights = solver.weights()
-        for own, test in zip(scores, solver.tests, strict=True):
-            own[:, solver.candidate] = [to_numpy(part) for part in (*score(weights, test), test.yy)]
+        for of_test, test in zip(scores, solver.tests, strict=True):
+            of_test[:, solver.candidate] = [
+                to_numpy(part) for part in (*score(weights, test), test.yy)
+            ]
         del solver, weights, test  # frees them before the next candidate's are built
     return scores
 
@@ -283,25 +283,34 @@ def _score_in_eigenbasis(
     basis[varying] = scale[:, np.newaxis] * vectors
     rotation, gains = like(basis, training.xy), like(1 / penalised, training.xy)
     testing = [moments.of(folds, dtype) for folds in tests]
-    spreads = [_Spread(rotation.T @ dense(test.xx) @ rotation, penalised) for test in testing]
+    variances_of = [
+        _PredictionVariances(rotation.T @ dense(test.xx) @ rotation, penalised) for test in testing
+    ]
     for targets in even_slices(
         slice(0, moments.n_targets), max(_VALUES_AT_ONCE // len(basis), 512)
     ):
         rotated = rotation.T @ training.xy[:, targets]
-        for own, test, spread_of in zip(scores[..., targets], testing, spreads, strict=True):
+        for of_test, test, variance_of in zip(
+            scores[..., targets], testing, variances_of, strict=True
+        ):
             products = rotation.T @ test.xy[:, targets]
             products *= rotated
-            covariance, spread, yy = gains @ products, spread_of(rotated), test.yy[targets]
-            own[0] = to_numpy(pearson(covariance, spread, yy))
-            own[1], own[2] = to_numpy(2 * covariance - spread), to_numpy(yy)
+            covariance, variance, yy = gains @ products, variance_of(rotated), test.yy[targets]
+            of_test[0] = to_numpy(pearson(covariance, variance, yy))
+            of_test[1], of_test[2] = to_numpy(2 * covariance - variance), to_numpy(yy)
     return True
 
 
-class _Spread:
+class _PredictionVariances:
     """Gives wᵀAw for ``w = rotated / penalised``, as (candidates, targets).
 
-    With gains g = 1 / (λ + α), ``gᵢ gⱼ = (gᵢ - gⱼ) / (λⱼ - λᵢ)`` for every α, so one product serves
-    all candidates. That loses digits where eigenvalues nearly coincide, so it is checked first.
+    With b = `rotated` and gains g = 1 / (λ + α), wᵀAw = Σ Aᵢⱼ bᵢ bⱼ gᵢ gⱼ, which would take a
+    product per α. But gᵢ gⱼ = (gᵢ - gⱼ) / (λⱼ - λᵢ) for every α, so with Mᵢⱼ = 2 Aᵢⱼ / (λⱼ - λᵢ),
+
+        wᵀAw = Σ gᵢ bᵢ (Mb)ᵢ + Σ gᵢ² Aᵢᵢ bᵢ²,
+
+    and one product Mb serves all α. That loses digits where eigenvalues nearly coincide, so it is
+    first checked against the direct form.
     """
 
     def __init__(self, gram: Tensor, penalised: Array) -> None:

@@ -141,14 +141,16 @@ class LaggedGram(Operator):
     def __matmul__(self, weights: Tensor) -> Tensor:
         if not self._is_spectral:
             return self.dense @ weights
-        xp, own = namespace(weights), self._spectra
+        xp, operator = namespace(weights), self._spectra
         product = self._mean[:, None] * (-self._n * (self._mean @ weights))
         for columns in even_slices(slice(0, weights.shape[1]), _COLUMNS_AT_ONCE):
-            spectra, ends = own.transformed(weights[:, columns])
-            ends = own.inverse.T @ (ends * own.signs).reshape(len(ends), -1)
-            images = own.toeplitz @ spectra
-            images += xp.matrix_transpose(own.ends) @ ends.reshape(len(images), -1, images.shape[2])
-            images = own.forward.T @ images.reshape(len(own.forward), -1)
+            spectra, ends = operator.transformed(weights[:, columns])
+            ends = operator.inverse.T @ (ends * operator.signs).reshape(len(ends), -1)
+            images = operator.toeplitz @ spectra
+            images += xp.matrix_transpose(operator.ends) @ ends.reshape(
+                len(images), -1, images.shape[2]
+            )
+            images = operator.forward.T @ images.reshape(len(operator.forward), -1)
             product[:, columns] += images.reshape(len(product), -1)
         return product
 
@@ -156,14 +158,14 @@ class LaggedGram(Operator):
         """See `Operator`."""
         if not self._is_spectral:
             return quadratic_form(self.dense, weights)
-        own = self._spectra
+        operator = self._spectra
         form = -self._n * (self._mean @ weights) ** 2
         for columns in even_slices(slice(0, weights.shape[1]), _COLUMNS_AT_ONCE):
-            spectra, ends = own.transformed(weights[:, columns])
+            spectra, ends = operator.transformed(weights[:, columns])
             by_frequency = (-1, spectra.shape[2])
-            images = own.toeplitz @ spectra
+            images = operator.toeplitz @ spectra
             form[columns] += dots(spectra.reshape(by_frequency), images.reshape(by_frequency))
-            form[columns] += (ends * ends * own.signs).sum(0).sum(0)
+            form[columns] += (ends * ends * operator.signs).sum(0).sum(0)
         return form
 
     @on_demand

@@ -33,8 +33,10 @@ _SAMPLES_AT_ONCE = 4096
 
 # Targets are alike, at first sight, if they lack the same ones of this many parts of the recording.
 _COARSE_PARTS = 50
-# In operations, as measured: the delay per predictor in a factor and per target in a step.
+# Overheads, as the number of operations that would take as long: of a factor, per predictor, and of
+# a step of conjugate gradients (CG), per target.
 _FACTOR_DELAY, _STEP_DELAY = 1e6, 1e7
+# The usual steps in one solve, and solves in one fit.
 _STEPS, _SOLVES = 3, 60
 # Filled values improve the covariance that the next round fills them from.
 _FILLING_ROUNDS, _SHRINKAGE = 3, 1e-4
@@ -171,7 +173,10 @@ def _transposed(weights: Tensor) -> Tensor:
 
 
 def _by_row(by_sample: Tensor) -> Tensor:
-    """Return a view of (columns, lags, samples) that has row i's samples at position i."""
+    """Return a view of (gaps, lags, samples) with each lag moved so that a row's samples line up.
+
+    Reading the array with lines one value shorter moves each line by one more than the last.
+    """
     n_columns, n_lags, n_samples = by_sample.shape
     skewed = by_sample.reshape(n_columns, -1)[:, n_lags - 1 : -1]
     return skewed.reshape(n_columns, n_lags, n_samples - 1)[..., : n_samples - n_lags]
@@ -189,7 +194,8 @@ def find_families(
     if len(patterns) == 1:
         return list(targets)
     size, n_rows = n_lags * n_features, len(split.fold)
-    own_design = size**3 / 3 + _FACTOR_DELAY * size + 3000 * n_rows * n_features / _SOLVES
+    # Costs are in operations per solve: of factoring and gathering a design, and of one CG step.
+    design_cost = size**3 / 3 + _FACTOR_DELAY * size + 3000 * n_rows * n_features / _SOLVES
 
     def present(members: Array) -> Array:
         return present_rows(split, [patterns[member] for member in members])
@@ -198,16 +204,17 @@ def find_families(
         return np.bincount(split.fold[rows], minlength=split.n_folds)
 
     def split_off(group: Array, keys: list[Array]) -> Iterator[Array]:
+        """Yield each set of patterns with equal `keys` that is better off alone, then the rest."""
         shared, staying = present(group), []
         whole = counts(shared)
         for alike, _ in shared_patterns([keys[member] for member in group]):
-            own = present(group[alike])
-            left, lacking = counts(own), shared & ~own
+            kept = present(group[alike])
+            left, lacking = counts(kept), shared & ~kept
             n_samples = lacking.sum() + n_lags * np.count_nonzero(np.diff(lacking)) / 2
-            step = 2 * size**2 + 8 * size * n_samples + _STEP_DELAY
+            step_cost = 2 * size**2 + 8 * size * n_samples + _STEP_DELAY
             n_targets = sum(len(targets[member]) for member in group[alike])
             if lacking.any() and (
-                n_targets * _STEPS * step > own_design
+                n_targets * _STEPS * step_cost > design_cost
                 or left.sum() < max(whole.sum() / 2, fewest_rows)
                 or (left[whole > 0] < MIN_TEST_ROWS).any()
             ):
@@ -224,6 +231,7 @@ def find_families(
         coarse.append(np.array([part.any() for part in np.array_split(rows, _COARSE_PARTS)]))
     # Penalties are chosen on the folds that have rows, so a family must agree on those.
     groups = [members for members, _ in shared_patterns(filled)]
+    # First try sets that lack roughly the same parts, such as a cable's electrodes, then each one.
     for keys in (coarse, list(patterns)):
         groups = [part for group in groups for part in split_off(group, keys)]
     return [np.sort(np.concatenate([targets[member] for member in group])) for group in groups]
@@ -251,7 +259,9 @@ class GapRows:
                 counts = np.bincount(split.fold[lacking], minlength=split.n_folds)
                 self.lacking[:, targets] = counts[:, np.newaxis]
                 found.append((targets, *self._locate(fold_stretches(split, lacking))))
-        self._needed = np.unique(np.concatenate([np.zeros(0, int), *(own[1] for own in found)]))
+        self._needed = np.unique(
+            np.concatenate([np.zeros(0, int), *(numbers for _, numbers, *_ in found)])
+        )
         self._patterns = [
             (targets, np.searchsorted(self._needed, numbers), *rest)
             for targets, numbers, *rest in found
@@ -305,7 +315,7 @@ class GapRows:
     def _locate(self, by_fold: list[list[Stretch]]) -> tuple[Array, ...]:
         """Return the numbers of the samples, whether a row starts at each, its fold and cell."""
         fold, run, start, stop = np.transpose(
-            [(fold, *stretch) for fold, own in enumerate(by_fold) for stretch in own]
+            [(fold, *stretch) for fold, stretches in enumerate(by_fold) for stretch in stretches]
         )
         sizes = stop - start + self._n_lags
         within = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)

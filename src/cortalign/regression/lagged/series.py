@@ -1,6 +1,10 @@
 """Continuous signals cut into stretches by fold, and their lagged products by block transforms.
 
-A spectrum is real, of shape (frequencies, 2 × rows, columns): the real parts, then the imaginary.
+    c(lag) = Σₜ x(t - lag) y(t)ᵀ
+
+The sum is cut into short blocks. Each is transformed, their products are added up per frequency,
+and one inverse transform gives the wanted lags. A spectrum is held as real numbers, of shape
+(frequencies, 2 × blocks, columns): the real parts, then the imaginary.
 """
 
 from collections.abc import Iterator
@@ -13,20 +17,20 @@ from scipy import fft
 
 from ..._core.checks import Array
 from ..._core.devices import Place, to_place
+from ..engine.budget import CHUNK_VALUES
 from ..engine.columns import Columns
 from ..engine.folds import Split
 from ..engine.linalg import Tensor, like, namespace
 
-_LONGEST_PRODUCT = 512
+# Matrices of transforms up to this length are kept between calls.
+_LONGEST_KEPT = 512
 
 Stretch = tuple[int, int, int]  # run, start, stop
-
-_SCANNED_VALUES = 2**22
 
 
 def forward_matrix(n_fft: int, times: Array) -> Array:
     """Return the map from samples at `times` to a spectrum, shape (2 × frequencies, times)."""
-    build = _kept_matrix if n_fft <= _LONGEST_PRODUCT else _matrix
+    build = _kept_matrix if n_fft <= _LONGEST_KEPT else _matrix
     return build(n_fft, tuple(times.tolist())).copy()
 
 
@@ -47,14 +51,8 @@ def inverse_matrix(n_fft: int, times: Array) -> Array:
 
 def transform(blocks: Array, n_fft: int, place: Place) -> Tensor:
     """Return the spectra of (blocks, samples, columns), each block padded with zeros to `n_fft`."""
-    n_blocks, n_samples, n_columns = blocks.shape
-    by_time = blocks.transpose(1, 0, 2)
-    if n_fft > _LONGEST_PRODUCT:
-        spectra = fft.rfft(by_time, n_fft, axis=0)
-        return to_place(np.hstack([spectra.real, spectra.imag]), place)
-    matrix = to_place(forward_matrix(n_fft, np.arange(n_samples)).astype(blocks.dtype), place)
-    values = to_place(np.ascontiguousarray(by_time).reshape(n_samples, -1), place)
-    return (matrix @ values).reshape(n_fft // 2 + 1, 2 * n_blocks, n_columns)
+    spectra = fft.rfft(blocks.transpose(1, 0, 2), n_fft, axis=0)
+    return to_place(np.hstack([spectra.real, spectra.imag]), place)
 
 
 def adjoint(spectra: Tensor) -> Tensor:
@@ -215,7 +213,7 @@ class Blocks:
         """Transform the output of `reach`."""
         starts = [range(0, len(values) - self.n_lags + 1, self._step) for values in reach]
         windows = np.zeros((self.n_fft, sum(map(len, starts)), n_columns), dtype).swapaxes(0, 1)
-        pieces = (values[at:] for values, own in zip(reach, starts, strict=True) for at in own)
+        pieces = (values[at:] for values, ats in zip(reach, starts, strict=True) for at in ats)
         for window, piece in zip(windows, pieces, strict=True):
             window[: len(piece)] = piece[: self.n_fft]
         return transform(windows, self.n_fft, self.place)
@@ -278,7 +276,7 @@ def missing_ranges(runs: list[Any], survey: Columns) -> list[Array]:
     found = [[np.zeros((0, 2), int)] for _ in survey.gain]
     offset = 0
     for run, counts in zip(runs, survey.count, strict=True):
-        step = max(1, _SCANNED_VALUES // len(counts))
+        step = max(1, CHUNK_VALUES // len(counts))
         for start in range(0, run.shape[0], step) if (counts < run.shape[0]).any() else ():
             is_nan = np.isnan(run[start : start + step, :])
             for column in np.flatnonzero(is_nan.any(axis=0)):
@@ -292,8 +290,8 @@ def present_rows(split: Split, missing: list[Array]) -> Array:
     """Return a mask of the used rows that at least one column has, given each one's ranges."""
     present = np.zeros(len(split.fold), bool)
     for ranges in {ranges.tobytes(): ranges for ranges in missing}.values():
-        own = np.ones(len(present), bool)
+        has_row = np.ones(len(present), bool)
         for start, stop in ranges:
-            own[start:stop] = False
-        present |= own
+            has_row[start:stop] = False
+        present |= has_row
     return present & (split.fold >= 0)

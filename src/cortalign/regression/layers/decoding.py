@@ -389,7 +389,9 @@ def _decode(
         ties = np.repeat(
             np.arange(len(members)), [features[member].values.shape[1] for member in members]
         )
-        moments = _moments(*([to_place(values[own], place) for own in rows] for values in (x, y)))
+        moments = _moments(
+            *([to_place(values[of_fold], place) for of_fold in rows] for values in (x, y))
+        )
         validation = cross_validate(
             [moments] * len(rows), replace(ridge, ties=ties), keep_fits=True, n_jobs=1
         )
@@ -409,12 +411,12 @@ def _decode(
 def _moments(x: list[Tensor], y: list[Tensor]) -> StoredMoments:
     xp = namespace(x[0])
     targets = TargetSums(
-        xp.stack([own.sum(0) for own in y]),
-        xp.stack([(own * own).sum(0) for own in y]),
+        xp.stack([part.sum(0) for part in y]),
+        xp.stack([(part * part).sum(0) for part in y]),
         xp.stack([left.T @ right for left, right in zip(x, y, strict=True)]),
     )
-    sums, grams = xp.stack([own.sum(0) for own in x]), xp.stack(list(map(gram_matrix, x)))
-    return StoredMoments(np.array([len(own) for own in x]), sums, grams, targets)
+    sums, grams = xp.stack([part.sum(0) for part in x]), xp.stack(list(map(gram_matrix, x)))
+    return StoredMoments(np.array([len(part) for part in x]), sums, grams, targets)
 
 
 def _chance(feature: Target, events: Array) -> float:

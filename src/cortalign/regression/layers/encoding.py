@@ -1,12 +1,14 @@
 """Map a model's layers onto electrodes: which layer predicts each one best, and at what lag.
 
+    response(t + lag) ≈ wᵀ components(layer(t)),  for each lag on its own
+
 The response moves and the layer stays, over rows that all lags share. So one Gram matrix serves
 every lag, and XᵀY at all lags is one correlation. An electrode's missing rows are subtracted.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,13 +18,14 @@ from numpy.typing import ArrayLike
 from ..._core.checks import Array, Names, whole_number
 from ..._core.cluster import spread_map
 from ..._core.described import rate_of, record_of
-from ..._core.devices import Device, Place, fitting_bytes, regression_place, to_place
+from ..._core.devices import Device, Place, regression_place, to_place
 from ..._core.features import check_rows
 from ..._core.labels import in_order_of
 from ..._core.parallel import even_slices, parallel_map
 from ..._core.results import Result, axes, check_result, labels_of
 from ..._core.signals import signal_runs
 from ...stats.electrodes import group_means
+from ..engine.budget import items_per_step, product_dtype
 from ..engine.columns import shared_patterns, survey
 from ..engine.crossval import check_nesting, cross_validate, cross_validate_in_bases
 from ..engine.diagnostics import (
@@ -33,8 +36,8 @@ from ..engine.diagnostics import (
     warn_unscored,
 )
 from ..engine.folds import Split, group_runs, split_rows
-from ..engine.linalg import Tensor, cast, empty, gram_matrix, on_demand, precision, to_numpy
-from ..engine.moments import StoredMoments, TargetSums
+from ..engine.linalg import Tensor, empty, gram_matrix, to_numpy
+from ..engine.moments import CellSums, StoredMoments
 from ..engine.pca import fold_bases
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from ..lagged.gram import column_groups
@@ -43,13 +46,8 @@ from .inputs import Layer, check_layers, choose_layers, lags_in_samples
 
 _DEFAULT_LAGS = np.arange(-10, 31) / 50
 
-# Electrodes are solved together while their XᵀY over all folds takes fewer bytes than this.
-_PRODUCT_BYTES = 520e6
-_FLOAT64_VALUES = 2**22
 # Products over this many rows are accurate in float32, and are then added up in float64.
 _SHORT_SUM = 4096
-# Below this share of its uncentred value, a sum of squares is rounding error.
-_ROUNDING = 1e-6
 
 
 class LayerEncoding(Result):
@@ -324,8 +322,8 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
     is_reduced = plan.n_components is not None and plan.n_components < units.n_columns
     ridge = replace(plan.ridge, standardize=not is_reduced)
     values_each = n_folds * units.n_columns * curves[0]
-    is_exact = ridge.is_weak or values_each * curves[1] <= _FLOAT64_VALUES
-    gatherer = _Gatherer(plan, units, "float64" if is_exact else "float32", is_reduced)
+    dtype = product_dtype(values_each * curves[1], is_fragile=ridge.is_weak)
+    gatherer = _Gatherer(plan, units, dtype, is_reduced)
 
     fits = LayerFits(
         fold_r=np.empty((n_folds, *curves)),
@@ -334,8 +332,8 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
         fold_n=np.empty((n_folds, curves[1]), int),
     )
     bases, shared = None, present_rows(plan.split, plan.missing)
-    room = fitting_bytes(plan.place, _PRODUCT_BYTES) / np.dtype(gatherer.dtype).itemsize
-    for batch in even_slices(slice(0, curves[1]), int(room / values_each)):
+    at_once = items_per_step(values_each * np.dtype(dtype).itemsize, plan.place)
+    for batch in even_slices(slice(0, curves[1]), at_once):
         whole = gatherer.sums(np.arange(curves[1])[batch], shared)
         if is_reduced and bases is None:
             bases = gatherer.bases(whole, shared)
@@ -355,26 +353,6 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
 
 
 @dataclass(frozen=True)
-class _Sums:
-    """Uncentred moments, and the sums over each cell that centre them."""
-
-    moments: StoredMoments
-    counts: Array  # (cells,)
-    x: Array  # (cells, units)
-    y: Array  # (cells, targets)
-
-    def minus(self, part: "_Sums") -> "_Sums":
-        moments = self.moments.minus(part.moments)
-        return _Sums(moments, self.counts - part.counts, self.x - part.x, self.y - part.y)
-
-    def of_targets(self, chosen: Array) -> "_Sums":
-        sums = self.moments.targets
-        xy = sums.xy.swapaxes(1, 2)[:, chosen].swapaxes(1, 2)
-        targets = TargetSums(sums.y[:, chosen], sums.yy[:, chosen], xy)
-        return replace(self, moments=replace(self.moments, targets=targets), y=self.y[:, chosen])
-
-
-@dataclass(frozen=True)
 class _Gatherer:
     """Sums one layer's units against electrodes at each lag; targets are ordered by lag."""
 
@@ -383,22 +361,11 @@ class _Gatherer:
     dtype: str
     is_reduced: bool
 
-    @on_demand
-    def _cells(self) -> tuple[Array, Array]:
-        """Return the number of each fold's cell for each run, and where each fold's cells start."""
-        split = self.plan.split
-        rows, cell_of = split.rows, np.zeros((split.n_folds, len(split.run_group)), int)
-        cells = split.cells(rows) if split.is_centred else split.fold[rows]
-        cell_of[split.fold[rows], split.run[rows]] = cells
-        return cell_of, np.append(
-            np.minimum.reduceat(cells, split.fold_edges[:-1]), cells.max() + 1
-        )
-
-    def sums(self, electrodes: Array, rows: Array) -> _Sums:
+    def sums(self, electrodes: Array, rows: Array) -> CellSums:
         """Return the sums of the mask `rows`, where a missing response counts as zero."""
         plan, width, blocks = self.plan, self.units.n_columns, self.plan.blocks(rows)
         n_folds, curves = len(blocks), (len(plan.lags), len(electrodes))
-        cell_of, cell_edges = self._cells
+        cell_of, cell_edges = plan.split.cell_table
         counts, x = np.zeros(cell_edges[-1], int), np.zeros((cell_edges[-1], width))
         y, yy = np.zeros((cell_edges[-1], *curves)), np.zeros((n_folds, *curves))
         xx = empty((n_folds, width, width), "float64", plan.place)
@@ -408,59 +375,41 @@ class _Gatherer:
 
         def gather(fold: int) -> None:
             # Rows stay uncentred, so that those which an electrode lacks can be subtracted.
-            own = replace(blocks[fold], cells=[])
-            cells = cell_of[fold, [run for run, _, _ in own.stretches]]
+            of_fold = replace(blocks[fold], cells=[])
+            cells = cell_of[fold, [run for run, _, _ in of_fold.stretches]]
             xx[fold] = 0
-            if not own.n_rows:
+            if not of_fold.n_rows:
                 xy[fold] = 0
                 return
-            values = own.rows(self.units, dtype=gram_dtype)
-            np.add.at(counts, cells, [stop - start for _, start, stop in own.stretches])
-            np.add.at(x, cells.repeat(own.n_blocks), values.sum(axis=1).astype(np.float64))
+            values = of_fold.rows(self.units, dtype=gram_dtype)
+            np.add.at(counts, cells, [stop - start for _, start, stop in of_fold.stretches])
+            np.add.at(x, cells.repeat(of_fold.n_blocks), values.sum(axis=1).astype(np.float64))
             flat = to_place(values.reshape(-1, width), plan.place)
             for part in even_slices(slice(0, len(flat)), _SHORT_SUM):
                 xx[fold] += gram_matrix(flat[part])
-            spectra = own.spectra(values.astype(self.dtype, copy=False))
+            spectra = of_fold.spectra(values.astype(self.dtype, copy=False))
             del values, flat
             for group in column_groups(len(electrodes), width, blocks):
                 series = plan.response.select(electrodes[group])
-                reach = list(own.reach(series, self.dtype))
-                lagged = own.lagged_spectra(reach, series.n_columns, self.dtype)
-                xy[fold, :, group] = own.correlate(lagged, spectra, plan.lags[-1] - plan.lags)
+                reach = list(of_fold.reach(series, self.dtype))
+                lagged = of_fold.lagged_spectra(reach, series.n_columns, self.dtype)
+                xy[fold, :, group] = of_fold.correlate(lagged, spectra, plan.lags[-1] - plan.lags)
                 for cell, samples in zip(cells, reach, strict=True):
                     y[cell, :, group] += _sums_by_lag(samples, plan.lags)
                     yy[fold, :, group] += _sums_by_lag(samples * samples, plan.lags)
 
         list(parallel_map(gather, range(n_folds), n_jobs=plan.n_jobs))
-        y = y.reshape(len(y), -1)
-        by_fold = (np.add.reduceat(x, cell_edges[:-1]), np.add.reduceat(y, cell_edges[:-1]), yy)
-        fold_x, fold_y, yy = (to_place(sums.reshape(n_folds, -1), plan.place) for sums in by_fold)
-        targets = TargetSums(fold_y, yy, xy.reshape(n_folds, -1, width).swapaxes(1, 2))
-        moments = StoredMoments(np.array([fold.n_rows for fold in blocks]), fold_x, xx, targets)
-        return _Sums(moments, counts, x, y)
+        xy = xy.reshape(n_folds, -1, width).swapaxes(1, 2)
+        return CellSums(
+            counts, x, y.reshape(len(y), -1), xx, xy, yy.reshape(n_folds, -1), cell_edges
+        )
 
-    def centred(self, sums: _Sums) -> StoredMoments:
-        """Take each cell's means out of the moments, if runs are centred; overwrite their XᵀY."""
-        moments, targets = sums.moments, sums.moments.targets
-        if not self.plan.split.is_centred:
-            return moments
-        scale = 1 / np.sqrt(sums.counts.clip(1))[:, np.newaxis]
-        x, y = (to_place(per_cell * scale, self.plan.place) for per_cell in (sums.x, sums.y))
-        xx, yy, dtype = 1 * moments.xx, 1 * targets.yy, precision(targets.xy)
-        for fold, (first, last) in enumerate(pairwise(self._cells[1])):
-            xx[fold] -= x[first:last].T @ x[first:last]
-            yy[fold] -= (y[first:last] ** 2).sum(0)
-            targets.xy[fold] -= (cast(y[first:last], dtype).T @ cast(x[first:last], dtype)).T
-        yy *= yy > _ROUNDING * targets.yy
-        centred = TargetSums(0 * targets.y, yy, targets.xy)
-        return StoredMoments(moments.counts, 0 * moments.x, xx, centred, (x * x).sum(0))
-
-    def bases(self, whole: _Sums, shared: Array) -> Tensor:
+    def bases(self, whole: CellSums, shared: Array) -> Tensor:
         """Return each fold's components, from all used rows; `whole` has those in `shared`."""
         plan, used = self.plan, self.plan.split.fold >= 0
         if (used & ~shared).any():
             whole = self.sums(np.arange(1), used)
-        moments = self.centred(whole.of_targets(np.arange(1)))
+        moments = whole.of_targets(np.arange(1)).moments(plan.split.is_centred)
 
         def sums(fold: int) -> tuple[Any, Any]:
             return to_numpy(moments.x[fold]), to_numpy(1 * moments.xx[fold])
@@ -470,20 +419,16 @@ class _Gatherer:
         return to_place(bases, plan.place)
 
     def by_pattern(
-        self, whole: _Sums, shared: Array, batch: slice
+        self, whole: CellSums, shared: Array, batch: slice
     ) -> Iterator[tuple[Array, StoredMoments]]:
         """Yield the electrodes of `batch` that miss the same rows, with their moments."""
         targets = np.arange(whole.y.shape[1]).reshape(len(self.plan.lags), -1)
         for members, missing in shared_patterns(self.plan.missing[batch]):
             electrodes, present = batch.start + members, present_rows(self.plan.split, [missing])
-            if 2 * present.sum() < shared.sum():
-                yield electrodes, self.centred(self.sums(electrodes, present))
-                continue
             is_whole = len(members) == targets.shape[1]
             sums = whole if is_whole else whole.of_targets(targets[:, members].ravel())
-            if (lacking := shared & ~present).any():
-                sums = sums.minus(self.sums(electrodes, lacking))
-            yield electrodes, self.centred(sums)
+            sums = sums.present(present, shared, partial(self.sums, electrodes))
+            yield electrodes, sums.moments(self.plan.split.is_centred)
 
 
 def _sums_by_lag(reach: Array, lags: Array) -> Array:

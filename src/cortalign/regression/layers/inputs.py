@@ -13,6 +13,7 @@ from ..._core.features import aligned_features, named_layers
 from ..._core.runs import matching_runs
 from ..._core.timebase import to_samples
 from ..engine.columns import Columns, check_varies, survey
+from ..engine.crossval import at_best
 from ..engine.folds import USUAL_FOLDS, Split
 from ..engine.moments import argmax_ignoring_nan, mean_over_folds
 from ..engine.pca import check_width
@@ -113,18 +114,13 @@ def choose_layers(held_out: Array, training: Array, counts: Array, n_competing: 
 
     `counts` is (folds, targets). Only the first `n_competing` layers can be the best.
     """
-
-    def pick(values: Array, position: Array, axis: int) -> Array:
-        return np.take_along_axis(values, np.expand_dims(position, axis), axis).squeeze(axis)
-
-    fold_lag = argmax_ignoring_nan(training, axis=2)
-    fold_score = pick(held_out, fold_lag, 2)
-    fold_best = argmax_ignoring_nan(pick(training, fold_lag, 2)[:, :n_competing], axis=1)
-    best_fold_score = pick(fold_score, fold_best, 1)
+    fold_score, _ = at_best(held_out, training, axis=2)
+    fold_merit, _ = at_best(training, training, axis=2)
+    best_fold_score, fold_best = at_best(fold_score, fold_merit[:, :n_competing], axis=1)
     per_curve = counts[:, np.newaxis, np.newaxis]
     overall = mean_over_folds(training, per_curve)
-    lag = argmax_ignoring_nan(overall, axis=1)
-    best = argmax_ignoring_nan(pick(overall, lag, 1)[:n_competing], axis=0)
+    merit, lag = at_best(overall, overall, axis=1)
+    best = argmax_ignoring_nan(merit[:n_competing], axis=0)
     agrees = np.where(np.isnan(best_fold_score), np.nan, fold_best == best)
     return LayerChoice(
         by_lag=mean_over_folds(held_out, per_curve),

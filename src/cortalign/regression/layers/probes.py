@@ -19,9 +19,10 @@ from ..._core.parallel import parallel_map, progress_bar
 from ..._core.results import Result, axes, labels_of
 from ..._core.runs import as_runs
 from ..._core.tables import named_values
+from ..engine.budget import feature_dtype
 from ..engine.columns import survey
 from ..engine.folds import Split, row_labels, split_rows
-from ..engine.pca import FeatureRows, check_width, working_dtype
+from ..engine.pca import FeatureRows, check_width
 from .inputs import Layer, split_groups
 
 # Goldstein et al. drop classes of under 100 rows, as about 1% of theirs.
@@ -426,7 +427,7 @@ def fold_inputs(
         values = features.read(slice(None), "float64")
         return lambda fold: values
     bases = features.bases(min(n_components, features.n_features), n_jobs=n_jobs, progress=progress)
-    scores = features.scores(bases, working_dtype(features.n_features))
+    scores = features.scores(bases, feature_dtype(features.n_features))
     return lambda fold: scores[:, fold]
 
 

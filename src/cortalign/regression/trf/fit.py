@@ -1,4 +1,7 @@
-"""Temporal response functions: ridge regression between a stimulus and a response over lags."""
+"""Temporal response functions: ridge regression between a stimulus and a response over lags.
+
+response(t) ≈ Σ weights(lag)ᵀ stimulus(t - lag) + intercept
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from ..._core.results import Result, axes, check_result, labels_of
 from ..._core.runs import like_input
 from ..._core.signals import signal_runs
 from ..._core.timebase import n_samples
+from ..engine.budget import CHUNK_VALUES, needs_float64_weights
 from ..engine.columns import survey
 from ..engine.crossval import Fit, Validation, check_nesting, cross_validate, fit_all_rows
 from ..engine.diagnostics import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
@@ -23,11 +27,6 @@ from ..engine.moments import FoldMoments, mean_over_folds
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, banded_candidates, check_alphas
 from ..lagged.missing import Family, fill_missing
 from .inputs import Design, join_groups, plan_design
-
-# Under a smaller penalty per row, float32's error in XᵀY shows in the weights of collinear inputs.
-_WEAK_PENALTY = 1e-3
-
-_CHUNK_VALUES = 2**23
 
 
 class TRF(Result):
@@ -379,7 +378,7 @@ def fit_outputs(
         choice = merit[:, family.targets].argmax(axis=0)
         return fit_all_rows(gather(family, "float64"), ridge, choice)
 
-    is_weak = ridge.penalties.min(axis=1) < _WEAK_PENALTY * design.split.counts.sum()
+    is_weak = needs_float64_weights(ridge.penalties, design.split.counts.sum())
     for batch in progress_bar(batches, show=progress and by_batch, label="Fitting"):
         for outputs, (validation, fit, counts) in design.solve(fit_family, batch):
             fold_r[:, outputs], fold_n[:, outputs] = validation.fold_r, counts
@@ -505,7 +504,7 @@ def _convolve(run: Array, weights: Array, first_lag: int) -> Array:
     windows = windows[before - first_lag - n_lags + 1 :][: len(run)]
     oldest_first = weights[::-1].reshape(-1, n_outputs)
     output = np.empty((len(run), n_outputs))
-    step = max(1, _CHUNK_VALUES // len(oldest_first))
+    step = max(1, CHUNK_VALUES // len(oldest_first))
     for start in range(0, len(run), step):
         design = np.ascontiguousarray(windows[start : start + step]).reshape(-1, len(oldest_first))
         np.matmul(design, oldest_first, out=output[start : start + step])

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, Names, finite_number, vector
 from ..._core.described import Signal, rate_of, record_of
-from ..._core.devices import Device, Place, fitting_bytes, regression_place
+from ..._core.devices import Device, Place, regression_place
 from ..._core.features import aligned_features, check_rows
 from ..._core.memory import check_memory
 from ..._core.messages import listing
@@ -18,19 +18,15 @@ from ..._core.parallel import even_slices
 from ..._core.runs import as_runs, matching_runs
 from ..._core.signals import column_labels, is_epochs, signal_runs
 from ..._core.timebase import n_samples
+from ..engine.budget import AMPLE_ROWS, BYTES_PER_GRAM_ENTRY, items_per_step, product_dtype
 from ..engine.columns import Columns, check_varies, shared_patterns, survey
 from ..engine.folds import Split, group_runs, split_rows
 from ..engine.linalg import NotConvergedError
-from ..engine.ridge import AMPLE_ROWS, BYTES_PER_GRAM_ENTRY, Ridge
+from ..engine.ridge import Ridge
 from ..lagged.missing import Family, fill_missing, find_families
 from ..lagged.series import Series, check_lag_range, missing_ranges
 
 Output = TypeVar("Output")
-
-# Targets are solved together while their XᵀY over all folds takes fewer bytes than this.
-_PRODUCT_BYTES = 920e6
-# Up to this many values, XᵀY is gathered in float64.
-_FLOAT64_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -74,15 +70,13 @@ class Design:
 
     def precision(self, ridge: Ridge, n_targets: int) -> str:
         """Return the precision to gather XᵀY in."""
-        is_small = self.split.n_folds * self.n_predictors * n_targets <= _FLOAT64_VALUES
-        return "float64" if is_small or ridge.is_weak else "float32"
+        n_values = self.split.n_folds * self.n_predictors * n_targets
+        return product_dtype(n_values, is_fragile=ridge.is_weak)
 
     def batch_size(self, dtype: str, values_each: int = 0) -> int:
         """Return how many targets may be solved together, if each also needs `values_each`."""
         values = max(self.split.n_folds * self.n_predictors, values_each)
-        return max(
-            1, int(fitting_bytes(self.place, _PRODUCT_BYTES) / np.dtype(dtype).itemsize / values)
-        )
+        return items_per_step(values * np.dtype(dtype).itemsize, self.place)
 
     def batches(self, ridge: Ridge, longest: int) -> list[Array]:
         """Return groups of outputs that miss much the same rows."""

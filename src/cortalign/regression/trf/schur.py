@@ -1,8 +1,14 @@
 """Held-out r of a lagged model for many versions of one group of features.
 
-The other features are factored once per fold and penalty. A version then needs only the Schur
-complement of its own columns: their ridge regression, on what the other features leave unexplained.
-For a wide group under a strong penalty, a few steps of conjugate gradients are quicker still.
+Let A be the other features at all lags, and B a version of the group: the true one, or a control.
+With the penalties added, AᵀA = LLᵀ is factored once per fold and penalty. For each version,
+
+    E = L⁻¹AᵀB                       what A explains of B
+    w_B = (BᵀB - EᵀE)⁻¹ (Bᵀy - EᵀL⁻¹Aᵀy)    a ridge solve as small as B: the Schur complement
+    w_A = w_A alone - L⁻ᵀE w_B       A gives up what B has taken over
+
+If B is wide, E is costly. Under a strong penalty, conjugate gradients on the whole model then take
+half the time, starting from L and the diagonal of BᵀB.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -55,18 +61,18 @@ from ..lagged.series import Blocks, Series
 _COLUMNS_AT_ONCE = 1024
 # With a penalty per row of at least this, a small residual proves a small error.
 _STRONG_PENALTY = 0.02
-# In operations, as measured: a step's delay, and its passes over each value of its vectors.
+# A step of iteration costs, in operations: this overhead, and this many per value of its vectors.
 _STEP_DELAY, _PASSES = 4e7, 400
 _FEWEST_STEPS, _MOST_FAILURES = 4, 2
 
 
 @dataclass(frozen=True)
 class Version:
-    """One version of the swapped features: its own moments, and its products with the others."""
+    """One version of the group: its own moments, and its products with the others."""
 
-    own: LaggedMoments
-    first_row: Tensor  # (folds, other features, own predictors)
-    first_column: Tensor  # (folds, own features, other predictors)
+    added: LaggedMoments
+    first_row: Tensor  # (folds, other features, added predictors)
+    first_column: Tensor  # (folds, added features, other predictors)
     gap_samples: Tensor | None
 
 
@@ -87,12 +93,12 @@ class Reduced:
         """Return the sums of one version."""
         design, xy, rows, columns = [], [], [], []
         for blocks, (others, targets) in zip(self.family.blocks, self._spectra, strict=True):
-            own = feature_spectra(features, blocks)
-            design.append(own.sums)
-            products = blocks.correlate(cast(own.lagged, precision(targets)), targets)
+            added = feature_spectra(features, blocks)
+            design.append(added.sums)
+            products = blocks.correlate(cast(added.lagged, precision(targets)), targets)
             xy.append(products.reshape(-1, targets.shape[2]))
-            rows.append(first_block_row(blocks, others.at_first_lag, own.lagged))
-            columns.append(first_block_row(blocks, own.at_first_lag, others.lagged))
+            rows.append(first_block_row(blocks, others.at_first_lag, added.lagged))
+            columns.append(first_block_row(blocks, added.at_first_lag, others.lagged))
         xp, shared = namespace(xy[0]), self.moments.targets
         moments = LaggedMoments(
             self.moments.counts, design, TargetSums(shared.y, shared.yy, xp.stack(xy))
@@ -101,13 +107,13 @@ class Reduced:
             moments, xp.stack(rows), xp.stack(columns), self.family.gap_samples(features)
         )
 
-    def with_gaps(self, shared: Moments, folds: Sequence[int], own: Tensor = None) -> Moments:
-        """Leave each target's gaps out of moments; `own` has a joined version's `gap_samples`."""
+    def with_gaps(self, shared: Moments, folds: Sequence[int], added: Tensor = None) -> Moments:
+        """Leave each target's gaps out of moments; `added` has a joined version's `gap_samples`."""
         if self.family.gaps is None:
             return shared
         samples = self.gap_samples
-        if own is not None:
-            samples = namespace(own).concat([samples, own], axis=1)
+        if added is not None:
+            samples = namespace(added).concat([samples, added], axis=1)
         return self.family.gaps.leave_out(shared, folds, samples, self.moments.targets)
 
 
@@ -117,26 +123,26 @@ class Added:
     def __init__(
         self, version: Version, reduced: Reduced, others: Moments, folds: Sequence[int]
     ) -> None:
-        self.own = version.own.of(folds, precision(others.xy))
+        self.added = version.added.of(folds, precision(others.xy))
         self._version, self._reduced, self._others, self._folds = version, reduced, others, folds
 
     @on_demand
     def cross(self) -> Tensor:
         """Return the centred products of the other predictors with the version's."""
-        return centred_products(*self._parts(), self.own.n, precision(self.own.xy))
+        return centred_products(*self._parts(), self.added.n, precision(self.added.xy))
 
     @on_demand
     def joined(self) -> Moments:
         """Return the moments of all predictors, in the order of `interleave`, without the gaps."""
-        own, others = self.own, self._others
-        n_lags = own.xx.sums.shape[0]
+        added, others = self.added, self._others
+        n_lags = added.xx.sums.shape[0]
         shared = Moments(
-            own.n,
-            interleave(others.x_mean, own.x_mean, n_lags),
-            own.y_mean,
-            LaggedGram(join_features(*self._parts()), own.n, precision(own.xy)),
-            interleave(others.xy, own.xy, n_lags),
-            own.yy,
+            added.n,
+            interleave(others.x_mean, added.x_mean, n_lags),
+            added.y_mean,
+            LaggedGram(join_features(*self._parts()), added.n, precision(added.xy)),
+            interleave(others.xy, added.xy, n_lags),
+            added.yy,
         )
         return self._reduced.with_gaps(shared, self._folds, self._version.gap_samples)
 
@@ -145,13 +151,13 @@ class Added:
         row, column = (
             add_folds(part, self._folds) for part in (version.first_row, version.first_column)
         )
-        return self._others.xx.sums, self.own.xx.sums, row, column
+        return self._others.xx.sums, self.added.xx.sums, row, column
 
 
-def interleave(others: Tensor, own: Tensor, n_lags: int) -> Tensor:
+def interleave(others: Tensor, added: Tensor, n_lags: int) -> Tensor:
     """Join two sets of predictors along the first axis, so that they stay ordered by lag."""
-    by_lag = [part.reshape(n_lags, -1) for part in (others, own)]
-    return namespace(own).concat(by_lag, axis=1).reshape(-1, *own.shape[1:])
+    by_lag = [part.reshape(n_lags, -1) for part in (others, added)]
+    return namespace(added).concat(by_lag, axis=1).reshape(-1, *added.shape[1:])
 
 
 def separate(joined: Tensor, n_others: int, n_lags: int) -> tuple[Tensor, Tensor]:
@@ -215,7 +221,7 @@ class _Model:
 
 
 @dataclass(frozen=True)
-class _Swap:
+class _FoldVersion:
     """A version's moments for one fold."""
 
     train: Added
@@ -223,19 +229,19 @@ class _Swap:
     energy: Tensor
 
     def diagonal(self, model: _Model, ridge: Ridge) -> Tensor:
-        return ridge.diagonal(model.solver.candidate, self.train.own, self.energy)
+        return ridge.diagonal(model.solver.candidate, self.train.added, self.energy)
 
     def iterated_r(
-        self, model: _Model, own: Tensor, factor: Factor, targets: Array, steps: int | None = None
+        self, model: _Model, added: Tensor, factor: Factor, targets: Array, steps: int | None = None
     ) -> Array:
-        """Return held-out r on each target's own rows; `own` is the version's `diagonal`."""
-        diagonal = interleave(model.solver.diagonal, own, self.n_lags)
+        """Return held-out r on each target's own rows; `added` is the version's `diagonal`."""
+        diagonal = interleave(model.solver.diagonal, added, self.n_lags)
         weights = ridge_weights(self.train.joined, diagonal, factor, targets, steps)
         return to_numpy(score(weights, self.test.joined, targets)[0])
 
     @property
     def n_lags(self) -> int:
-        return self.train.own.xx.sums.shape[0]
+        return self.train.added.xx.sums.shape[0]
 
 
 def _score_fold(
@@ -244,7 +250,7 @@ def _score_fold(
     train, moments = training_folds(reduced.moments, [fold]), reduced.moments
     targets_of, has_gap = targets_by_candidate(choice), reduced.family.has_gap
     by_precision: dict[str, list[_Model]] = {}
-    size = len(versions[0].own.energy)
+    size = len(versions[0].added.energy)
     for solver in solvers(
         moments, ridge, targets_of, train=train, tests=[[fold]], exact=exact, n_added=size
     ):
@@ -254,50 +260,55 @@ def _score_fold(
     r = np.empty((1 + len(versions), moments.n_targets))
     for models in by_precision.values():
         training, testing = models[0].solver.train, models[0].solver.tests[0]
-        own_train, own_test = reduced.with_gaps(training, train), reduced.with_gaps(testing, [fold])
+        gapped_train, gapped_test = (
+            reduced.with_gaps(training, train),
+            reduced.with_gaps(testing, [fold]),
+        )
         for model in models:
             r[0, model.targets] = model.r()
             if len(gapped := model.targets[model.gapped]):
                 weights = ridge_weights(
-                    own_train, model.solver.diagonal, model.solver.factor, gapped
+                    gapped_train, model.solver.diagonal, model.solver.factor, gapped
                 )
-                r[0, gapped] = to_numpy(score(weights, own_test, gapped)[0])
+                r[0, gapped] = to_numpy(score(weights, gapped_test, gapped)[0])
         for batch in even_slices(slice(0, len(versions)), _COLUMNS_AT_ONCE // size):
-            swaps = [
-                _Swap(
+            tries = [
+                _FoldVersion(
                     Added(version, reduced, training, train),
                     Added(version, reduced, testing, [fold]),
-                    version.own.energy,
+                    version.added.energy,
                 )
                 for version in versions[batch]
             ]
             for model in models:
-                found = [_iterated_r(model, swap, ridge) for swap in swaps]
-                rest = [swap for swap, own in zip(swaps, found, strict=True) if own is None]
+                found = [_iterated_r(model, tried, ridge) for tried in tries]
+                rest = [tried for tried, done in zip(tries, found, strict=True) if done is None]
                 solved = _solved_r(model, rest, ridge)
                 r[1:][batch, model.targets] = [
-                    next(solved) if own is None else own for own in found
+                    next(solved) if done is None else done for done in found
                 ]
     return r
 
 
-def _iterated_r(model: _Model, swap: _Swap, ridge: Ridge) -> Array | None:
+def _iterated_r(model: _Model, tried: _FoldVersion, ridge: Ridge) -> Array | None:
     """Return held-out r by iteration, or None where a Schur complement is quicker or safer."""
-    (n_others, n_targets), n_own = model.weights.shape, len(swap.energy)
+    (n_others, n_targets), n_added = model.weights.shape, len(tried.energy)
     penalty = ridge.penalties[model.solver.candidate].min() / model.solver.train.n
     is_safe = precision(model.weights) == "float32" and penalty >= _STRONG_PENALTY
-    if not is_safe or n_own <= n_targets or model.n_failures >= _MOST_FAILURES:
+    if not is_safe or n_added <= n_targets or model.n_failures >= _MOST_FAILURES:
         return None
-    size = n_others + n_own
+    size = n_others + n_added
     solving = (size**3 - n_others**3) / 3 + 3 * size**2 * n_targets
     product = model.solver.train.xx.operations * (size / n_others) ** 1.5
     steps = int(solving / (_STEP_DELAY + n_targets * (product + 2 * n_others**2 + _PASSES * size)))
     if steps < _FEWEST_STEPS:
         return None
-    diagonal = swap.diagonal(model, ridge)
-    factor = _Unlinked(model.solver.factor, swap.train.own.xx.diagonal() + diagonal, swap.n_lags)
+    diagonal = tried.diagonal(model, ridge)
+    factor = _DiagonalGuess(
+        model.solver.factor, tried.train.added.xx.diagonal() + diagonal, tried.n_lags
+    )
     try:
-        return swap.iterated_r(
+        return tried.iterated_r(
             model, diagonal, factor, model.targets, min(steps, MOST_STEPS["float32"])
         )
     except NotConvergedError:
@@ -305,51 +316,53 @@ def _iterated_r(model: _Model, swap: _Swap, ridge: Ridge) -> Array | None:
         return None
 
 
-def _solved_r(model: _Model, swaps: list[_Swap], ridge: Ridge) -> Iterator[Array]:
+def _solved_r(model: _Model, tries: list[_FoldVersion], ridge: Ridge) -> Iterator[Array]:
     """Yield held-out r once each version's columns are added to `model`.
 
     The versions' products with the others go side by side, which makes the large ones efficient.
     """
     xp, factor, targets = namespace(model.weights), model.solver.factor, model.targets
-    size = len(swaps[0].energy)
-    all_explained = factor.forward(xp.concat([swap.train.cross for swap in swaps], axis=1))
+    size = len(tries[0].energy)
+    all_explained = factor.forward(xp.concat([tried.train.cross for tried in tries], axis=1))
     all_shared, solved = all_explained.T @ model.whitened, []
-    for swap, own in zip(swaps, even_slices(slice(0, len(all_shared)), size), strict=True):
-        explained, diagonal = all_explained[:, own], swap.diagonal(model, ridge)
-        schur = accurate_factor(swap.train.own.xx.dense - gram_matrix(explained), diagonal)
+    for tried, columns in zip(tries, even_slices(slice(0, len(all_shared)), size), strict=True):
+        explained, diagonal = all_explained[:, columns], tried.diagonal(model, ridge)
+        schur = accurate_factor(tried.train.added.xx.dense - gram_matrix(explained), diagonal)
         if schur is None:
             raise _ImpreciseError
-        weights = schur.solve(swap.train.own.xy[:, targets] - all_shared[own])
-        solved.append((weights, diagonal, _Linked(factor, explained, schur, swap.n_lags)))
+        weights = schur.solve(tried.train.added.xy[:, targets] - all_shared[columns])
+        solved.append((weights, diagonal, _SchurFactor(factor, explained, schur, tried.n_lags)))
 
-    # The others' weights drop as the new ones rise: by new column, or by target if those are fewer.
+    # A gives up L⁻ᵀE w_B. Solve for the columns of E, or for those of E w_B if they are fewer.
     is_by_column = size < len(targets)
     if not is_by_column:
-        all_explained = xp.concat([own.explained @ weights for weights, _, own in solved], axis=1)
+        all_explained = xp.concat(
+            [joint.explained @ weights for weights, _, joint in solved], axis=1
+        )
     drops = factor.backward(all_explained)
     half_images = half_product(model.solver.tests[0].xx, drops)
     parts = even_slices(slice(0, drops.shape[1]), min(size, len(targets)))
-    for swap, own, (weights, diagonal, linked) in zip(swaps, parts, solved, strict=True):
-        test, cross, drop = swap.test.own, swap.test.cross, drops[:, own]
+    for tried, columns, (weights, diagonal, joint_factor) in zip(tries, parts, solved, strict=True):
+        test, cross, drop = tried.test.added, tried.test.cross, drops[:, columns]
         if is_by_column:
             # The new columns, less their regression on the others, on the test rows.
-            half = drop.T @ (half_images[:, own] - 2 * cross)
+            half = drop.T @ (half_images[:, columns] - 2 * cross)
             covariance = dots(weights, test.xy[:, targets] - drop.T @ model.test_xy)
             variance = 2 * dots(weights, cross.T @ model.weights - drop.T @ model.image)
             variance += quadratic_form(test.xx.dense + (half + half.T) / 2, weights)
         else:
             covariance = dots(weights, test.xy[:, targets]) - dots(drop, model.test_xy)
-            variance = dots(drop, half_images[:, own] - 2 * model.image)
+            variance = dots(drop, half_images[:, columns] - 2 * model.image)
             variance += 2 * dots(weights, cross.T @ (model.weights - drop))
             variance += quadratic_form(test.xx, weights)
         r = model.r(covariance, variance)
         if len(model.gapped):
-            r[model.gapped] = swap.iterated_r(model, diagonal, linked, targets[model.gapped])
+            r[model.gapped] = tried.iterated_r(model, diagonal, joint_factor, targets[model.gapped])
         yield r
 
 
 @dataclass(frozen=True)
-class _Linked:
+class _SchurFactor:
     """The exact `Factor` of the joined predictors."""
 
     others: Cholesky
@@ -358,14 +371,16 @@ class _Linked:
     n_lags: int
 
     def solve(self, right: Tensor) -> Tensor:
-        others, own = separate(right, len(self.explained), self.n_lags)
+        others, added = separate(right, len(self.explained), self.n_lags)
         whitened = self.others.forward(others)
-        own = self.schur.solve(own - self.explained.T @ whitened)
-        return interleave(self.others.backward(whitened - self.explained @ own), own, self.n_lags)
+        added = self.schur.solve(added - self.explained.T @ whitened)
+        return interleave(
+            self.others.backward(whitened - self.explained @ added), added, self.n_lags
+        )
 
 
 @dataclass(frozen=True)
-class _Unlinked:
+class _DiagonalGuess:
     """The `Factor` that the joined predictors would have if each new one were uncorrelated."""
 
     others: Cholesky
@@ -373,5 +388,5 @@ class _Unlinked:
     n_lags: int
 
     def solve(self, right: Tensor) -> Tensor:
-        others, own = separate(right, len(right) - len(self.diagonal), self.n_lags)
-        return interleave(self.others.solve(others), own / self.diagonal[:, None], self.n_lags)
+        others, added = separate(right, len(right) - len(self.diagonal), self.n_lags)
+        return interleave(self.others.solve(others), added / self.diagonal[:, None], self.n_lags)

@@ -238,9 +238,10 @@ def _shifted_r(design: Design, ridge: Ridge, moves: Array, n_jobs: int, progress
             courses = _take_courses(values, trial_edges) if split.has_trials else None
             at_once = min(design.batch_size(dtype), _MOST_TARGETS) // outputs.n_columns
             for batch in even_slices(slice(0, len(moves)), at_once):
-                own = moves[batch]
+                some = moves[batch]
                 groups = np.array_split(
-                    own, min(len(own), len(column_groups(r[batch, electrodes].size, width, blocks)))
+                    some,
+                    min(len(some), len(column_groups(r[batch, electrodes].size, width, blocks))),
                 )
                 targets = [
                     _Shifted(values, courses, positions, trial_edges, group) for group in groups
@@ -248,6 +249,6 @@ def _shifted_r(design: Design, ridge: Ridge, moves: Array, n_jobs: int, progress
                 moments = lagged_moments(design.inputs, targets, blocks, dtype, n_jobs)
                 fold_r = cross_validate([moments] * len(blocks), ridge, n_jobs=n_jobs).fold_r
                 mean = mean_over_folds(np.nan_to_num(fold_r), moments.counts[:, np.newaxis])
-                r[batch, electrodes] = mean.reshape(len(own), -1)
+                r[batch, electrodes] = mean.reshape(len(some), -1)
                 bar.update(mean.size)
     return r

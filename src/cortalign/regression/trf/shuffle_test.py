@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, Names, Seed, seed_of, whole_number
 from ..._core.cluster import is_spread, spread_map
-from ..._core.devices import Device, fitting_bytes
+from ..._core.devices import Device
 from ..._core.features import feature_runs
 from ..._core.messages import listing
 from ..._core.parallel import even_slices, parallel_map, progress_bar
 from ..._core.results import Result, axes, labels_of
 from ..._core.runs import as_runs
 from ...stats.pvalues import check_level, fdr, fitted_tail_p
+from ..engine.budget import items_per_step
 from ..engine.columns import survey
 from ..engine.crossval import check_nesting, select_penalties
 from ..engine.diagnostics import warn_unscored
@@ -33,8 +34,6 @@ _MOST_SHUFFLES = 100_000
 
 Control = Callable[[np.random.Generator], Any]
 
-# A bound on the sums of the versions that are scored together.
-_VERSION_BYTES = 600e6
 # On a cluster, each task factors the other features again, and then scores this many versions.
 _VERSIONS_PER_TASK = 34
 
@@ -292,8 +291,8 @@ def score_controls(
             design,
             ridge,
             groups=list(map(str, controls)),
-            controls=[own if is_local else _portable(own) for own in controls.values()],
-            seeds=[[None, *own] for own in seeds],
+            controls=[draw if is_local else _portable(draw) for draw in controls.values()],
+            seeds=[[None, *of_group] for of_group in seeds],
             dtype=dtype,
             n_jobs=n_jobs,
             advance=bar.update if is_local else float,
@@ -341,16 +340,16 @@ def _score(plan: _Plan, task: tuple[int, Array, slice, Array]) -> list[tuple[Arr
     def score(family: Family) -> Array:
         targets = design.outputs.select(family.targets)
         reduced = Reduced(others, targets, family, plan.dtype, plan.n_jobs)
-        n_own, size = width - others.n_columns, np.dtype(plan.dtype).itemsize
+        n_tested, size = width - others.n_columns, np.dtype(plan.dtype).itemsize
         per_column = design.split.n_folds * design.n_lags * (size * targets.n_columns + 16 * width)
         gaps = 0 if reduced.gap_samples is None else 8 * len(reduced.gap_samples)
-        at_once = fitting_bytes(design.place, _VERSION_BYTES) / (n_own * (per_column + gaps))
+        at_once = items_per_step(n_tested * (per_column + gaps), design.place)
 
         def gather(seed: int | None) -> Version:
             return reduced.version(plan.draw(group, seed))
 
         scores = []
-        for some in even_slices(slice(0, len(seeds)), int(at_once)):
+        for some in even_slices(slice(0, len(seeds)), at_once):
             versions = list(parallel_map(gather, seeds[some], n_jobs=plan.n_jobs))
             fold_r = score_versions(
                 reduced, versions, plan.ridge, choice[:, family.targets], plan.advance, plan.n_jobs

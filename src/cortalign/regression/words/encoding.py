@@ -9,6 +9,7 @@ from ..._core.checks import Array, Names
 from ..._core.devices import Device
 from ..._core.memory import check_memory
 from ..._core.results import Result, axes, labels_of
+from ..engine.crossval import at_best
 from ..engine.diagnostics import (
     has_signal,
     lag_at_edge,
@@ -227,11 +228,11 @@ def summarise(
     if warn:
         electrodes, alphas = np.arange(len(words.names)), words.ridge.penalties[:, 0]
         at_edge = np.zeros((2, len(electrodes)), bool)
-        for own, fits in zip(encodings, models, strict=True):
-            merit = fits.merit[:, argmax_ignoring_nan(own.r, axis=0), electrodes]
-            optima = [lag_at_edge(own.peak_lag, words.lags), penalty_at_edge(merit, alphas)]
-            at_edge |= has_signal(own.best_fold_r, own.fold_n) & optima
-        lowest = np.min([own.peak_r for own in encodings], axis=0)
+        for encoding, fits in zip(encodings, models, strict=True):
+            merit = fits.merit[:, argmax_ignoring_nan(encoding.r, axis=0), electrodes]
+            optima = [lag_at_edge(encoding.peak_lag, words.lags), penalty_at_edge(merit, alphas)]
+            at_edge |= has_signal(encoding.best_fold_r, encoding.fold_n) & optima
+        lowest = np.min([encoding.peak_r for encoding in encodings], axis=0)
         warn_unscored(lowest, words.names, words.signal_columns.gain == 0)
         warn_at_edges(words.names, at_edge[0] | at_edge[1], lags=at_edge[0], alphas=at_edge[1])
     return encodings
@@ -239,10 +240,8 @@ def summarise(
 
 def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> WordEncoding:
     r = mean_over_folds(fits.fold_r, fits.fold_n[:, np.newaxis])
-    peak = argmax_ignoring_nan(r, axis=0)
-    peak_r = r[peak, np.arange(r.shape[1])]
-    chosen_lag = argmax_ignoring_nan(fits.training_r, axis=1)
-    best_fold_r = np.take_along_axis(fits.fold_r, chosen_lag[:, np.newaxis], axis=1)[:, 0]
+    peak_r, peak = at_best(r, r, axis=0)
+    best_fold_r, _ = at_best(fits.fold_r, fits.training_r, axis=1)
     return WordEncoding(
         settings=words.settings(sets),
         lags=words.lags,

@@ -13,14 +13,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, Names, no_infinity, numeric_array, positive_number, vector
 from ..._core.cluster import spread_maps
 from ..._core.described import Signal, made_by, rate_of, record_of
 from ..._core.lazy import is_recording
-from ..._core.memory import check_memory
+from ..._core.memory import check_memory, memory_limit
 from ..._core.messages import listing
 from ..._core.parallel import count_workers, even_slices, parallel_map, progress_bar
 from ..._core.runs import as_runs, like_input, matching_runs, run_label
@@ -28,6 +27,7 @@ from ..._core.signals import Signal as Samples
 from ..._core.signals import column_names, is_epochs, signal_runs, trials_of
 from ..._core.tables import onset_runs
 from ..._core.timebase import check_seconds, n_samples, window_starts
+from ..engine.budget import items_per_step
 from ..engine.columns import Columns
 
 DEFAULT_LAGS = np.arange(-80, 81) / 40
@@ -36,9 +36,8 @@ _MOST_LAGS = 20_000
 _WORDS_PER_SECOND = 2.5
 
 _STRETCH_SAMPLES = 2**14
-# Some analyses need all of an electrode's data, so each pass over the signal takes up to this much.
-_PASS_BYTES, _PASS_ELECTRODES = 700e6, 32
-_SHARE_OF_MEMORY = 0.25
+# Some analyses need all of an electrode's data, and read this many in one pass over the signal.
+_PASS_ELECTRODES = 32
 
 
 @dataclass(frozen=True)
@@ -304,24 +303,24 @@ class Windows:
         counts = np.empty((len(chosen), shape[1]), int)
         for index, (stretch, raw) in enumerate(zip(chosen, samples, strict=True)):
             rows = slice(stretch.words.start - first, stretch.words.stop - first)
-            own, starts = values[rows], self._starts[stretch.words]
+            responses, starts = values[rows], self._starts[stretch.words]
             smooth = _running_sums(self._scaled(raw, stretch.run, electrodes), self._width)
-            smooth.take(starts, axis=0, out=own, mode="clip")
-            total = own.sum(axis=0)
+            smooth.take(starts, axis=0, out=responses, mode="clip")
+            total = responses.sum(axis=0)
             # Only the electrodes that miss something are looked at again.
             gappy = np.flatnonzero(np.isnan(total).any(axis=0))
             if len(gappy):
-                part = own if len(gappy) == shape[1] else own.take(gappy, axis=2)
+                part = responses if len(gappy) == shape[1] else responses.take(gappy, axis=2)
                 missing = np.isnan(np.einsum("wle->we", part))
                 present[rows, gappy] = ~missing
                 words, columns = np.nonzero(missing)
-                own[words, :, gappy[columns]] = 0
-                total = own.sum(axis=0)
+                responses[words, :, gappy[columns]] = 0
+                total = responses.sum(axis=0)
             counts[index] = present[rows].sum(axis=0)
             means[index] = total / np.maximum(counts[index], 1)
-            own -= means[index]
+            responses -= means[index]
             if len(gappy):
-                own[words, :, gappy[columns]] = 0
+                responses[words, :, gappy[columns]] = 0
         return Epochs(values, present, means, counts)
 
     def offsets(self, means: Array, counts: Array) -> Array:
@@ -329,9 +328,9 @@ class Windows:
         cells = np.array([stretch.cell for stretch in self.stretches])
         offsets = np.empty_like(means)
         order = np.argsort(cells, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
-            shares = counts[own] / np.maximum(counts[own].sum(axis=0), 1)
-            offsets[own] = means[own] - np.einsum("se,sle->le", shares, means[own])
+        for cell in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+            shares = counts[cell] / np.maximum(counts[cell].sum(axis=0), 1)
+            offsets[cell] = means[cell] - np.einsum("se,sle->le", shares, means[cell])
         offsets *= counts[:, np.newaxis] > 0
         return offsets
 
@@ -371,10 +370,10 @@ def map_epochs(
     """Yield `function` of all words' centred epochs, for `per_task` electrodes at a time."""
     n_electrodes, per_round = signal[0].shape[1], per_task * count_workers(n_jobs)
     n_samples = sum(stretch.samples.stop - stretch.samples.start for stretch in windows.stretches)
-    fitting = int(_PASS_BYTES / (n_samples * signal[0].dtype.itemsize))
-    per_pass = max(1, min(fitting, max(per_round, _PASS_ELECTRODES)))
+    fitting = items_per_step(n_samples * signal[0].dtype.itemsize)
+    per_pass = min(fitting, max(per_round, _PASS_ELECTRODES))
     per_pass = per_pass // per_round * per_round or per_pass
-    at_once = max(1, int(_SHARE_OF_MEMORY * psutil.virtual_memory().total / task_bytes))
+    at_once = max(1, int(memory_limit() / 4 / task_bytes))
     with (
         spread_maps(_of_epochs, (function, windows), n_jobs=n_jobs, at_once=at_once) as spread,
         progress_bar(show=progress, label=label, total=-(-n_electrodes // per_task)) as bar,

@@ -1,5 +1,7 @@
 """Gather the fold moments of word-locked models in one pass over the signal, and fit them.
 
+    y[word, lag] ≈ wᵀ components(features[word]),  for each lag and electrode on its own
+
 No epochs are kept. Each stretch of words is centred on its own mean and multiplied at once; the
 step from there to its cell's mean is added to the sums afterwards.
 """
@@ -14,8 +16,9 @@ import numpy as np
 
 from ..._core.checks import Array
 from ..._core.cluster import spread_map
-from ..._core.devices import Place, fitting_bytes, to_place
+from ..._core.devices import Place, to_place
 from ..._core.parallel import even_slices
+from ..engine.budget import items_per_step
 from ..engine.columns import shared_patterns
 from ..engine.crossval import Fit, cross_validate, fit_all_rows, residual_moments
 from ..engine.linalg import Tensor, to_numpy
@@ -24,8 +27,6 @@ from .epochs import Windows, samples_of
 from .inputs import Words
 from .predictors import Predictors, PredictorSet
 
-# Electrodes are gathered together while their sums stay under this many bytes.
-_GROUP_BYTES = 500e6
 # One product takes about this many words, and this many pairs of a lag and an electrode.
 _PRODUCT_WORDS, _PRODUCT_TARGETS = 512, 5200
 _MOST_ELECTRODES = 64
@@ -54,7 +55,7 @@ class ResponseSums:
             chosen = array if is_whole else array.take(electrodes, axis=-2)
             return chosen.reshape(*chosen.shape[:-2], -1)
 
-        parts = [flat(self.xy[own]) for own in predictors.sets]
+        parts = [flat(self.xy[inputs]) for inputs in predictors.sets]
         xy = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
         y, yy, xy = (to_place(sums, predictors.place) for sums in (flat(self.y), flat(self.yy), xy))
         targets = [TargetSums(y, yy, version) for version in xy]
@@ -93,7 +94,7 @@ class Gatherer:
     def __init__(self, words: Words, models: list[Predictors]) -> None:
         self._words = words
         fold = words.split.fold[words.rows]
-        sets = list(dict.fromkeys(own for model in models for own in model.sets))
+        sets = list(dict.fromkeys(inputs for model in models for inputs in model.sets))
         self._plan = _Plan(words.windows(words.rows, words.cell, fold), sets, words.place)
         stretches = self._plan.windows.stretches
         firsts = np.array([stretch.words.start for stretch in stretches])
@@ -101,16 +102,18 @@ class Gatherer:
         edges = np.searchsorted(fold[firsts], np.arange(words.split.n_folds + 1))
         self._folds = {k: slice(*ends) for k, ends in enumerate(pairwise(edges)) if np.ptp(ends)}
         self._x = {
-            own: np.stack([own.read(s.words).sum(axis=0).ravel() for s in stretches])
-            for own in sets
+            inputs: np.stack([inputs.read(s.words).sum(axis=0).ravel() for s in stretches])
+            for inputs in sets
         }
 
     def groups(self) -> list[slice]:
         """Cut the electrodes into groups whose sums have a bounded size."""
-        products = sum(np.prod(own.shape) * np.dtype(own.dtype).itemsize for own in self._plan.sets)
+        products = sum(
+            np.prod(inputs.shape) * np.dtype(inputs.dtype).itemsize for inputs in self._plan.sets
+        )
         per_lag = self._words.split.n_folds * products + 8 * len(self._plan.windows.stretches)
-        room = fitting_bytes(self._words.place, _GROUP_BYTES)
-        size = int(room / (per_lag * len(self._words.lags) + len(self._words.rows)))
+        per_electrode = per_lag * len(self._words.lags) + len(self._words.rows)
+        size = items_per_step(float(per_electrode), self._words.place)
         return even_slices(slice(0, len(self._words.names)), size)
 
     def __call__(self, group: slice) -> ResponseSums:
@@ -122,8 +125,10 @@ class Gatherer:
             group.stop - group.start,
         )
         xy = {
-            own: np.zeros((own.shape[0], n_folds, own.shape[1], n_electrodes, n_lags), own.dtype)
-            for own in self._plan.sets
+            inputs: np.zeros(
+                (inputs.shape[0], n_folds, inputs.shape[1], n_electrodes, n_lags), inputs.dtype
+            )
+            for inputs in self._plan.sets
         }
         y, yy = np.zeros((2, n_folds, n_electrodes, n_lags))
         present = np.empty((n_electrodes, len(words.rows)), bool)
@@ -149,8 +154,8 @@ class Gatherer:
         return ResponseSums(y, yy, xy, present, self._in_signal_unit(means, counts, group))
 
     def _rows(self, fold: int) -> slice:
-        own = self._plan.windows.stretches[self._folds[fold]]
-        return slice(own[0].words.start, own[-1].words.stop)
+        stretches = self._plan.windows.stretches[self._folds[fold]]
+        return slice(stretches[0].words.start, stretches[-1].words.stop)
 
     def _parts(self, group: slice) -> Iterator[tuple[tuple[int, slice], _Part]]:
         """Go through the signal in the order of time, so that a file is read from disk once."""
@@ -159,8 +164,12 @@ class Gatherer:
         tasks = [(fold, batch) for fold in self._folds for batch in even_slices(group, size)]
 
         def load(task: tuple[int, slice]) -> tuple[slice, list[Array], slice]:
-            own, batch = self._folds[task[0]], task[1]
-            return own, [samples_of(words.responses.runs, s, batch) for s in stretches[own]], batch
+            of_fold, batch = self._folds[task[0]], task[1]
+            return (
+                of_fold,
+                [samples_of(words.responses.runs, s, batch) for s in stretches[of_fold]],
+                batch,
+            )
 
         run: dict[str, Any] = {"n_jobs": words.options.n_jobs, "progress": words.options.progress}
         parts = spread_map(_fold_part, self._plan, tasks, load=load, label="Encoding", **run)
@@ -179,14 +188,14 @@ class Gatherer:
         steps = offsets[stretches].swapaxes(1, 2).reshape(stretches.stop - stretches.start, -1)
         # A stretch with no word present has no offset.
         taken_back = ~present[:, rows] & (counts[self._stretch_of[rows]].T > 0)
-        for own, total in xy.items():
+        for inputs, total in xy.items():
             of_fold = total[:, fold]
-            of_fold += (self._x[own][stretches].T @ steps).reshape(of_fold.shape)
+            of_fold += (self._x[inputs][stretches].T @ steps).reshape(of_fold.shape)
             for electrode in np.flatnonzero(taken_back.any(axis=1)):
                 missing = rows.start + np.flatnonzero(taken_back[electrode])
-                x = own.read(missing).reshape(len(missing), -1)
+                x = inputs.read(missing).reshape(len(missing), -1)
                 excess = x.T @ offsets[self._stretch_of[missing], :, electrode]
-                of_fold[:, :, electrode] -= excess.reshape(*own.shape, -1)
+                of_fold[:, :, electrode] -= excess.reshape(*inputs.shape, -1)
 
     def _in_signal_unit(self, means: Array, counts: Array, group: slice) -> Array:
         columns = self._words.signal_columns
@@ -204,8 +213,8 @@ def _fold_part(plan: _Plan, task: tuple[slice, list[Array], slice]) -> _Part:
     totals: list[Tensor] = []
     yy, described = np.zeros(1), []
     for first, last in pairwise(cuts):
-        own = slice(stretches.start + first, stretches.start + last)
-        epochs = plan.windows.read(own, samples[first:last], electrodes)
+        some = slice(stretches.start + first, stretches.start + last)
+        epochs = plan.windows.read(some, samples[first:last], electrodes)
         described.append((epochs.present, epochs.means, epochs.counts))
         yy = yy + np.einsum("wle,wle->le", epochs.values, epochs.values)
         rows = slice(chosen[first].words.start, chosen[last - 1].words.stop)
@@ -213,7 +222,7 @@ def _fold_part(plan: _Plan, task: tuple[slice, list[Array], slice]) -> _Part:
             plan.sets[0].dtype, copy=False
         )
         # Σy is only rounding error, but collinear predictors need it to match that in Σxy.
-        columns = [np.ones(len(values), values.dtype), *(own.read(rows) for own in plan.sets)]
+        columns = [np.ones(len(values), values.dtype), *(inputs.read(rows) for inputs in plan.sets)]
         y = to_place(values, plan.place)
         products = [to_place(x.reshape(len(y), -1), plan.place).T @ y for x in columns]
         totals = list(map(operator.iadd, totals, products)) if totals else products
@@ -262,8 +271,8 @@ def fit_electrodes(
     for group in gather.groups():
         sums = gather(group)
         for local, _ in shared_patterns(list(sums.present)):
-            for own, predictors in zip(fits, models, strict=True):
-                _fit_pattern(own, words, predictors, sums, local, group.start + local)
+            for fit, predictors in zip(fits, models, strict=True):
+                _fit_pattern(fit, words, predictors, sums, local, group.start + local)
         del sums
     return fits
 

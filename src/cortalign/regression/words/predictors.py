@@ -5,7 +5,7 @@ as they are have a single version.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,11 @@ from ..._core.checks import Array
 from ..._core.devices import Place, to_place
 from ..._core.memory import check_memory
 from ..._core.parallel import even_slices
+from ..engine.budget import CHUNK_VALUES, feature_dtype
 from ..engine.crossval import Fit
 from ..engine.linalg import sum_by, to_numpy
-from ..engine.moments import StoredMoments, TargetSums
-from ..engine.pca import CHUNK_VALUES, FeatureRows, working_dtype
+from ..engine.moments import CellSums, StoredMoments, TargetSums
+from ..engine.pca import FeatureRows
 from .inputs import FeatureSet, Words
 
 # Sets that hold the same thing differ by rounding, which least squares would take for a predictor.
@@ -50,16 +51,18 @@ class Predictors:
     fold_edges: Array
     place: Place
     n_nuisance: int
-    cell: Array | None  # (rows,) if given, the rows of each cell are centred together
+    cell: Array  # (rows,) as numbered in `Split.cell_table`
+    cell_edges: Array
+    is_centred: bool
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of versions and of columns."""
-        return self.sets[0].shape[0], sum(own.shape[1] for own in self.sets)
+        return self.sets[0].shape[0], sum(part.shape[1] for part in self.sets)
 
     def pieces(self) -> Iterator[tuple[int, slice]]:
         """Yield (fold, rows) pairs that cover all rows, each small enough to read at once."""
-        longest = CHUNK_VALUES // (4 * self.shape[0] * self.shape[1])
+        longest = CHUNK_VALUES // (2 * self.shape[0] * self.shape[1])
         for fold in range(len(self.fold_edges) - 1):
             for piece in even_slices(slice(*self.fold_edges[fold : fold + 2]), max(longest, 4096)):
                 yield fold, piece
@@ -70,69 +73,61 @@ class Predictors:
 
     def read(self, rows: slice | Array, fold: int) -> Array:
         """Return the predictors that test `fold`, shape (rows, columns)."""
-        return np.hstack([own.read(rows)[:, self.version_for(fold)] for own in self.sets])
+        return np.hstack([part.read(rows)[:, self.version_for(fold)] for part in self.sets])
 
     def moments(self, present: Array, targets: list[TargetSums]) -> list[StoredMoments]:
         """Return each version's moments over the mask `present`, given its sums with the targets.
 
         With cells, these are about the mean of each cell's present rows, as the targets must be.
         """
-        if present.mean() <= 0.5:
-            x, xx = self._sums(present)
-        elif present.all():
-            x, xx = self._complete
-        else:
-            (x, xx), (missing_x, missing_xx) = self._complete, self._sums(~present)
-            x, xx = x - missing_x, np.subtract(xx, missing_xx, out=missing_xx)
-        removed = np.zeros(self.shape)
-        if self.cell is not None:
-            firsts = np.unique(self.cell, return_index=True)[1]
-            cell_edges = np.searchsorted(np.sort(firsts), self.fold_edges)
-            scaled = x / np.sqrt(np.bincount(self.cell, present).clip(1))[:, np.newaxis]
-            by_fold = np.split(scaled, cell_edges[1:-1], axis=1)
-            between = np.stack([part.swapaxes(1, 2) @ part for part in by_fold], axis=1)
-            x, xx = np.zeros(xx.shape[:3]), np.subtract(xx, between, out=between)
-            removed = (scaled**2).sum(axis=1)
-        counts = np.diff(np.searchsorted(np.flatnonzero(present), self.fold_edges))
-        x, xx, removed = (to_place(sums, self.place) for sums in (x, xx, removed))
-        return [
-            StoredMoments(counts, *version) for version in zip(x, xx, targets, removed, strict=True)
-        ]
+        everyone = np.ones(len(present), bool)
+        sums = self._complete.present(present, everyone, self._sums)
+        versions = zip(np.hsplit(sums.x, self.shape[0]), sums.xx, targets, strict=True)
+        no_targets = to_place(sums.xy, self.place)
+        moments = []
+        for x, xx, with_targets in versions:
+            version = replace(sums, x=x, xx=to_place(xx, self.place), xy=no_targets)
+            moments.append(replace(version.moments(self.is_centred), targets=with_targets))
+        return moments
 
     def in_feature_units(self, fit: Fit) -> Fit:
         """Express a fit to the last version as a fit to the user's own features."""
-        edges = np.cumsum([own.shape[1] for own in self.sets])[:-1]
+        edges = np.cumsum([part.shape[1] for part in self.sets])[:-1]
         weights = np.vstack(
             [
-                (part if own.bases is None else own.bases[-1] @ part) * own.gain[:, np.newaxis]
-                for own, part in zip(self.sets, np.split(fit.weights, edges), strict=True)
+                (part if block.bases is None else block.bases[-1] @ part)
+                * block.gain[:, np.newaxis]
+                for block, part in zip(self.sets, np.split(fit.weights, edges), strict=True)
             ]
         )
-        level = np.concatenate([own.level for own in self.sets])
+        level = np.concatenate([part.level for part in self.sets])
         return Fit(weights, fit.intercept - level @ weights)
 
     @cached_property
-    def _complete(self) -> tuple[Array, Array]:
+    def _complete(self) -> CellSums:
         return self._sums(np.ones(self.fold_edges[-1], bool))
 
-    def _sums(self, mask: Array) -> tuple[Array, Array]:
-        """Return Σx for each cell, or else for each fold, and Σxxᵀ for each fold."""
-        (n_versions, size), n_folds = self.shape, len(self.fold_edges) - 1
-        x = np.zeros((n_versions, n_folds if self.cell is None else self.cell.max() + 1, size))
-        xx = np.zeros((n_versions, n_folds, size, size))
+    def _sums(self, mask: Array) -> CellSums:
+        """Return sums without targets: the versions side by side in Σx, and stacked in Σxxᵀ."""
+        (n_versions, size), n_folds, n_cells = (
+            self.shape,
+            len(self.fold_edges) - 1,
+            self.cell_edges[-1],
+        )
+        x, xx = np.zeros((n_cells, n_versions * size)), np.zeros((n_versions, n_folds, size, size))
         for fold, piece in self.pieces():
             if mask[piece].any():
                 rows = piece if mask[piece].all() else piece.start + np.flatnonzero(mask[piece])
-                parts = [own.read(rows) for own in self.sets]
+                parts = [part.read(rows) for part in self.sets]
                 values = np.concatenate(parts, axis=2, dtype=np.float64)
-                cell = np.full(len(values), fold) if self.cell is None else self.cell[rows]
-                x += sum_by(cell, values, x.shape[1]).swapaxes(0, 1)
+                x += sum_by(self.cell[rows], values.reshape(len(values), -1), n_cells)
                 values = to_place(values, self.place)
                 for version in range(n_versions):
                     xx[version, fold] += to_numpy(values[:, version].T @ values[:, version])
         if self.n_nuisance or (len(self.sets) > 1 and self.sets[0].bases is not None):
             xx[..., range(size), range(size)] *= 1 + _BLUR
-        return x, xx
+        counts, nothing = np.bincount(self.cell[mask], minlength=n_cells), xx[0, :, :, :0]
+        return CellSums(counts, x, x[:, :0], xx, nothing, nothing[:, 0], self.cell_edges)
 
 
 def build_predictors(
@@ -150,13 +145,12 @@ def build_predictors(
         "Use a smaller n_components or nuisance_components, or fewer models at a time.",
     )
     given = {
-        features: own.bases
+        features: part.bases
         for sets, predictors in zip(models, like or [], strict=False)
-        for features, own in zip(sets, predictors.sets, strict=True)
+        for features, part in zip(sets, predictors.sets, strict=True)
     }
-    # A weak penalty cannot hide float32's error in features that may be collinear.
-    is_weak = words.ridge.is_weak or bool(words.nuisance)
-    dtype = "float64" if is_weak else working_dtype(max(own.size for own in words.sets))
+    is_fragile = words.ridge.is_weak or bool(words.nuisance)
+    dtype = feature_dtype(max(features.size for features in words.sets), is_fragile=is_fragile)
 
     def build(features: FeatureSet) -> PredictorSet:
         rows, bases = words.rows_of(features), given.get(features)
@@ -167,5 +161,7 @@ def build_predictors(
 
     built = {features: build(features) for features in words.sets}
     fold_edges, n_nuisance = words.split.fold_edges, words.n_nuisance
-    layout = fold_edges, words.place, n_nuisance, words.cell if words.split.is_centred else None
+    cell_of, cell_edges = words.split.cell_table
+    cell = cell_of[words.split.fold[words.rows], words.responses.run[words.rows]]
+    layout = fold_edges, words.place, n_nuisance, cell, cell_edges, words.split.is_centred
     return [Predictors([built[features] for features in sets], *layout) for sets in models]

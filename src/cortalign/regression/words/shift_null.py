@@ -14,10 +14,11 @@ from functools import partial
 import numpy as np
 
 from ..._core.checks import Array
-from ..._core.devices import fitting_bytes, to_place
+from ..._core.devices import to_place
 from ..._core.parallel import even_slices
+from ..engine.budget import items_per_step
 from ..engine.linalg import namespace, sum_by, to_numpy
-from ..engine.moments import MIN_TEST_ROWS, StoredMoments, TargetSums
+from ..engine.moments import MIN_TEST_ROWS, StoredMoments, TargetSums, pearson
 from ..engine.ridge import Ridge
 from .epochs import Epochs, map_epochs
 from .inputs import Words
@@ -27,12 +28,10 @@ from .shifts import Shifts
 # Shifted sums carry rounding error from all words; a fold with less than this share is empty.
 _EMPTY_FOLD = 1e-5
 _NEGLIGIBLE_DIRECTION = 1e-9
-_TINY = float(np.finfo(np.float32).tiny)
 
 # Targets per block: on a processor, few keep the output in the cache, and more use a long filter
-# better. A card takes as many as fit in this many bytes.
+# better. A card takes as many as fit in a step.
 _FEWEST_TARGETS, _MOST_TARGETS = 16, 96
-_CARD_BYTES = 2e9
 # A target's responses, their spectrum and what lies between, per word; and its products per shift.
 _BYTES_PER_WORD, _BYTES_PER_PRODUCT = 20, 20
 
@@ -46,9 +45,7 @@ class ShiftedScores:
         kept = np.zeros(predictors.fold_edges[-1], bool)
         kept[rows] = True
         fold = np.searchsorted(predictors.fold_edges, rows, side="right") - 1
-        cell = np.unique(
-            fold if predictors.cell is None else predictors.cell[rows], return_inverse=True
-        )[1]
+        cell = np.unique(predictors.cell[rows], return_inverse=True)[1]
         counts = np.bincount(fold, minlength=len(predictors.fold_edges) - 1)
         tested, cell_sizes = np.flatnonzero(counts >= MIN_TEST_ROWS), np.bincount(cell)
         in_fold = fold[:, np.newaxis] == tested
@@ -65,7 +62,7 @@ class ShiftedScores:
         self._filters = {}
         for index, k in enumerate(tested.tolist()):
             values = predictors.read(slice(None), k)[rows]
-            if predictors.cell is not None:
+            if predictors.is_centred:
                 values -= (sum_by(cell, values, len(cell_sizes)) / cell_sizes[:, np.newaxis])[cell]
             filters = _fold_filters(values, fold, k, versions[predictors.version_for(k)], ridge)
             if filters.size:  # else the fold's features are constant, and so are its predictions
@@ -79,14 +76,13 @@ class ShiftedScores:
         spectra, squares = self.shifts.of_responses(responses, self._fold_members)
         xp, sums = namespace(squares), self.shifts.products(self._cell_members, spectra)
         variance = squares - self._cell_weights @ (sums * sums)
-        variance[variance <= _EMPTY_FOLD * xp.sum(squares, axis=1, keepdims=True)] = np.inf
+        variance[variance <= _EMPTY_FOLD * xp.sum(squares, axis=1, keepdims=True)] = 0
         total = xp.zeros_like(sums[:, 0])
         for index, filters in self._filters.items():
             shifted = self.shifts.products(filters, spectra)
             train, test = shifted[:, : shifted.shape[1] // 2], shifted[:, shifted.shape[1] // 2 :]
-            spread = xp.sqrt(xp.einsum("sct,sct->st", train, train) + _TINY)
-            spread *= xp.sqrt(variance[:, index])
-            total += xp.einsum("sct,sct->st", train, test) * self._counts[index] / spread
+            covariance, spread = (xp.einsum("sct,sct->st", train, x) for x in (test, train))
+            total += pearson(covariance, spread, variance[:, index], flat=0) * self._counts[index]
         return to_numpy(total / xp.sum(self._counts))
 
 
@@ -128,7 +124,7 @@ def shifted_statistics(words: Words, scores: ShiftedScores, item: Array, statist
     per_target = _BYTES_PER_WORD * len(rows) + _BYTES_PER_PRODUCT * n_positions * n_predictors
     block_size = min(max(scores.shifts.n_words // n_positions // 2, _FEWEST_TARGETS), _MOST_TARGETS)
     if words.place is not None:
-        block_size = max(1, int(fitting_bytes(words.place, _CARD_BYTES) / per_target))
+        block_size = items_per_step(per_target, words.place)
     windows = words.windows(
         rows, words.split.run_group[words.responses.run[rows]], np.zeros(len(rows))
     )

@@ -3,8 +3,6 @@
 In continuous speech the words shift circularly, on a regular grid. With N = S·M rows reshaped to
 (S, M), the products at shifts of j·M rows, for all j < S, are a circular correlation along the
 first axis: a Fourier transform, one small matrix product per frequency, and the inverse transform.
-Split as S = S₁·S₂, each transform is two matrix products, which run three times as fast as a
-library FFT of these short lengths, and on any device.
 
 Such a shift would cut across short trials, whose words share noise, and give too narrow a null. So
 each trial is turned into cosines first. The trials' means then shift by whole trials, and the other
@@ -25,7 +23,7 @@ from ..engine.linalg import Tensor, namespace
 # The share of rows that may be left out to get a grid that transforms quickly.
 _SPARE_ROWS = 0.01
 # The operations per output value that are spent outside the transform.
-_OVERHEAD = 100
+_OVERHEAD = 40
 # The upper edges of the bands of cosines, in half-cycles per word; the first band is the means.
 _BAND_EDGES = (0, 1 / 16, 1 / 4, 1)
 # Bands shift independently, so each but the first needs no more positions than this.
@@ -58,7 +56,7 @@ class Shifts:
 
         `trial` numbers each word's trial in ascending order, or is None for continuous speech.
         """
-        self._place, self._trials = place, []
+        self._trials: list[Array] = []
 
         def grid(n_rows: int, n_wanted: int) -> tuple[CircularProducts, int, Array]:
             if excluded_share:
@@ -114,10 +112,7 @@ class Shifts:
 
     def of_responses(self, responses: Array, members: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         """Prepare (words, targets) for `products`; and sum their squares over each set of words."""
-        parts = [
-            (band.circle, to_place(np.ascontiguousarray(part), self._place))
-            for band, part in self._in_bands(responses, -0.5)
-        ]
+        parts = [(band.circle, part) for band, part in self._in_bands(responses, -0.5)]
         squares = self.products(members, [circle.of_signals(y * y) for circle, y in parts])
         return [circle.of_signals(y) for circle, y in parts], squares
 
@@ -160,78 +155,39 @@ class CircularProducts:
 
     def __init__(self, n_positions: int, place: Place = None) -> None:
         self.n_positions, self._place = n_positions, place
-        # A size with no good factors is done as a plain correlation with the signal repeated.
-        self._length = min([n_positions, *range(2 * n_positions, 2 * n_positions + 32)], key=_work)
-        inner = _inner_factor(self._length)
-        outer = self._length // inner
-        # Real data needs half of the frequencies: those in the lower half modulo S₂.
-        residues = np.arange(outer // 2 + 1)
-        frequencies = residues[:, np.newaxis] + outer * np.arange(inner)
-
-        turns = np.arange(inner)[:, np.newaxis] * frequencies[:, np.newaxis] / self._length
-        cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
-        parts = [np.stack([cos, -sin], axis=-1), np.stack([sin, cos], axis=-1)]
-        fine = np.stack(parts, axis=1).reshape(-1, 2 * inner, 2 * inner)
-        turns = np.arange(outer)[:, np.newaxis] * residues / outer
-        coarse = np.stack([np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)], axis=-1)
-        weight = np.where(2 * residues % outer == 0, 1, 2)[:, np.newaxis] / self._length
-
-        self._inverse_fine = self._tensor(fine)
-        self._inverse_coarse = self._tensor((coarse * weight).reshape(outer, -1))
-        self._inverse_coarse = self._inverse_coarse[: -(-n_positions // inner)]
-        # The forward transform is the transpose. Against a filter's (real, imaginary), a signal's
-        # (real, imaginary) and (imaginary, -real) give the two parts of conj(filter) × signal.
-        self._forward_coarse = self._tensor(coarse.reshape(outer, -1).T)
-        real, imaginary = fine[..., 0::2].swapaxes(1, 2), fine[..., 1::2].swapaxes(1, 2)
-        self._forward_fine = self._tensor(np.stack([real, imaginary, imaginary, -real], axis=2))
+        # A size with a large prime factor is done as a plain correlation with the signal repeated.
+        self._length = min(n_positions, fft.next_fast_len(2 * n_positions, real=True), key=_work)
 
     def of_filters(self, filters: Array) -> Tensor:
-        """Transform filters of shape (rows, filters)."""
-        n_rows = len(filters) // self.n_positions * self._length
-        padded = np.pad(filters, ((0, n_rows - len(filters)), (0, 0)))
-        spectra = self._spectra(self._tensor(padded), self._forward_fine[:, :, :2])
-        return spectra.swapaxes(2, 3)
+        """Transform filters of shape (rows, filters), and return their real and imaginary parts."""
+        by_position = filters.astype(np.float32).reshape(self.n_positions, -1, filters.shape[1])
+        spectra = fft.rfft(by_position, self._length, axis=0).swapaxes(1, 2)
+        return to_place(np.concatenate([spectra.real, spectra.imag], axis=2), self._place)
 
-    def of_signals(self, signals: Tensor) -> Tensor:
-        """Transform float32 signals of shape (rows, signals), which are on the device."""
+    def of_signals(self, signals: Array) -> Tensor:
+        """Transform float32 signals of shape (rows, signals).
+
+        A filter's real part multiplies the spectrum s, and its imaginary part -is. Real products
+        are twice as fast as complex ones at these sizes.
+        """
+        by_position = signals.reshape(self.n_positions, -1, signals.shape[1])
         if self._length > self.n_positions:
-            n_rows = len(signals) // self.n_positions * self._length
-            repeats = -(-self._length // self.n_positions)
-            signals = namespace(signals).concat([signals] * repeats)[:n_rows]
-        return self._spectra(signals, self._forward_fine)
+            by_position = by_position.take(np.arange(self._length), axis=0, mode="wrap")
+        spectra = fft.rfft(by_position, axis=0)
+        return to_place(np.hstack([spectra, -1j * spectra]).view(np.float32), self._place)
 
     def __call__(self, filters: Tensor, signals: Tensor) -> Tensor:
         """Return (positions, filters, signals) from the two transforms."""
-        xp, coarse = namespace(filters), self._inverse_coarse
-        products = filters @ signals
-        halfway = self._inverse_fine @ products.reshape(*self._inverse_fine.shape[:2], -1)
-        halfway = halfway.reshape(coarse.shape[1], -1)
-        shifted = products.reshape(-1)[: len(coarse) * halfway.shape[1]]
-        xp.matmul(coarse, halfway, out=shifted.reshape(len(coarse), -1))
-        return shifted.reshape(-1, *products.shape[2:])[: self.n_positions]
-
-    def _spectra(self, columns: Tensor, fine: Tensor) -> Tensor:
-        """Return (frequencies, pairs of parts, 2·M, columns)."""
-        n_residues, inner, n_parts, _ = fine.shape
-        halfway = self._forward_coarse @ columns.reshape(self._forward_coarse.shape[1], -1)
-        spectra = fine.reshape(n_residues, -1, 2 * inner) @ halfway.reshape(
-            n_residues, 2 * inner, -1
-        )
-        return spectra.reshape(n_residues * inner, n_parts // 2, -1, columns.shape[1])
-
-    def _tensor(self, values: Array) -> Tensor:
-        return to_place(np.ascontiguousarray(values, np.float32), self._place)
+        xp = namespace(filters)
+        library = fft if self._place is None else xp.fft  # numpy's own would work in float64
+        products = (filters @ signals).view(xp.complex64)
+        return library.irfft(products, n=self._length, axis=0)[: self.n_positions]
 
 
-def _inner_factor(size: int) -> int:
-    factors = (factor for factor in range(1, math.isqrt(size) + 1) if size % factor == 0)
-    return min(factors, key=lambda factor: _cost(size, factor))
-
-
-def _cost(size: int, inner: int) -> float:
-    """Return the transform's operations per output value."""
-    return 4 * inner + 2 * size / inner
-
-
-def _work(size: int) -> float:
-    return size * (_OVERHEAD + _cost(size, _inner_factor(size)))
+def _work(length: int) -> int:
+    """Estimate the operations for one filter and signal: a transform takes a pass per factor."""
+    rest, per_value = length, _OVERHEAD
+    for factor in range(2, math.isqrt(length) + 1):
+        while rest % factor == 0:
+            rest, per_value = rest // factor, per_value + factor * (1 if factor <= 5 else 2)
+    return length * (per_value + 2 * rest * (rest > 1))

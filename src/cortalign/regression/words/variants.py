@@ -16,10 +16,10 @@ from ..._core.results import Result, axes, labels_of
 from ..._core.runs import as_runs
 from ..._core.tables import check_columns
 from ..engine.columns import shared_patterns
-from ..engine.crossval import rows_needed, training_folds
+from ..engine.crossval import at_best, rows_needed, training_folds
 from ..engine.folds import row_labels, row_mask, too_few_rows
 from ..engine.linalg import like, to_numpy
-from ..engine.moments import MIN_TEST_ROWS, FoldMoments, argmax_ignoring_nan, score
+from ..engine.moments import MIN_TEST_ROWS, FoldMoments, score
 from ..engine.ridge import Ridge, solvers
 from .encoding import WordEncoding, encode, summarise
 from .fit import Gatherer, by_lag, unfitted
@@ -300,7 +300,7 @@ def data_size_curve(
         kept = np.concatenate([rows[: round(share * len(rows))] for rows in folds])
         parts.append(_only(words, kept, f"outside the fraction {share:g}"))
     # Small parts are noisy, so only the largest warns of optima at the edge of a grid.
-    encodings = [encode(own, build_predictors(own), warn=own is parts[-1])[0] for own in parts]
+    encodings = [encode(part, build_predictors(part), warn=part is parts[-1])[0] for part in parts]
     return DataSizeCurve(
         settings={
             **encodings[-1].settings,
@@ -308,11 +308,11 @@ def data_size_curve(
             "contiguous": contiguous,
             "seed": seed,
         },
-        n_words=np.array([len(own.rows) for own in parts]),
+        n_words=np.array([len(part.rows) for part in parts]),
         lags=words.lags,
         names=words.names,
-        r=np.array([own.r for own in encodings]),
-        best_r=np.array([own.best_r for own in encodings]),
+        r=np.array([fit.r for fit in encodings]),
+        best_r=np.array([fit.best_r for fit in encodings]),
         fold=words.split.fold,
         left_out=words.split.left_out,
     )
@@ -428,7 +428,8 @@ def _fold_scores(
     solver = next(solvers(training, ridge, [0], train=folds, exact=True))
     weights = solver.weights()
     fitted = to_numpy(score(weights, solver.train)[0])
-    best = argmax_ignoring_nan(fitted.reshape(-1, n_lags), axis=1)
+    curves = fitted.reshape(-1, n_lags)
+    _, best = at_best(curves, curves, axis=1)
     if lag == "best":
         columns = np.repeat(np.arange(len(best)) * n_lags + best, n_lags)
         weights, fitted = like(to_numpy(weights)[:, columns], weights), fitted[columns]

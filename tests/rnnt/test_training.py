@@ -1,4 +1,5 @@
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -74,6 +75,36 @@ def test_resumes_exactly_after_every_interruption(
     assert len(calls) > 6
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=0, rtol=0)
     pd.testing.assert_frame_equal(history(tmp_path / "broken"), history(tmp_path / "whole"))
+
+
+def test_bfloat16_trains_in_float32_on_a_processor_that_lacks_it(corpus, tiny, tmp_path):
+    corpus[:16].to_csv(tmp_path / "clips.csv")
+    script = "from cortalign.rnnt import Recipe, TransducerConfig, train\n" + "".join(
+        f"train('clips.csv', '{precision}', model={tiny()}, held_out=[0], device='cpu', "
+        f"recipe={replace(SHORT, precision=precision)})\n"
+        for precision in ("float32", "bfloat16")
+    )
+    older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=older, check=True, timeout=900)
+    exact, mixed = (rnnt.load_model(tmp_path / name) for name in ("float32", "bfloat16"))
+    torch.testing.assert_close(mixed.state_dict(), exact.state_dict(), atol=0, rtol=0)
+
+
+def test_lstms_leave_autocast_where_they_cannot_run_in_bfloat16(tiny, monkeypatch):
+    monkeypatch.setattr("cortalign.rnnt.model.cpu_has_bfloat16", lambda: False)
+    model = rnnt.Transducer(tiny(bidirectional=True))
+    frames, labels = torch.ones(1, 5, 240), torch.tensor([[1, 2]])
+    expected = model.encode(frames), model.predict(labels)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model.encode(frames.bfloat16()), model.predict(labels)
+    torch.testing.assert_close(mixed, expected, atol=0, rtol=0)
+
+
+def test_a_model_in_evaluation_mode_is_trained_in_training_mode(train, tiny):
+    start, modes = rnnt.Transducer(tiny()).eval(), set()
+    start.predictor.register_forward_hook(lambda lstm, *_: modes.add(lstm.training))
+    train(model=start)
+    assert modes == {True} and not start.training
 
 
 def test_two_processes_under_torchrun_match_one(train, corpus, tiny, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -93,7 +94,7 @@ class Transducer(nn.Module):
             )
             self.encoder_norm = nn.LayerNorm(self.width) if config.residual else nn.Identity()
             self.embedding = nn.Embedding(n_outputs, _EMBEDDING_UNITS)
-            self.predictor = nn.LSTM(_EMBEDDING_UNITS, config.prediction_units, batch_first=True)
+            self.predictor = _Lstm(_EMBEDDING_UNITS, config.prediction_units, batch_first=True)
             self.encoder_projection = nn.Linear(self.width, config.joint_units)
             self.prediction_projection = nn.Linear(config.prediction_units, config.joint_units)
             self.output = nn.Linear(config.joint_units, n_outputs)
@@ -142,18 +143,39 @@ class Transducer(nn.Module):
         return self.ctc_output(self.encoder_norm(encoded))
 
 
+def cpu_has_bfloat16() -> bool:
+    """Tell whether the processor has bfloat16 arithmetic, and oneDNN may use it."""
+    return (
+        torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+class _Lstm(nn.LSTM):
+    """An LSTM that stays in float32 under autocast, unless it can run in bfloat16.
+
+    On a card, autocast gives cuDNN float16 whatever was asked for, and gradients then underflow.
+    """
+
+    def forward(self, inputs: Tensor, state: State = None) -> Any:  # type: ignore[override]
+        device = inputs.device.type
+        if not torch.is_autocast_enabled(device) or (device == "cpu" and cpu_has_bfloat16()):
+            return super().forward(inputs, state)
+        with torch.autocast(device, enabled=False):
+            return super().forward(inputs.float(), state)
+
+
 class _EncoderLayer(nn.Module):
     def __init__(self, n_inputs: int, config: TransducerConfig, *, first: bool) -> None:
         super().__init__()
         units = config.encoder_units
         self.residual = config.residual and not first
         self.norm = nn.LayerNorm(n_inputs) if self.residual else nn.Identity()
-        self.forwards = nn.LSTM(n_inputs, units, batch_first=True)
+        self.forwards = _Lstm(n_inputs, units, batch_first=True)
         # A second LSTM, because torch's own bidirectional one needs packed sequences to skip
         # padding, and those miss the fast CPU kernel.
-        self.backwards = (
-            nn.LSTM(n_inputs, units, batch_first=True) if config.bidirectional else None
-        )
+        self.backwards = _Lstm(n_inputs, units, batch_first=True) if config.bidirectional else None
         if not (first or config.residual):
             for name, weight in self.named_parameters():
                 if "weight_ih" in name:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from .._core.checks import finite_number, one_of, positive_number, whole_number
-from .model import Transducer
+from .model import Transducer, cpu_has_bfloat16
 
 _WARM_UP, _DECAY = 0.02, 0.6  # fractions of training
 _FIRST_RATE = 0.02  # as a fraction of the peak
@@ -39,8 +39,8 @@ class Recipe:
     augment : bool
         Perturb each clip's tempo and pitch, and mask bands and moments (SpecAugment).
     precision : {"float32", "bfloat16"}
-        Mixed precision keeps weights and losses in float32. It is faster only on hardware with
-        bfloat16 arithmetic.
+        Mixed precision keeps weights and losses in float32, and on a card the LSTMs too. A
+        processor without bfloat16 arithmetic computes in float32 either way.
     """
 
     epochs: int = 30
@@ -71,6 +71,16 @@ class Recipe:
 def learning_rate(recipe: Recipe, done: float) -> float:
     """Return the rate once the fraction `done` of training is over."""
     return recipe.learning_rate * min(_FIRST_RATE + done / _WARM_UP, 1, (1 - done) / _DECAY)
+
+
+def autocast(recipe: Recipe, device: torch.device) -> torch.autocast:
+    """Return the context of a forward pass: bfloat16 if it is wanted and `device` has it."""
+    if device.type == "cuda":
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_bfloat16 = device.type == "cpu" and cpu_has_bfloat16()
+    mixed = recipe.precision == "bfloat16" and has_bfloat16
+    return torch.autocast(device.type, torch.bfloat16, enabled=mixed)
 
 
 def make_optimizers(model: Transducer, recipe: Recipe) -> list[torch.optim.Optimizer]:

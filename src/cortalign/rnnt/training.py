@@ -23,7 +23,7 @@ from .checkpoints import Position, RunFolder
 from .corpus import Spectrograms, cache_spectrograms, held_out_rows, read_corpus
 from .frontend import MEL_RATE, count_inputs, model_inputs
 from .model import Transducer, TransducerConfig
-from .recipe import Recipe, learning_rate, make_optimizers
+from .recipe import Recipe, autocast, learning_rate, make_optimizers
 from .team import Team, join_team
 
 _SECONDS_BETWEEN_SAVES = 300.0
@@ -89,7 +89,7 @@ def train(
     with join_team(device) as team, torch.enable_grad():
         show = progress and team.leads
         drawn = torch.tensor(np.random.default_rng(rng).integers(2**32), device=team.device)
-        team.follow_leader([drawn, *model.to(team.device).parameters()])
+        team.follow_leader([drawn, *model.to(team.device).train().parameters()])
         seed = int(drawn)
         is_held_out = held_out_rows(table, held_out, seed)
         # By their names alone, so that a corpus can be moved in the middle of a run.
@@ -170,7 +170,7 @@ class _Trainer:
             labels = [self.labels[clip] for clip in clips]
             with (
                 seeded_torch([self.seed, _DROPOUT, position.epoch, position.batch, team.rank]),
-                torch.autocast(team.device.type, torch.bfloat16, recipe.precision == "bfloat16"),
+                autocast(recipe, team.device),
             ):
                 losses = batch_losses(
                     model, inputs, labels, dropout=recipe.dropout, ctc_only=ctc_only

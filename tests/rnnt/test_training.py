@@ -1,19 +1,24 @@
 import contextlib
+import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import soundfile
 import torch
 
 from cortalign import io, rnnt
 from cortalign.rnnt import training
 from cortalign.rnnt.batches import augmented_inputs, batch_losses, length_buckets
+from cortalign.rnnt.checkpoints import read_tensors
 from cortalign.rnnt.corpus import held_out_rows
 from cortalign.rnnt.frontend import count_inputs
 
@@ -146,6 +151,53 @@ def test_never_replaces_another_model(train, tiny, tmp_path):
     rnnt.save_model(tmp_path / "saved", rnnt.Transducer(tiny()))
     with pytest.raises(FileExistsError, match="would replace"):
         train("saved")
+
+
+def copied(corpus, folder):
+    folder.mkdir()
+    return corpus[:16].assign(audio=[shutil.copy(path, folder) for path in corpus.audio[:16]])
+
+
+def without_audio_digest(folder):
+    """Make a run's state what cortalign 0.1 wrote."""
+    tensors, metadata = read_tensors(folder / "training.safetensors")
+    run = json.loads(metadata["run"])
+    del run["settings"]["audio"]
+    content = safetensors.torch.save(tensors, {"run": json.dumps(run)})
+    (folder / "training.safetensors").write_bytes(content)
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_changed_audio_is_another_run_and_moved_audio_is_not(
+    train, corpus, tmp_path, first_release
+):
+    expected = train().state_dict()
+    if first_release:
+        without_audio_digest(tmp_path / "run")
+    changed = copied(corpus, tmp_path / "changed")
+    soundfile.write(changed.audio[5], soundfile.read(changed.audio[5])[0][::-1], 8000)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="different training run: audio was"):
+            train(table=changed)
+    moved = train(table=copied(corpus, tmp_path / "moved"))
+    torch.testing.assert_close(moved.state_dict(), expected, atol=0, rtol=0)
+
+
+def test_audio_is_known_by_its_contents_and_not_its_date(train, corpus, tmp_path):
+    table = copied(corpus, tmp_path / "clips")
+    train(table=table)
+    before = Path(table.audio[0]).stat()
+    soundfile.write(table.audio[0], soundfile.read(table.audio[0])[0] / 2, 8000)
+    os.utime(table.audio[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(ValueError, match="audio was"):
+        train(table=table)
+
+
+def test_a_speaker_spelt_in_several_ways_is_held_out_whole(corpus):
+    spellings = ["Zoë", "Bob", "zoë", "ZOE\u0308 ", "Ann Lee", "ann  lee"]
+    table = rnnt.read_corpus(corpus[:6].assign(speaker=spellings))
+    assert table.speaker.tolist() == ["Zoë", "Bob", "Zoë", "Zoë", "Ann Lee", "Ann Lee"]
+    assert np.flatnonzero(held_out_rows(table, ["zoë"], 0)).tolist() == [0, 2, 3]
 
 
 def test_batch_loss_equals_the_public_loss_clip_by_clip(tiny, rng):

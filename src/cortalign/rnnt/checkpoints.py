@@ -1,6 +1,7 @@
 """Models and unfinished training runs on disk, as safetensors with a versioned configuration."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -139,8 +140,11 @@ class RunFolder:
             table = pd.DataFrame(position.history).to_csv(index=False)
             write_whole(self.path / HISTORY_FILE, table.encode())
 
-    def resume(self) -> Position:
-        """Restore the model and the optimisers if the run has begun, and say where it stopped."""
+    def resume(self, audio_has_changed: Callable[[], bool]) -> Position:
+        """Restore the model and the optimisers if the run has begun, and say where it stopped.
+
+        `audio_has_changed` is asked about a run of cortalign 0.1, which has no digest of its audio.
+        """
         if not (self.path / STATE_FILE).exists():
             if holds_model(self.path):
                 raise FileExistsError(
@@ -150,6 +154,8 @@ class RunFolder:
             return Position()
         tensors, metadata = read_tensors(self.path / STATE_FILE)
         run = json.loads(metadata["run"])
+        if "audio" not in run["settings"]:
+            run["settings"]["audio"] = "other" if audio_has_changed() else self.settings["audio"]
         self._check_same_run(run["settings"])
         self.model.load_state_dict({k: tensors[f"model/{k}"] for k in self.model.state_dict()})
         for number, optimizer in enumerate(self.optimizers):
@@ -173,5 +179,5 @@ class RunFolder:
         if changes:
             raise ValueError(
                 f"{self.path} holds a different training run: {'; '.join(changes)}. Resume with "
-                "the same settings, or choose a new folder."
+                "the same settings and clips, or choose a new folder."
             )

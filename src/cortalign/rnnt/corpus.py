@@ -1,6 +1,7 @@
 """Transcribed clips for training: the table, the held-out split and the cached spectrograms."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -29,6 +30,8 @@ _COLUMNS = {
 }
 _SOUND_SUFFIXES = (".flac", ".wav", ".opus", ".ogg", ".mp3")
 _CLIPS_PER_FILE = 256
+# Spectrograms of one clip from two machines differ by less than this, on average.
+_ROUNDING_DB = 0.05
 # The joint network's memory grows with the square of a clip's length.
 _LONGEST_CLIP_SECONDS = 60.0
 
@@ -46,7 +49,8 @@ def read_corpus(source: str | Path | pd.DataFrame) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        A row per clip: ``audio``, ``text`` and, if known, ``speaker``, all as text.
+        A row per clip: ``audio``, ``text`` and, if known, ``speaker``, all as text. Speakers whose
+        names differ only in case or spacing are one, under the first spelling.
     """
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source)
@@ -64,7 +68,15 @@ def read_corpus(source: str | Path | pd.DataFrame) -> pd.DataFrame:
         raise FileNotFoundError(
             f"The corpus lists audio that does not exist: {listing(absent, 3)}."
         )
+    if "speaker" in table:
+        table["speaker"] = table.groupby(table["speaker"].map(_person))["speaker"].transform(
+            "first"
+        )
     return table
+
+
+def _person(speaker: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", speaker).casefold().split())
 
 
 def _read_table(path: Path) -> pd.DataFrame:
@@ -121,7 +133,9 @@ def held_out_rows(table: pd.DataFrame, held_out: Any, seed: int) -> Array:
         count = max(1, round(float(held_out) * len(names)))
         chosen = np.random.default_rng(seed).choice(names, count, replace=False)
     else:
-        chosen = np.atleast_1d(np.asarray(held_out, dtype=str))
+        spelled = {_person(name): name for name in names}
+        given = np.atleast_1d(np.asarray(held_out, dtype=str))
+        chosen = np.array([spelled.get(_person(name), name) for name in given], dtype=str)
         if absent := sorted(set(chosen) - set(names)):
             known = f"has {listing(names)}" if has_speakers else "does not tell speakers apart"
             raise ValueError(f"held_out names speakers {listing(absent)}, but the corpus {known}.")
@@ -151,8 +165,7 @@ def cache_spectrograms(
     paths: Sequence[str], folder: Path, team: Team, *, n_jobs: int, progress: bool
 ) -> Spectrograms:
     """Compute the spectrograms that `folder` lacks. A changed audio file is computed again."""
-    groups = [paths[i : i + _CLIPS_PER_FILE] for i in range(0, len(paths), _CLIPS_PER_FILE)]
-    files = [folder / f"{_fingerprint(group)}.safetensors" for group in groups]
+    groups, files = _in_files(paths, folder)
     folder.mkdir(parents=True, exist_ok=True)
 
     def write(index: int) -> None:
@@ -168,6 +181,48 @@ def cache_spectrograms(
         with safetensors.safe_open(file, "np") as tensors:
             lengths += [tensors.get_slice(str(i)).get_shape()[0] for i in range(len(group))]
     return Spectrograms(files, np.array(lengths))
+
+
+def audio_digest(paths: Sequence[str], *, n_jobs: int, progress: bool) -> str:
+    """Return a digest of the files' contents, which stays the same wherever they are moved."""
+
+    def of_file(path: str) -> bytes:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    digests = parallel_map(of_file, paths, n_jobs=n_jobs, progress=progress, label="Reading audio")
+    return short_digest(b"".join(digests))
+
+
+def short_digest(content: bytes) -> str:
+    """Return a digest that is short enough to show in a message."""
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def contradicts_spectrograms(paths: Sequence[str], folder: Path) -> bool:
+    """Tell whether `folder` holds a whole corpus's spectrograms, but not those of `paths`."""
+    groups, files = _in_files(paths, folder)
+    stored = list(folder.glob("*.safetensors"))
+    touched = (group for group, file in zip(groups, files, strict=True) if not file.exists())
+    computed = ([_clip_mel(path) for path in group] for group in touched)
+    return len(stored) >= len(files) and not all(
+        any(_holds(file, mels) for file in stored) for mels in computed
+    )
+
+
+def _holds(file: Path, mels: list[Array]) -> bool:
+    with safetensors.safe_open(file, "np") as tensors:
+        stored = (tensors.get_tensor(str(place)) for place in range(len(mels)))
+        return len(tensors.keys()) == len(mels) and all(
+            old.shape == new.shape and np.abs(old - new).mean() < _ROUNDING_DB
+            for old, new in zip(stored, mels, strict=True)
+        )
+
+
+def _in_files(paths: Sequence[str], folder: Path) -> tuple[list[Sequence[str]], list[Path]]:
+    """Return the clips in groups, and the file for each group's spectrograms."""
+    groups = [paths[i : i + _CLIPS_PER_FILE] for i in range(0, len(paths), _CLIPS_PER_FILE)]
+    return groups, [folder / f"{_fingerprint(group)}.safetensors" for group in groups]
 
 
 def _fingerprint(paths: Sequence[str]) -> str:

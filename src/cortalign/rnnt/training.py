@@ -1,11 +1,11 @@
 """Train a transducer on transcribed clips."""
 
 import copy
-import hashlib
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,15 @@ from ..io.files import as_path
 from .alphabets import encode_text
 from .batches import SPEEDS, augmented_inputs, batch_errors, batch_losses, length_buckets
 from .checkpoints import Position, RunFolder
-from .corpus import Spectrograms, cache_spectrograms, held_out_rows, read_corpus
+from .corpus import (
+    Spectrograms,
+    audio_digest,
+    cache_spectrograms,
+    contradicts_spectrograms,
+    held_out_rows,
+    read_corpus,
+    short_digest,
+)
 from .frontend import MEL_RATE, count_inputs, model_inputs
 from .model import Transducer, TransducerConfig
 from .recipe import Recipe, autocast, learning_rate, make_optimizers
@@ -47,7 +55,8 @@ def train(
     """Train a transducer, scoring it on held-out speakers after every epoch.
 
     The same call resumes an interrupted run, and ends with the weights that the run would have
-    reached. Under ``torchrun``, the processes split every batch between them.
+    reached. Other settings, text or audio in the same folder are refused. Under ``torchrun``, the
+    processes split every batch between them.
 
     Parameters
     ----------
@@ -92,25 +101,23 @@ def train(
         team.follow_leader([drawn, *model.to(team.device).train().parameters()])
         seed = int(drawn)
         is_held_out = held_out_rows(table, held_out, seed)
-        # By their names alone, so that a corpus can be moved in the middle of a run.
-        clips = [Path(path).name for path in table["audio"]], list(table["text"])
+        paths, spectrograms = list(table["audio"]), folder / "spectrograms"
+        # Without their folders, so that a corpus can be moved in the middle of a run.
+        clips = [Path(path).name for path in paths], list(table["text"])
+        weights = safetensors.torch.save(model.state_dict()) if continues else None
         settings = asdict(recipe) | {
             "rng": seed,
-            "corpus or held_out": _digest(repr((*clips, is_held_out.tolist())).encode()),
-            "model": _digest(safetensors.torch.save(model.state_dict())) if continues else None,
+            "corpus or held_out": short_digest(repr((*clips, is_held_out.tolist())).encode()),
+            "audio": audio_digest(paths, n_jobs=n_jobs, progress=show),
+            "model": weights and short_digest(weights),
         }
         run = RunFolder(folder, settings, model, make_optimizers(model, recipe))
-        position = run.resume()
-        mels = cache_spectrograms(
-            list(table["audio"]), folder / "spectrograms", team, n_jobs=n_jobs, progress=show
-        )
+        position = run.resume(partial(contradicts_spectrograms, paths, spectrograms))
+        team.wait()  # no process may add spectrograms while another is looking at them
+        mels = cache_spectrograms(paths, spectrograms, team, n_jobs=n_jobs, progress=show)
         _Trainer(run, recipe, team, mels, labels, is_held_out, seed).finish(position, show)
     model.zero_grad()
     return model.cpu()
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Tiny random models, and tokenizers trained on a few sentences."""
 
+import numpy as np
 import pytest
 import tokenizers
 import torch
@@ -121,13 +122,15 @@ def hear():
     """transformers' encoder states for the window of 16 kHz audio that ends at `end` seconds."""
 
     @torch.no_grad()
-    def run(whisper, audio, end):
+    def run(whisper, audio, end, padding="right"):
         seconds = whisper.config.max_source_positions // 50
         extractor = transformers.WhisperFeatureExtractor(
             whisper.config.num_mel_bins, chunk_length=seconds
         )
         stop = int(end * 16000)
         window = audio[max(0, stop - seconds * 16000) : stop]
+        if padding == "left":
+            window = np.pad(window, (seconds * 16000 - len(window), 0))
         log_mel = extractor(window, sampling_rate=16000, return_tensors="pt").input_features
         return whisper.encoder(log_mel, output_hidden_states=True).hidden_states
 

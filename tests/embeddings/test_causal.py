@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import tokenizers
 import torch
 import transformers
 from numpy.testing import assert_allclose
@@ -32,9 +33,9 @@ assert_close = partial(assert_allclose, atol=1e-4, rtol=1e-4)
 class Reference:
     """One pass of transformers' model for each token."""
 
-    def __init__(self, model, tokenizer, words, context, start=()):
+    def __init__(self, model, tokenizer, words, context, start=(0,), space=" "):
         self.model, self.start, self.room = model, list(start), context - len(start)
-        pieces = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in words]
+        pieces = [tokenizer.encode(space + word, add_special_tokens=False) for word in words]
         self.ids = [i for piece in pieces for i in piece]
         stops = np.cumsum([len(piece) for piece in pieces])
         self.spans = [range(s - len(piece), s) for s, piece in zip(stops, pieces, strict=True)]
@@ -57,17 +58,34 @@ class Reference:
 @pytest.mark.parametrize(("family", "settings"), FAMILIES)
 def test_equals_transformers(make_causal, tokenizer, llama_tokenizer, words, family, settings):
     model, text = make_causal(family, **settings), words[:12]
-    tokenizer, start = (llama_tokenizer, [0]) if family in ("llama", "opt") else (tokenizer, [])
-    reference = Reference(model, tokenizer, text, 18, start)
+    tokenizer = llama_tokenizer if family in ("llama", "opt") else tokenizer
+    reference = Reference(model, tokenizer, text, 18)
     options = {"model": model, "tokenizer": tokenizer, "context": 18}
     for layers in ([0], [1], [2, -1]):
         for layer, features in causal_lm(text, layer=layers, **options).items():
             assert_close(features, [reference.state(span[-1], layer) for span in reference.spans])
     table = word_surprisal(text, **options)
     assert table["word"].tolist() == text
-    bits, first = table[["surprisal", "entropy"]].to_numpy(), 0 if start else 1
-    assert np.isnan(bits[:first]).all()
-    assert_close(bits[first:], [reference.bits(word) for word in range(first, len(text))])
+    assert_close(table[["surprisal", "entropy"]], [*map(reference.bits, range(len(text)))])
+
+
+def test_an_empty_prefix_reads_the_plain_tokens(gpt2, tokenizer, words):
+    reference = Reference(gpt2, tokenizer, words[:6], 8, start=[])
+    options = {"model": gpt2, "tokenizer": tokenizer, "context": 8, "prefix": []}
+    assert_close(causal_lm(words[:6], **options), [reference.state(s[-1]) for s in reference.spans])
+    assert np.isnan(causal_lm(words[:6], position="previous", **options)[0]).all()
+    bits = word_surprisal(words[:6], **options)[["surprisal", "entropy"]]
+    assert_close(bits, [(np.nan, np.nan), *map(reference.bits, range(1, 6))])
+
+
+@pytest.mark.parametrize(("bos", "eos", "start"), [(3, 4, 3), (None, 4, 4), (100, 4, 4)])
+def test_the_start_token_is_the_first_that_the_model_can_read(
+    make_causal, tokenizer, bos, eos, start
+):
+    model = make_causal("gpt2", bos_token_id=bos, eos_token_id=eos)
+    reference = Reference(model, tokenizer, ["we"], 8, [start])
+    features = causal_lm(["we"], model=model, tokenizer=tokenizer)
+    assert_close(features[0], reference.state(reference.spans[0][-1]))
 
 
 @pytest.mark.parametrize("onednn", [True, False])
@@ -94,8 +112,7 @@ def test_pooling_and_position(gpt2, tokenizer, words, pooling, position, tokens_
     features = causal_lm(
         words[:12], model=gpt2, tokenizer=tokenizer, context=8, pooling=pooling, position=position
     )
-    assert np.isnan(features[0]).all() == (position == "previous")
-    for row, span in enumerate(reference.spans[1:], 1):
+    for row, span in enumerate(reference.spans):
         assert_close(features[row], np.mean([reference.state(t) for t in tokens_read(span)], 0))
 
 
@@ -153,6 +170,9 @@ def test_limits_of_the_model_are_explained(make_causal, gpt2, tokenizer, llama_t
         causal_lm(words, model=make_causal("gpt2", vocab_size=20), tokenizer=tokenizer)
     with pytest.raises(ValueError, match="no room for a word"):
         causal_lm(words, model=gpt2, tokenizer=llama_tokenizer, context=1)
+    with pytest.raises(ValueError, match=r"Pass one as prefix=\[\.\.\.\], or prefix=\[\]"):
+        unmarked = make_causal("gpt2", bos_token_id=None, eos_token_id=None)
+        causal_lm(words, model=unmarked, tokenizer=tokenizer)
     with pytest.raises(ValueError, match="no head"):
         word_surprisal(words, model=gpt2.transformer, tokenizer=tokenizer)
 
@@ -176,12 +196,66 @@ def test_bad_input(gpt2, tokenizer, change, error, message):
 @pytest.mark.pretrained
 def test_pretrained_equals_transformers(words):
     model = transformers.AutoModelForCausalLM.from_pretrained(GPT2)
-    reference = Reference(model, transformers.AutoTokenizer.from_pretrained(GPT2), words[:18], 18)
+    reference = Reference(
+        model, transformers.AutoTokenizer.from_pretrained(GPT2), words[:18], 18, [50256]
+    )
     features = causal_lm(words[:18], layer=8, context=18)
     bits = word_surprisal(words[:18], model=model, context=18)[["surprisal", "entropy"]].to_numpy()
-    for row in (4, 17):
+    for row in (0, 4, 17):
         assert_allclose(features[row], reference.state(reference.spans[row][-1], 8), atol=1e-3)
         assert_allclose(bits[row], reference.bits(row), atol=1e-3)
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize(("model", "layer"), [(GPT2, 8), ("HuggingFaceTB/SmolLM2-135M", 16)])
+def test_a_runs_first_word_is_no_outlier(words, model, layer):
+    def distance(**options):
+        features = causal_lm(words, model=model, layer=layer, **options)
+        distances = np.linalg.norm(features - np.median(features, axis=0), axis=1)
+        return distances[0] / np.median(distances)
+
+    assert distance() < 2 and distance(prefix=[]) > 20
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "今日|は|いい|天気|です|ね|。",
+        "我|用|iPhone|在|New| York|拍|了|3|张|“|照片|”，|好看",
+        "「|コーヒー|」|を|2|杯|ください",
+        "วันนี้|อากาศ|ดี",
+        " The| sign| 水|火| means| water,| 오늘| 날씨",
+    ],
+)
+def test_the_model_reads_the_text_as_written(text):
+    tokenizer, written = transformers.ByT5Tokenizer(), text.split("|")
+    tokens = tokenize([[word.strip() for word in written]] * 2, tokenizer, 400)
+    spans = zip(tokens.first, tokens.last + 1, strict=True)
+    assert [bytes((tokens.ids[i:j] - 3).tolist()).decode() for i, j in spans] == written * 2
+
+
+def test_a_sentencepiece_tokenizer_adds_no_space_to_chinese():
+    vocabulary = {piece: place for place, piece in enumerate("▁a1天气好")}
+    pieces = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=pieces)
+    assert tokenize([["天气", "好"]], tokenizer, 6).ids.tolist() == [3, 4, 5]
+
+
+@pytest.mark.pretrained
+def test_chinese_has_the_states_and_surprisal_of_the_text_as_written():
+    text, tokenizer = (
+        ["今天", "天气", "很", "好", "。"],
+        transformers.AutoTokenizer.from_pretrained(GPT2),
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2)
+    reference = Reference(model, tokenizer, text, 512, [50256], space="")
+    assert reference.ids == tokenizer.encode("".join(text))
+    expected = [reference.state(span[-1], 8) for span in reference.spans]
+    assert_allclose(causal_lm(text, model=model, layer=8), expected, atol=1e-3)
+    assert word_surprisal(text, model=model).surprisal[1] == pytest.approx(
+        reference.bits(1)[0], abs=1e-2
+    )
 
 
 @pytest.mark.pretrained

@@ -65,6 +65,14 @@ def test_waveform_models_equal_transformers(make_waveform_model, audio, kind, st
     np.testing.assert_array_equal(one["L1"], every["L1"])
 
 
+def test_a_waveform_model_with_a_block_deleted_gives_its_own_layers(make_waveform_model, audio):
+    model = make_waveform_model()
+    del model.base_model.encoder.layers[0]
+    layers = speech_layers(audio[:FS], fs=FS, model=model, fs_out=50)
+    for layer, states in zip(layers.values(), waveform_states(model, audio[:FS]), strict=True):
+        np.testing.assert_allclose(layer[1:], states[0], atol=2e-4)
+
+
 def test_waveform_windows_keep_their_place(make_waveform_model, audio, monkeypatch):
     monkeypatch.setattr(frames, "_WAVEFORM_WINDOW_SECONDS", 2)
     model = make_waveform_model()

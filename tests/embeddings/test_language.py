@@ -119,8 +119,9 @@ def test_prefixes(make_whisper, tokenizer):
         embed(language="French")
 
 
+@pytest.mark.parametrize("padding", ["left", "right"])
 @pytest.mark.parametrize("until", ["offset", "onset"])
-def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, rng, until):
+def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, rng, until, padding):
     audio = 0.1 * rng.standard_normal(5 * 16000).astype(np.float32)
     onsets = np.array([0.1, 0.9, np.nan, 2.5, 3.0, 4.2])
     offsets = onsets + 0.4
@@ -134,11 +135,12 @@ def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, r
         tokenizer=tokenizer,
         layer=[1, -1],
         audio_until=until,
+        padding=padding,
     )
     assert np.isnan(features[1][2]).all()
     for row in (0, 1, 3, 4, 5):
         end = offsets[row] if until == "offset" else onsets[row] + 0.2325
-        memory = hear(short_whisper, audio, end)[-1]
+        memory = hear(short_whisper, audio, end, padding)[-1]
         expected = read(short_whisper, tokenizer, words[: row + 1], memory=memory)
         assert_close([features[1][row], features[-1][row]], expected[[1, -1]])
 

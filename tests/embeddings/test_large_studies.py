@@ -155,10 +155,15 @@ def test_every_setting_that_matters_is_in_the_key(extract, study, gpt2, tmp_path
     loose = copy.deepcopy(gpt2)
     loose.config.scale_attn_weights = False
     changes = {
-        "speech": [{"layer": 0}, {"fs": 15999}, {"precision": "bfloat16"}],
-        "full": [{"audio_until": "onset"}, {"model": nudged(extract.whisper)}],
+        "speech": [{"layer": 0}, {"fs": 15999}, {"precision": "bfloat16"}, {"padding": "right"}],
+        "full": [
+            {"padding": "right"},
+            {"audio_until": "onset"},
+            {"model": nudged(extract.whisper)},
+        ],
         "language": [{"prefix": ["<|en|>", "<|fr|>"]}, {"layer": 1}],
         "causal": [
+            {"prefix": []},
             *({"model": model} for model in (loose, nudged(gpt2))),
             *({name: value} for name, value in [("context", 5), ("position", "previous")]),
             *({name: value} for name, value in [("pooling", "mean"), ("punctuation", False)]),
@@ -186,6 +191,42 @@ def test_a_model_is_known_by_its_weights_wherever_they_are(extract, gpt2, tmp_pa
     hooked.transformer.h[0].register_forward_hook(lambda *_: None)
     with pytest.raises(ValueError, match="cache= cannot tell"):
         extract("causal", model=hooked, cache=tmp_path)
+
+
+@pytest.fixture
+def make_read_only(monkeypatch):
+    """Imitate a read-only disk, since permissions do not bind a superuser."""
+
+    def refusing(call, writes):
+        def checked(path, *args, **options):
+            if writes(path, *args, **options):
+                raise OSError(errno.EROFS, "Read-only file system", str(path))
+            return call(path, *args, **options)
+
+        return checked
+
+    def switch():
+        for owner, name, writes in [
+            (os, "open", lambda path, flags, *_, **__: flags & (os.O_WRONLY | os.O_RDWR)),
+            (Path, "open", lambda path, mode="r", *_, **__: mode not in ("r", "rb")),
+            (Path, "mkdir", lambda *_, **__: True),
+        ]:
+            monkeypatch.setattr(owner, name, refusing(getattr(owner, name), writes))
+
+    return switch
+
+
+def test_a_complete_cache_on_a_read_only_disk_is_read(extract, study, tmp_path, make_read_only):
+    soundfile.write(tmp_path / "a.wav", study["audio"], FS, "FLOAT")
+    expected = {kind: np.array(extract(kind, cache=tmp_path)) for kind in EXTRACTORS}
+    assert len(list(tmp_path.rglob("*.result"))) == 1
+    make_read_only()
+    for kind, features in expected.items():
+        assert_array_equal(extract(kind, cache=tmp_path), features)
+    lazy, _ = io.read_audio(tmp_path / "a.wav", lazy=True)
+    assert_array_equal(extract("speech", audio=lazy, cache=tmp_path), expected["speech"])
+    with pytest.raises(PermissionError, match="lacks some of these features"):
+        extract("causal", cache=tmp_path, layer=1)
 
 
 def test_nothing_is_written_elsewhere(extract, tmp_path, monkeypatch):

@@ -1,3 +1,6 @@
+import os
+import re
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -5,7 +8,6 @@ import torch
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cortalign import CortalignWarning
 from cortalign.embeddings import (
     causal_lm,
     untrained,
@@ -61,11 +63,39 @@ def test_a_folder_equals_the_loaded_model(make_whisper, tokenizer, tmp_path):
     )
 
 
-def test_pickled_weights_are_refused(gpt2, tmp_path):
-    gpt2.config.save_pretrained(tmp_path)
+@pytest.fixture
+def pickled(gpt2, tokenizer, tmp_path):
+    gpt2.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").unlink()
     torch.save(gpt2.state_dict(), tmp_path / "pytorch_model.bin")
-    with pytest.raises(OSError, match="safetensors"):
-        causal_lm(["we"], model=tmp_path)
+    return tmp_path
+
+
+def test_pickled_weights_are_refused_with_advice_that_works(gpt2, tokenizer, pickled):
+    with pytest.raises(OSError, match="no safetensors weights") as caught:
+        causal_lm(["we"], model=pickled)
+    (kind,) = re.findall(r"transformers\.(\w+)\.from_pretrained", str(caught.value))
+    getattr(transformers, kind).from_pretrained(pickled).save_pretrained(pickled)
+    expected = causal_lm(["we"], model=gpt2, tokenizer=tokenizer)
+    assert_array_equal(causal_lm(["we"], model=pickled), expected)
+
+
+def test_no_service_is_asked_to_convert_a_hub_model(pickled, monkeypatch):
+    def from_the_folder(path_or_repo_id, filenames, **options):
+        return [str(pickled / file) for file in filenames if (pickled / file).exists()] or None
+
+    asked = []
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("transformers.utils.hub.cached_files", from_the_folder)
+    monkeypatch.setattr("transformers.modeling_utils.is_offline_mode", lambda: False)
+    monkeypatch.setattr(
+        "transformers.modeling_utils.auto_conversion", lambda *a, **_: asked.append(a)
+    )
+    with pytest.raises(OSError, match=r"hf download lab/old --local-dir old.*save_pretrained"):
+        causal_lm(["we"], model="lab/old")
+    assert not asked and "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
 
 
 def test_a_checkpoints_own_code_is_not_run(tmp_path):
@@ -86,34 +116,7 @@ def test_missing_weights_are_refused(gpt2, tmp_path):
         causal_lm(["we"], model=tmp_path)
 
 
-class Doubled(torch.nn.Module):
-    def __init__(self, inner):
-        super().__init__()
-        self.inner = inner
-
-    def forward(self, inputs):
-        return 2 * self.inner(inputs)
-
-
-@pytest.mark.parametrize("by_hook", [True, False])
-def test_changes_to_gpt2_take_effect(make_causal, tokenizer, by_hook):
-    model = make_causal("gpt2").transformer
-    if by_hook:
-        model.h[0].mlp.register_forward_hook(lambda module, inputs, output: 2 * output)
-    else:
-        model.h[0].mlp = Doubled(model.h[0].mlp)
-    expected = model(torch.tensor([tokenizer.encode(" we")])).last_hidden_state[:, -1].detach()
-    assert_allclose(causal_lm(["we"], model=model, tokenizer=tokenizer), expected, atol=1e-5)
-
-
-def test_changes_to_whisper_are_not_ignored_silently(make_whisper, gpt2):
-    model = make_whisper(max_source_positions=100)
-    model.encoder.layers[0].register_forward_hook(lambda *_: None)
-    with pytest.warns(CortalignWarning, match="hooks"):
-        whisper_speech(AUDIO, [0.1], fs=16000, model=model)
-    model.encoder.layers[0].fc1 = Doubled(model.encoder.layers[0].fc1)
-    with pytest.raises(ValueError, match="adapters"):
-        whisper_speech(AUDIO, [0.1], fs=16000, model=model)
+def test_another_model_is_not_taken_for_whisper(gpt2):
     with pytest.raises(ValueError, match="whole Whisper model"):
         whisper_speech(AUDIO, [0.1], fs=16000, model=gpt2)
 

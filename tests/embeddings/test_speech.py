@@ -8,7 +8,7 @@ import soxr
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cortalign import CortalignWarning
+from cortalign import CortalignWarning, datasets
 from cortalign.embeddings import transformer, whisper_speech
 
 FS = 16000
@@ -20,45 +20,60 @@ def noise(rng, seconds, fs=FS):
     return (0.1 * rng.standard_normal(n) * (1.1 + np.sin(np.arange(n) * 9 / fs))).astype("float32")
 
 
-def ten_states(states, onset):
-    early = onset + 0.2325 < states.shape[1] / 50
+def ten_states(states, onset, padding="left"):
+    early = padding == "right" and onset + 0.2325 < states.shape[1] / 50
     first = math.floor((1000 * onset - 7.5) / 20) + 3 if early else states.shape[1] - 10
     return states[0, first : first + 10].flatten().numpy()
 
 
-@pytest.mark.parametrize("onednn", [True, False])
-def test_equals_transformers(whisper, hear, rng, monkeypatch, onednn):
+@pytest.mark.parametrize(("onednn", "padding"), [(True, "left"), (False, "left"), (True, "right")])
+def test_equals_transformers(whisper, hear, rng, monkeypatch, onednn, padding):
     if not onednn:
         monkeypatch.setattr(transformer, "has_onednn", lambda: False)
     # 31 s of audio: the last words show that nothing is cut off at 30 s.
     audio, onsets = noise(rng, 31), [0.0, 0.507, 29.76, 29.77, 30.5]
-    together = whisper_speech(audio, onsets, fs=FS, model=whisper, layer=[0, 1, -1])
+    embed = partial(whisper_speech, audio, onsets, fs=FS, model=whisper, padding=padding)
+    together = embed(layer=[0, 1, -1])
     assert list(together) == [0, 1, -1]
-    states = [hear(whisper, audio, onset + 0.2325) for onset in onsets]
+    states = [hear(whisper, audio, onset + 0.2325, padding) for onset in onsets]
     for layer, features in together.items():
-        expected = [ten_states(s[layer], onset) for s, onset in zip(states, onsets, strict=True)]
+        expected = [ten_states(s[layer], t, padding) for s, t in zip(states, onsets, strict=True)]
         assert features.dtype == np.float32
         assert_close(features, expected)
-        assert_close(whisper_speech(audio, onsets, fs=FS, model=whisper, layer=layer), expected)
+        assert_close(embed(layer=layer), expected)
 
 
 @pytest.mark.parametrize("layer", [0, 2])
 def test_batches_equal_transformers_with_128_bands(make_whisper, hear, rng, layer):
     model = make_whisper(num_mel_bins=128, max_source_positions=100)
     audio, onsets = noise(rng, 5), rng.uniform(0, 4.7, 13)
-    expected = [ten_states(hear(model, audio, t + 0.2325)[layer], t) for t in onsets]
+    expected = [ten_states(hear(model, audio, t + 0.2325, "left")[layer], t) for t in onsets]
     assert_close(whisper_speech(audio, onsets, fs=FS, model=model, layer=layer), expected)
 
 
-def test_word_length_window_averages_the_states_within_the_word(short_whisper, hear, rng):
+def test_a_word_is_the_same_however_much_silence_precedes_it(short_whisper, rng):
+    trial, silence = noise(rng, 1), np.zeros(3 * FS, np.float32)
+    runs = [trial, np.append(silence[: FS // 2], trial), np.append(silence, trial)]
+    first, *others = whisper_speech(
+        runs, [[0.2501], [0.7501], [3.2501]], fs=FS, model=short_whisper
+    )
+    assert_close(others, [first, first])
+
+
+@pytest.mark.parametrize(("padding", "early"), [("left", (76, 100)), ("right", (2, 26))])
+def test_word_length_window_averages_the_states_within_the_word(
+    short_whisper, hear, rng, padding, early
+):
     audio = noise(rng, 5)
     onsets, offsets = [3.0, 3.0, 3.0, 0.0, 1.0], [3.01, 3.0525, 3.4, 0.5, 4.5]
-    spans = [(99, 100), (98, 100), (81, 100), (2, 26), (0, 100)]
+    spans = [(99, 100), (98, 100), (81, 100), early, (0, 100)]
     expected = [
-        hear(short_whisper, audio, offset)[-1][0, first:stop].mean(0).numpy()
+        hear(short_whisper, audio, offset, padding)[-1][0, first:stop].mean(0).numpy()
         for offset, (first, stop) in zip(offsets, spans, strict=True)
     ]
-    features = whisper_speech(audio, onsets, fs=FS, model=short_whisper, offsets=offsets)
+    features = whisper_speech(
+        audio, onsets, fs=FS, model=short_whisper, offsets=offsets, padding=padding
+    )
     assert_close(features, expected)
 
 
@@ -133,6 +148,7 @@ def test_unscaled_floats_are_refused(short_whisper, rng):
         ({"offsets": [0.6, 0.7]}, ValueError, "1 onsets but 2 offsets"),
         ({"audio": np.zeros((2, FS))}, ValueError, "transpose"),
         ({"audio": np.full(FS, np.nan)}, ValueError, "NaN"),
+        ({"padding": "both"}, ValueError, "'left', 'right'"),
         ({"fs": 512}, ValueError, "audio's own rate"),
         ({"layer": 3}, ValueError, "between 0 .* and 2"),
         ({"layer": -4}, ValueError, "between 0 .* and 2"),
@@ -157,10 +173,21 @@ def tiny_en():
 @pytest.mark.pretrained
 def test_pretrained_equals_transformers(tiny_en, hear, rng):
     audio, onsets = noise(rng, 31), [0.8, 30.4]
-    expected = [ten_states(hear(tiny_en, audio, t + 0.2325)[-1], t) for t in onsets]
+    expected = [ten_states(hear(tiny_en, audio, t + 0.2325, "left")[-1], t) for t in onsets]
     features = whisper_speech(audio, onsets, fs=FS)
     assert features.shape == (2, 3840)
     assert_allclose(features, expected, atol=2e-3)
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize(("padding", "separated"), [("left", False), ("right", True)])
+def test_the_first_component_does_not_mark_a_runs_opening(tiny_en, padding, separated):
+    sample = datasets.load_sample()
+    onsets = sample.words.onset[sample.words.onset < 60][::4]
+    features = whisper_speech(sample.audio, onsets, fs=sample.fs, model=tiny_en, padding=padding)
+    first = np.linalg.svd(features - features.mean(0), full_matrices=False)[0][:, 0]
+    r = abs(np.corrcoef(first, onsets < 29.77)[0, 1])
+    assert r > 0.8 if separated else r < 0.35
 
 
 @pytest.mark.pretrained

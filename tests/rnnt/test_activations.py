@@ -1,4 +1,6 @@
+import copy
 import itertools
+from functools import partial
 
 import joblib
 import numpy as np
@@ -342,3 +344,14 @@ def test_refuses_to_fill_the_memory(trained, speak, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="Pass cache="):
         activations(speak("a"), trained)
     assert activations(speak("a"), trained, cache=tmp_path)["P"].shape == (30, 8)
+
+
+def test_decoding_runs_the_hooks_of_the_prediction_network(trained, speak):
+    audio, hooked = speak("ca éa"), copy.deepcopy(trained)
+    transcribe = partial(rnnt.transcribe, audio, fs=FS, model=hooked)
+    hooked.predictor.register_forward_hook(lambda *_: None)
+    assert transcribe() == transcribe(beam=4) == "ca éa"
+    hooked.predictor.register_forward_hook(lambda _, inputs, output: (0 * output[0], output[1]))
+    silenced = copy.deepcopy(trained)
+    silenced.prediction_projection.weight.zero_()
+    assert transcribe() == transcribe(model=silenced) != "ca éa"

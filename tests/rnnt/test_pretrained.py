@@ -142,3 +142,13 @@ def test_real_parakeet_reads_its_own_transcript(real_data):
     assert rnnt.character_error_rate(clip.text, text) < 0.15
     final_state = model.decoder.lstm(model.decoder.embedding(tokens))[0][-1]
     np.testing.assert_allclose(layers["P"][-1], final_state, atol=1e-4)
+
+
+def test_a_hook_takes_effect_or_is_refused(audio):
+    model = tiny_transducer("parakeet_rnnt")
+    before = activations(audio, model, layer="T1")["T1"]
+    model.encoder.layers[0].register_forward_hook(lambda _, inputs, output: 2 * output)
+    np.testing.assert_allclose(activations(audio, model, layer="T1")["T1"], 2 * before, atol=1e-5)
+    model.decoder.register_forward_hook(lambda *_: None)
+    with pytest.raises(ValueError, match="run part by part"):
+        activations(audio, model)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.audio import Sound, resampled_span, source_spans, speech_runs
-from .._core.checks import Array
+from .._core.checks import Array, one_of
 from .._core.messages import listing, warn
 from .._core.runs import run_label
 from .._core.timebase import check_seconds
@@ -36,6 +36,7 @@ class Speech:
     fs: float
     run: Array
     ends: Array  # seconds; NaN where the word has no window
+    pads_left: bool
 
     def windows(self, n_positions: int, n_states: Array | int = 0) -> "AudioWindows":
         """Return the windows for an encoder of `n_positions`.
@@ -51,7 +52,7 @@ class Speech:
         )
         table["length"] = np.where(np.isnan(self.ends), -1, stops - starts)
         table["run"], table["n_states"] = self.run, n_states
-        return AudioWindows(self.audio, self.fs, n_positions, table)
+        return AudioWindows(self.audio, self.fs, n_positions, table, self.pads_left)
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,19 @@ class AudioWindows:
     fs: float
     n_positions: int
     table: Array
+    pads_left: bool  # or else a window that starts its run is padded after it
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def n_samples(self) -> int:
+        """The length of a padded window."""
+        return self.n_positions * SAMPLES_PER_STATE
+
+    def stops(self, rows: Array) -> Array:
+        """Return the sample at which the audio ends in each of the padded windows `rows`."""
+        return np.full(len(rows), self.n_samples) if self.pads_left else self.table["length"][rows]
 
     def shards(self) -> list[Array]:
         """Group the words that have a window, in order of time."""
@@ -85,15 +96,19 @@ class AudioWindows:
     def key(self, rows: Array, cache: Cache) -> str:
         """Return a digest of the audio that `rows` hear."""
         table, stretches = self._in_stretches(rows)
-        return digest(float(self.fs), table, [cache.audio_key(*stretch) for stretch in stretches])
+        key = digest(float(self.fs), table, [cache.audio_key(*stretch) for stretch in stretches])
+        # Full windows are the same under either padding, and so share their shards.
+        return key if (self.stops(rows) == table["length"]).all() else digest(key, "padded left")
 
     def cut(self, rows: Array) -> Array:
-        """Return (rows, samples) at 16 kHz. A window that starts its run is padded after it."""
-        windows = np.zeros((len(rows), self.n_positions * SAMPLES_PER_STATE), np.float32)
-        for window, entry in zip(windows, self.table[rows].tolist(), strict=True):
+        """Return (rows, samples) at 16 kHz, padded with silence."""
+        windows, entries = np.zeros((len(rows), self.n_samples), np.float32), self.table[rows]
+        for window, entry, stop in zip(windows, entries.tolist(), self.stops(rows), strict=True):
             run, first, last, skip, length, _ = entry
             span = self.audio[run][first:last]
-            window[:length] = resampled_span(span, skip, length, fs=self.fs, fs_out=RATE)
+            window[stop - length : stop] = resampled_span(
+                span, skip, length, fs=self.fs, fs_out=RATE
+            )
         return windows
 
     def _in_stretches(self, rows: Array) -> tuple[Array, list[tuple[Sound, int, int]]]:
@@ -109,8 +124,11 @@ class AudioWindows:
         return table, stretches
 
 
-def checked_speech(audio: list[Any], fs: float, onsets: list[Array], ends: list[Array]) -> Speech:
+def checked_speech(
+    audio: list[Any], fs: float, onsets: list[Array], ends: list[Array], padding: str
+) -> Speech:
     """Check the runs of `audio`, and keep the `ends` of the words that begin within their run."""
+    pads_left = one_of(padding, "padding", ("left", "right")) == "left"
     runs, kept_ends, outside = speech_runs(audio, fs), [], []
     for index, (sound, onset, end) in enumerate(zip(runs, onsets, ends, strict=True)):
         audio_name = run_label("audio", index, len(audio))
@@ -127,4 +145,4 @@ def checked_speech(audio: list[Any], fs: float, onsets: list[Array], ends: list[
             f"{listing(outside)}."
         )
     run = np.repeat(np.arange(len(runs)), [len(end) for end in ends])
-    return Speech(runs, fs, run, np.concatenate(kept_ends))
+    return Speech(runs, fs, run, np.concatenate(kept_ends), pads_left)

@@ -16,7 +16,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -34,12 +34,13 @@ Shapes = Mapping[str, tuple[int, int]]
 _STORED = np.dtype("<f4")
 _ROWS_AT_ONCE = 1024
 
-# Raise the version when the files' layout changes, or the values that an extractor computes.
+# Raise the version when the files' layout changes. A changed definition must change its keys.
 _FORMAT = "cortalign-cache-1"
 _CHECKSUM_BYTES = 4
 _READ_BYTES = 1 << 22
 _AUDIO_BLOCK = 1 << 16
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def count_bytes(shapes: Shapes) -> int:
@@ -51,7 +52,7 @@ class MemorySheets:
     """Matrices in memory."""
 
     def __init__(self, shapes: Shapes) -> None:
-        advice = "Pass cache= with a folder to keep it on disk, or ask for fewer layers."
+        advice = "Pass cache= with a writable folder to keep it on disk, or ask for fewer layers."
         check_memory(count_bytes(shapes), "The result", advice)
         self._arrays = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
 
@@ -125,6 +126,16 @@ class Cache:
     def __bool__(self) -> bool:
         return self._root is not None
 
+    @cached_property
+    def _is_writable(self) -> bool:
+        if not self:
+            return False
+        try:
+            tempfile.TemporaryFile(dir=self._folder("results")).close()
+        except OSError as error:
+            return error.errno not in _READ_ONLY
+        return True
+
     def read(self, key: str) -> dict[str, Array] | None:
         """Return a shard's arrays, or None if it is missing or damaged."""
         if not self:
@@ -138,13 +149,19 @@ class Cache:
 
     def write(self, key: str, arrays: Mapping[str, Array]) -> None:
         """Store a shard."""
-        if self:
-            content = safetensors.numpy.save(
-                {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        if not self:
+            return
+        if not self._is_writable:
+            raise PermissionError(
+                f"{self._root} cannot be written to, and lacks some of these features. Copy the "
+                "folder to a place that can, or leave out cache=."
             )
-            self._shard(key).parent.mkdir(parents=True, exist_ok=True)
-            with self._explaining_a_full_disk(), self._shard(key).open("wb") as file:
-                file.writelines([content, _checksum(key, [content])])
+        content = safetensors.numpy.save(
+            {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        )
+        self._shard(key).parent.mkdir(parents=True, exist_ok=True)
+        with self._explaining_a_full_disk(), self._shard(key).open("wb") as file:
+            file.writelines([content, _checksum(key, [content])])
 
     def fetch(self, key: str, compute: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         """Return a shard, having computed and stored it if need be."""
@@ -158,8 +175,13 @@ class Cache:
             return ""
         if id(audio) not in self._audio_digests:
             compute = partial(self._block_digests, audio)
-            source = getattr(audio, "source_digest", None)
-            shard = self.fetch(digest("audio", source()), compute) if source else compute()
+            if source := getattr(audio, "source_digest", None):
+                key = digest("audio", source())
+                shard = (
+                    self.fetch(key, compute) if self._is_writable else self.read(key) or compute()
+                )
+            else:
+                shard = compute()
             self._audio_digests[id(audio)] = audio, shard["digests"]
         blocks = self._audio_digests[id(audio)][1][start // _AUDIO_BLOCK : -(-stop // _AUDIO_BLOCK)]
         return digest(blocks, start % _AUDIO_BLOCK, stop - start)
@@ -170,19 +192,18 @@ class Cache:
         """Return the matrices that `fill` writes: with a folder, as read-only memory maps.
 
         They are a copy of what the shards hold, so the copies that nobody has open are deleted
-        whenever another is made.
+        whenever another is made. If the folder is read-only, a new copy is made in memory.
         """
-        if not self:
-            fill(sheets := MemorySheets(shapes))
-            return sheets.arrays()
         key, size = digest(key, list(shapes.items())), count_bytes(shapes)
-        folder = self._folder("results")
-        for path in folder.glob(f"{key}-*.result"):
+        for path in self._root.glob(f"results/{key}-*.result") if self._root else []:
             with suppress(OSError), path.open("rb") as found:
                 _hold(found)
                 if _is_whole(found, key, size):
                     return FileSheets(shapes, found).arrays("r")
-        _delete_unused(folder)
+        if not self._is_writable:
+            fill(sheets := MemorySheets(shapes))
+            return sheets.arrays()
+        _delete_unused(folder := self._folder("results"))
         path = folder / f"{key}-{uuid.uuid4().hex}.result"
         try:
             with self._explaining_a_full_disk(), path.open("x+b") as file:
@@ -198,8 +219,8 @@ class Cache:
 
     @contextmanager
     def scratch(self, shapes: Shapes) -> Iterator[Sheets]:
-        """Give matrices for passing use: in the folder if there is one, and else in memory."""
-        if not self or not count_bytes(shapes):
+        """Give matrices for passing use: in the folder if it takes them, and else in memory."""
+        if not self._is_writable or not count_bytes(shapes):
             yield MemorySheets(shapes)
             return
         with tempfile.TemporaryFile(dir=self._folder("results")) as file:

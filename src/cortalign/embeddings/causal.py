@@ -23,7 +23,6 @@ from .text_windows import (
     opening_ids,
     prefix_tokens,
     tokenize,
-    without_closing_punctuation,
     word_runs,
 )
 
@@ -71,8 +70,9 @@ def causal_lm(
         Whether punctuation at the end of a word counts among its tokens. Later words read it
         either way.
     prefix : sequence of str, optional
-        The tokens that open each window. By default the tokenizer's start token, if it adds one.
-        GPT-2's adds none; ``["<|endoftext|>"]`` gives a run's first word an ordinary state.
+        The tokens that open each window. By default the model's start token or, as for GPT-2, the
+        token between its documents. ``[]`` is none, as in both papers; a window's first token has a
+        huge state in the middle layers, and that then falls on a run's first word.
     tokenizer : str, path or transformers tokenizer, optional
         By default the one stored with `model`.
     precision, cache, device, n_jobs, progress
@@ -81,7 +81,7 @@ def causal_lm(
     Returns
     -------
     array of shape (words, width)
-        With ``position="previous"``, a run's first word is NaN unless there is a `prefix`.
+        With ``position="previous"`` and ``prefix=[]``, a run's first word is NaN.
         Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
 
     Examples
@@ -146,8 +146,8 @@ def word_surprisal(
     -------
     DataFrame, or a list with one per run
         A row for each word: ``word``; ``surprisal``, the sum of −log₂ p over its tokens; and
-        ``entropy``, that of the prediction of its first token. Both are in bits, and NaN for a
-        run's first word unless there is a `prefix`.
+        ``entropy``, that of the prediction of its first token. Both are in bits. With
+        ``prefix=[]`` they are NaN for a run's first word.
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     context = whole_number(context, "context")
@@ -206,19 +206,18 @@ def _read(
     one_of(punctuation, "punctuation", (True, False))
     tokenizer = load_tokenizer(tokenizer, model)
     n_ids = len(model.get_input_embeddings().weight)
-    tokens = tokenize(texts, tokenizer, n_ids)
-    if not punctuation:
-        bare = [[without_closing_punctuation(word) for word in text] for text in texts]
-        counts = np.minimum(tokens.counts, tokenize(bare, tokenizer, n_ids).counts)
-        tokens = replace(tokens, last=tokens.first + counts - 1)
-    return tokens, opening_ids(tokenizer) if prefix is None else prefix_tokens(tokenizer, prefix)
+    tokens = tokenize(texts, tokenizer, n_ids, punctuation=punctuation)
+    if prefix is None:
+        return tokens, opening_ids(tokenizer, model.config.get_text_config(), n_ids)
+    return tokens, prefix_tokens(tokenizer, prefix)
 
 
 def _plan(tokens: Tokens, prefix: list[int], context: int, model: Any, *, own: bool) -> TextWindows:
     """Return a window for each token of each word, which ends with it or else just before it."""
     if context <= len(prefix):
         raise ValueError(
-            f"context={context} leaves no room for a word after the model's start token."
+            f"context={context} leaves no room for a word after the tokens that open each window. "
+            f"Pass context={len(prefix) + 1} to read each token by itself."
         )
     stops = tokens.places + own
     starts = np.maximum(np.repeat(tokens.run_start, tokens.counts), stops - context + len(prefix))

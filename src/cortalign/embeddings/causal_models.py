@@ -1,7 +1,6 @@
 """Run a causal language model: GPT-2 from its weights, and any other through transformers."""
 
 import inspect
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -9,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .alterations import body_of, is_intercepted, is_plain
 from .extraction import Engine
-from .loading import is_plain, load_model, private_copy
+from .loading import drop_upper_blocks, is_peft, load_model, private_copy
 from .text_windows import TextBatch
 from .transformer import Attention, Block, Decoder, Linear, Stack, layer_norm, linear
 
@@ -21,18 +21,20 @@ _CUTTABLE = {"gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3"}
 def load_causal(model: Any, dtype: torch.dtype, *, with_head: bool) -> Any:
     """Return the language model that `model` names or holds, with or without its output head."""
     loaded = load_model(
-        model,
+        model.get_base_model() if is_peft(model) else model,
         auto_class="AutoModelForCausalLM" if with_head else "AutoModel",
         dtype=torch.float32 if dtype == torch.float32 else "auto",
     )
-    if loaded.config.is_encoder_decoder or "input_ids" not in _arguments(loaded):
+    if loaded.config.is_encoder_decoder or loaded.main_input_name != "input_ids":
         raise _not_causal(loaded)
     if with_head and loaded.get_output_embeddings() is None:
         raise ValueError(
             f"model is a {type(loaded).__name__}, which has no head to predict tokens with. Load "
             "it with AutoModelForCausalLM, or pass its name."
         )
-    return loaded if with_head else loaded.base_model
+    if is_peft(model):
+        return model  # a learned prompt is in the wrapper
+    return loaded if with_head else body_of(loaded)
 
 
 def layer_widths(model: Any) -> list[int]:
@@ -45,7 +47,7 @@ def layer_widths(model: Any) -> list[int]:
             _forward(copied, ids, output_hidden_states=True).hidden_states
             for ids in torch.tensor([[[3, 4, 5, 6]], [[3, 7, 8, 9]]], device=model.device)
         )
-    one, other = first[-1][0, 0].float(), second[-1][0, 0].float()
+    one, other = first[-1][0, -4].float(), second[-1][0, -4].float()
     rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
     if (one - other).norm() > rounding * one.norm():
         raise _not_causal(model)
@@ -114,39 +116,39 @@ class GenericRunner:
     def __init__(self, engine: Engine, model: Any, depths: list[int]) -> None:
         self.model, self.depths = private_copy(model, engine.device, engine.dtype), depths
         for part in self.model.modules():
-            if type(part) is torch.nn.Linear:
+            if type(part) is torch.nn.Linear and not is_intercepted(part):
                 part.forward = Linear(part.weight, part.bias)  # type: ignore[assignment]
         if model.config.model_type in _CUTTABLE:
-            _drop_upper_blocks(self.model, self.depths)
+            blocks = next(p for p in self.model.modules() if isinstance(p, torch.nn.ModuleList))
+            # One block more than is needed, because the last hidden state is normalised.
+            drop_upper_blocks(blocks, max(depths) + 1)
 
     def states(self, batch: TextBatch) -> dict[int, Tensor]:
         """Return each wanted depth's states, of shape (windows, width)."""
-        hidden_states = _forward(self.model, batch.ids.T, output_hidden_states=True).hidden_states
-        passes, positions = batch.slots[1], batch.positions[batch.slots]
-        return {depth: hidden_states[depth][passes, positions] for depth in self.depths}
+        output = self._run(batch, n_logits=1, output_hidden_states=True)
+        return {depth: output.hidden_states[depth][_read_at(batch)] for depth in self.depths}
 
     def logits(self, batch: TextBatch) -> Tensor:
         """Return (windows, vocabulary). The runner must have the head and the last layer only."""
-        from_end = batch.positions[batch.slots] - len(batch.ids)
-        can_skip = "logits_to_keep" in _arguments(self.model)
-        options = {"logits_to_keep": -int(from_end.min())} if can_skip else {}
-        return _forward(self.model, batch.ids.T, **options).logits[batch.slots[1], from_end]
+        passes, from_end = _read_at(batch)
+        return self._run(batch, n_logits=-int(from_end.min())).logits[passes, from_end]
+
+    def _run(self, batch: TextBatch, *, n_logits: int, **options: Any) -> Any:
+        inner = self.model.get_base_model() if is_peft(self.model) else self.model
+        if "logits_to_keep" in inspect.signature(inner.forward).parameters:
+            options["logits_to_keep"] = n_logits
+        return _forward(self.model, batch.ids.T, **options)
+
+
+def _read_at(batch: TextBatch) -> tuple[Tensor, Tensor]:
+    """Return each window's pass and position: from the end, as a learned prompt lengthens it."""
+    return batch.slots[1], batch.positions[batch.slots] - len(batch.ids)
 
 
 def _forward(model: Any, ids: Tensor, **options: Any) -> Any:
     ids = ids.contiguous()
     mask = torch.ones_like(ids)
     return model(input_ids=ids, attention_mask=mask, use_cache=False, return_dict=True, **options)
-
-
-def _drop_upper_blocks(model: Any, depths: Collection[int]) -> None:
-    """Keep one block above the deepest layer, because the last hidden state is normalised."""
-    blocks = next(part for part in model.modules() if isinstance(part, torch.nn.ModuleList))
-    del blocks[max(depths) + 1 :]
-
-
-def _arguments(model: Any) -> Collection[str]:
-    return inspect.signature(model.forward).parameters
 
 
 def _not_causal(model: Any) -> ValueError:

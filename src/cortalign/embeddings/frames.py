@@ -4,16 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor
 
 from .._core.audio import zero_padded
 from .._core.devices import Device
+from .alterations import body_of, is_plain
 from .audio_windows import RATE, SAMPLES_PER_STATE
 from .extraction import Engine, Extraction, Folder, Layer, Network, layer_depths
-from .loading import load_model, private_copy
+from .loading import drop_upper_blocks, load_model, private_copy
 from .pieces import Clip, FrameGrid, Hearing, Piece, Timeline, overlapping_windows
-from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper
+from .whisper_model import (
+    DEFAULT_WHISPER,
+    audio_encoder,
+    count_blocks,
+    load_whisper,
+    window_samples,
+)
 
 _WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm")
 _WAVEFORM_WINDOW_SECONDS = 30
@@ -71,19 +79,21 @@ def speech_layers(
         model, builder = load_whisper(model), _whisper_frames
         # Frame k is centred on sample k × hop, and exists if that one sample does.
         hop, span, size = SAMPLES_PER_STATE, 1, config.max_source_positions
+        n_blocks = count_blocks(model, "encoder")
     elif config.model_type in _WAVEFORM_MODELS:
-        model, builder, settings = model.base_model, _waveform_frames, _preprocessing(model)
+        model, builder, settings = body_of(model), _waveform_frames, _preprocessing(model)
         kernels, strides = config.conv_kernel, config.conv_stride
         hop = math.prod(strides)
         span = 1 + sum((k - 1) * math.prod(strides[:i]) for i, k in enumerate(kernels))
         size = _WAVEFORM_WINDOW_SECONDS * RATE // hop
+        n_blocks = _count_waveform_blocks(model)
     else:
         raise ValueError(
             f"model must be a Whisper, wav2vec2, HuBERT or WavLM model, but got a "
             f"{type(model).__name__}. For a transducer, use rnnt.pretrained_activations."
         )
-    layer = range(config.num_hidden_layers + 1) if layer is None else layer
-    depths = sorted(set(layer_depths(layer, config.num_hidden_layers).values()))
+    layer = range(n_blocks + 1) if layer is None else layer
+    depths = sorted(set(layer_depths(layer, n_blocks).values()))
     network = Network(
         extraction,
         builder,
@@ -117,6 +127,15 @@ def _windows(timeline: Timeline, hop: int, span: int, size: int) -> tuple[list[P
     return pieces, FrameGrid(n_frames, RATE / hop, span // 2 / RATE)
 
 
+def _count_waveform_blocks(model: Any) -> int:
+    if is_plain(model):
+        return model.config.num_hidden_layers
+    copied = private_copy(model, model.device, model.dtype)
+    with torch.inference_mode():
+        silence = torch.zeros(1, RATE, device=model.device, dtype=model.dtype)
+        return len(copied(silence, output_hidden_states=True).hidden_states) - 1
+
+
 def _preprocessing(model: Any) -> dict[str, Any]:
     kind, source = transformers.Wav2Vec2FeatureExtractor, model.name_or_path
     return {"extractor": kind.from_pretrained(source) if source else kind()}
@@ -125,11 +144,11 @@ def _preprocessing(model: Any) -> dict[str, Any]:
 def _whisper_frames(
     engine: Engine, whisper: Any, *, depths: list[int], fs: float
 ) -> Callable[..., Any]:
-    encoder = AudioEncoder(engine, whisper, depths)
+    encoder, n_samples = audio_encoder(engine, whisper, depths), window_samples(whisper)
 
     def hear(clip: Clip) -> dict[str, Tensor]:
         audio, kept = clip.window(fs, RATE)
-        states = encoder(engine.tensor(zero_padded(audio, 0, encoder.n_samples))[None], None)
+        states = encoder(engine.tensor(zero_padded(audio, 0, n_samples))[None], None)
         return {f"L{depth}": states[depth][kept, 0] for depth in depths}
 
     return lambda clips: [hear(clip) for clip in clips]
@@ -140,7 +159,7 @@ def _waveform_frames(
 ) -> Callable[..., Any]:
     encoder = private_copy(model, engine.device, engine.dtype)
     # One block more than is needed, because some models normalise their last hidden state.
-    del encoder.encoder.layers[max(depths) + 1 :]
+    drop_upper_blocks(encoder.base_model.encoder.layers, max(depths) + 1)
 
     def hear(clip: Clip) -> dict[str, Tensor]:
         audio, kept = clip.window(fs, RATE)

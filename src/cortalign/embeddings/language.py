@@ -12,13 +12,14 @@ from .._core.checks import Array, one_of
 from .._core.devices import Device
 from .._core.runs import matching_runs
 from .._core.tables import check_lengths, word_spans
+from .alterations import is_plain
 from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
 from .cache import Cache, digest
 from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
 from .loading import load_tokenizer
 from .rows import Windows, fill_rows
 from .text_windows import TextWindows, tokenize, word_runs
-from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper, prefix_ids, text_decoder
+from .whisper_model import DEFAULT_WHISPER, count_blocks, load_whisper, prefix_ids, text_decoder
 
 _CONTEXT_SECONDS = 30.0
 
@@ -90,6 +91,7 @@ def whisper_full(
     model: Any = DEFAULT_WHISPER,
     layer: Layer | None = None,
     audio_until: str = "offset",
+    padding: str = "left",
     language: str = "en",
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
@@ -105,7 +107,7 @@ def whisper_full(
 
     Parameters
     ----------
-    audio, fs
+    audio, fs, padding
         As in `whisper_speech`.
     words, onsets, offsets, model, layer
         As in `whisper_language`.
@@ -126,7 +128,7 @@ def whisper_full(
     sounds, *table = matching_runs(audio=audio, words=words, onsets=onsets, offsets=offsets)
     texts, starts, ends = _timed_words(*table)
     heard_until = ends if until_offset else [start + SECONDS_HEARD for start in starts]
-    speech = checked_speech(sounds, fs, starts, heard_until)
+    speech = checked_speech(sounds, fs, starts, heard_until, padding)
 
     whisper = load_whisper(model)
     layer, depths = _decoder_depths(layer, whisper)
@@ -170,22 +172,23 @@ def _decode(
     label: str,
 ) -> dict[int, Array]:
     width, wanted = whisper.config.d_model, sorted(set(depths.values()))
-    network = Network(extraction, builder, whisper, width=width, side_by_side=True, depths=wanted)
+    network = Network(
+        extraction, builder, whisper, width=width, side_by_side=is_plain(whisper), depths=wanted
+    )
     return fill_rows(extraction, network, windows, dict.fromkeys(wanted, width), label=label)
 
 
 def _reading(engine: Engine, whisper: Any, *, depths: list[int]) -> Callable[..., Any]:
     decoder = text_decoder(engine, whisper, depths, hears=False)
-    return lambda windows, rows: decoder(windows.gather(engine, rows))
+    return lambda windows, rows: decoder(windows.gather(engine, rows), None)
 
 
 def _hearing(engine: Engine, whisper: Any, *, depths: list[int]) -> Callable[..., Any]:
-    encoder = AudioEncoder(engine, whisper, [whisper.config.encoder_layers])
     decoder = text_decoder(engine, whisper, depths, hears=True)
 
     def embed(windows: _HeardText, rows: Array) -> dict[int, torch.Tensor]:
-        (memory,) = encoder(engine.tensor(windows.audio.cut(rows)), None).values()
-        return decoder(windows.text.gather(engine, rows, share=False), memory)
+        audio = engine.tensor(windows.audio.cut(rows))
+        return decoder(windows.text.gather(engine, rows, share=False), audio)
 
     return embed
 
@@ -199,7 +202,7 @@ def _timed_words(
 
 
 def _decoder_depths(layer: Layer | None, whisper: Any) -> tuple[Layer, dict[int, int]]:
-    n_blocks = whisper.config.decoder_layers
+    n_blocks = count_blocks(whisper, "decoder")
     layer = max(1, 3 * n_blocks // 4) if layer is None else layer
     return layer, layer_depths(layer, n_blocks)
 

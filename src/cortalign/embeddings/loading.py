@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,40 +15,21 @@ import transformers
 
 from .._core.checks import Seed
 from .._core.messages import listing
+from .alterations import has_replaced_forward, is_plain, rearrangements, runs_other_code
 from .cache import digest
 
-_OWN_PACKAGES = ("torch.nn.", "transformers.", "cortalign.")
 # Where a model came from and how it was saved, which change nothing that it computes.
 _PROVENANCE = {"_name_or_path", "architectures", "dtype", "transformers_version"}
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 _loading = threading.Lock()
 
 
-def has_plain_weights(model: Any) -> bool:
-    """Tell whether the weights say all that the model does, which adapters such as LoRA spoil."""
-    parts = (part for part in model.modules() if part is not model)
-    return all(type(part).__module__.startswith(_OWN_PACKAGES) for part in parts)
-
-
-def has_hooks(model: Any) -> bool:
-    """Tell whether someone other than transformers has put forward hooks on the model."""
-    return any(
-        not (getattr(hook, "__module__", None) or "").startswith("transformers.")
-        for part in model.modules()
-        for hook in (*part._forward_pre_hooks.values(), *part._forward_hooks.values())
-    )
-
-
-def is_plain(model: Any) -> bool:
-    """Tell whether the model is no more than its configuration and its weights."""
-    return has_plain_weights(model) and not has_hooks(model)
-
-
 def model_digest(model: Any) -> str:
     """Return a digest of a model's configuration and of every weight."""
-    if not is_plain(model):
+    if runs_other_code(model):
         raise ValueError(
-            "model has hooks, adapters or other custom layers, and cache= cannot tell when those "
+            "model has hooks, adapters or other code of its own, and cache= cannot tell when those "
             "change. Merge them into the weights, or leave out cache=."
         )
     config: Any = model.config
@@ -56,7 +38,8 @@ def model_digest(model: Any) -> str:
         digest(name, str(tensor.dtype), tensor.cpu().flatten().view(torch.uint8).numpy())
         for name, tensor in model.state_dict().items()
     ]
-    return digest({key: settings[key] for key in settings.keys() - _PROVENANCE}, tensors)
+    key = digest({key: settings[key] for key in settings.keys() - _PROVENANCE}, tensors)
+    return digest(key, changes) if (changes := rearrangements(model)) else key
 
 
 @dataclass(frozen=True)
@@ -132,7 +115,8 @@ def untrained(model: Any, *, rng: Seed = 0) -> Any:
         name = (config.architectures or [""])[0]
         build = getattr(transformers, name, None) or transformers.AutoModel.from_config
     else:
-        config, build = copy.deepcopy(load_model(model).config), type(model)
+        loaded = load_model(model)
+        config, build = copy.deepcopy(loaded.config), type(loaded)
     config.dtype = torch.float32
     with seeded_torch(rng):
         return build(config).eval()
@@ -141,10 +125,18 @@ def untrained(model: Any, *, rng: Seed = 0) -> Any:
 def load_model(model: Any, *, auto_class: str = "AutoModel", dtype: Any = torch.float32) -> Any:
     """Return a transformers model. It may be the caller's own: only read it, or `private_copy` it.
 
-    Names and folders give safetensors weights only, and never run code of their own.
+    Names and folders give safetensors weights only, and never run code of their own. A
+    ``PeftModel`` gives the model inside it, whose layers hold the adapters.
     """
     if isinstance(model, str | os.PathLike):
         return _from_pretrained(os.fspath(model), auto_class, dtype)
+    if is_peft(model):
+        if model.active_peft_config.is_prompt_learning:
+            raise ValueError(
+                "model is a PeftModel with a learned prompt, which only causal_lm and "
+                "word_surprisal can run. Pass model.get_base_model() to leave the prompt out."
+            )
+        model = model.get_base_model()
     if not isinstance(model, transformers.PreTrainedModel):
         raise TypeError(
             "model must be a hub name, a folder or a loaded transformers model, but got a "
@@ -158,15 +150,25 @@ def load_model(model: Any, *, auto_class: str = "AutoModel", dtype: Any = torch.
     return model
 
 
+def is_peft(model: Any) -> bool:
+    """Tell whether `model` is one of peft's wrappers, without importing peft."""
+    return isinstance(model, torch.nn.Module) and hasattr(type(model), "get_base_model")
+
+
 def _from_pretrained(name: str, auto_class: str, dtype: Any) -> Any:
-    with _no_loading_bar():
-        model, report = getattr(transformers, auto_class).from_pretrained(
-            name,
-            dtype=dtype,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
+    try:
+        with _loading, _no_loading_bar(), _no_conversion_service():
+            model, report = getattr(transformers, auto_class).from_pretrained(
+                name,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+    except OSError as error:
+        if "file named model.safetensors" not in str(error):
+            raise
+        raise OSError(_how_to_convert(name, auto_class)) from None
     # transformers fills missing weights with random numbers. The mask vector serves training only.
     missing = sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key)
     if missing:
@@ -177,17 +179,44 @@ def _from_pretrained(name: str, auto_class: str, dtype: Any) -> Any:
     return model
 
 
+def _how_to_convert(name: str, auto_class: str) -> str:
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    kind = (config.architectures or [auto_class])[0]
+    is_folder = Path(name).is_dir()
+    folder = name if is_folder else name.rpartition("/")[2]
+    download = "" if is_folder else f"run `hf download {name} --local-dir {folder}`, then "
+    return (
+        f"model={name!r} has no safetensors weights, and .bin files are pickles, which cortalign "
+        f"never opens. If you trust them, convert them once: {download}call "
+        f"transformers.{kind}.from_pretrained({folder!r}).save_pretrained({folder!r}), and pass "
+        f"model={folder!r}."
+    )
+
+
+@contextmanager
+def _no_conversion_service() -> Iterator[None]:
+    """Keep transformers from asking a web service to convert a model that has only .bin files."""
+    before = os.environ.get(_NO_CONVERSION)
+    os.environ[_NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_NO_CONVERSION]
+        else:
+            os.environ[_NO_CONVERSION] = before
+
+
 @contextmanager
 def _no_loading_bar() -> Iterator[None]:
     """Hide the bar that transformers shows for even the quickest load. Downloads keep theirs."""
-    with _loading:
-        before = transformers.logging.set_tqdm_hook(
-            lambda bar, args, options: bar(*args, **options | {"disable": True})
-        )
-        try:
-            yield
-        finally:
-            transformers.logging.set_tqdm_hook(before)
+    before = transformers.logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **options | {"disable": True})
+    )
+    try:
+        yield
+    finally:
+        transformers.logging.set_tqdm_hook(before)
 
 
 def private_copy(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
@@ -195,11 +224,34 @@ def private_copy(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
 
     Merely asking transformers for hidden states leaves hooks on a model for good.
     """
-    weights = {
+    shared: dict[int, Any] = {
         id(weight): torch.nn.Parameter(weight.detach().to(device, dtype), requires_grad=False)
         for weight in model.parameters()
     }
-    return copy.deepcopy(model, weights).to(device).eval()
+    if any(map(has_replaced_forward, model.modules())):
+        _check_ready(model, next(iter(shared.values())))
+    for part in model.modules():
+        hooks = *part._forward_pre_hooks.values(), *part._forward_hooks.values()
+        shared |= {id(hook): hook for hook in hooks}
+        # Pruning leaves computed weights behind, which torch refuses to copy.
+        computed = (value for value in vars(part).values() if getattr(value, "grad_fn", None))
+        shared |= {id(value): value.detach() for value in computed}
+    return copy.deepcopy(model, shared).to(device).eval()
+
+
+def _check_ready(model: Any, wanted: torch.Tensor) -> None:
+    weight = next(model.parameters())
+    if model.training or (weight.device, weight.dtype) != (wanted.device, wanted.dtype):
+        raise ValueError(
+            "model has a replaced forward, which may call its layers as they are. Call "
+            f"model.to('{wanted.device}', {wanted.dtype}).eval() first."
+        )
+
+
+def drop_upper_blocks(blocks: torch.nn.ModuleList, n_kept: int) -> None:
+    """Cut a private copy's blocks, unless a replaced one may have shifted the hidden states."""
+    if len({type(block) for block in blocks}) == 1:
+        del blocks[n_kept:]
 
 
 def load_tokenizer(tokenizer: Any, model: Any) -> Any:

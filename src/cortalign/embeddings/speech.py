@@ -10,6 +10,7 @@ from .._core.checks import Array
 from .._core.devices import Device
 from .._core.runs import matching_runs
 from .._core.tables import time_runs, word_spans
+from .alterations import is_plain
 from .audio_windows import (
     RATE,
     SAMPLES_PER_STATE,
@@ -20,7 +21,7 @@ from .audio_windows import (
 )
 from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
 from .rows import fill_rows
-from .whisper_model import DEFAULT_WHISPER, AudioEncoder, load_whisper
+from .whisper_model import DEFAULT_WHISPER, audio_encoder, count_blocks, load_whisper
 
 # Goldstein et al. count two states in a word this long, and one more for every 20 ms beyond.
 _TWO_STATE_SAMPLES = 840
@@ -35,6 +36,7 @@ def whisper_speech(
     layer: Layer = -1,
     precision: str = "float32",
     offsets: Any = None,
+    padding: str = "left",
     cache: Folder | None = None,
     device: Device = "auto",
     n_jobs: int = -1,
@@ -64,6 +66,10 @@ def whisper_speech(
     offsets : array of shape (words,), or a list with one per run, optional
         If given, the audio ends at each word's offset instead, and the embedding is the mean of
         the states within the word, of shape (words, width).
+    padding : {"left", "right"}
+        Where silence fills the window in a run's first 30 s. On the left, every word sits at the
+        same positions. Goldstein et al. padded on the right, where a word's features mostly tell
+        how far into its run it is.
     cache : str or path, optional
         A folder in which to keep the work. A later call computes only what is missing there, and
         the result is a read-only memory map. By default nothing is written.
@@ -100,19 +106,19 @@ def whisper_speech(
     else:
         audio_runs, starts, ends = matching_runs(audio=audio, onsets=onsets, offsets=offsets)
         starts, ends = word_spans(starts, ends)
-    speech = checked_speech(audio_runs, fs, starts, ends)
+    speech = checked_speech(audio_runs, fs, starts, ends, padding)
     averaged = offsets is not None
     n_states = _states_within(speech.ends - np.concatenate(starts)) if averaged else STATES_PER_WORD
 
     whisper = load_whisper(model)
     config = whisper.config
-    depths = layer_depths(layer, config.encoder_layers)
+    depths = layer_depths(layer, count_blocks(whisper, "encoder"))
     network = Network(
         extraction,
         _speech_states,
         whisper,
         width=config.d_model,
-        side_by_side=True,
+        side_by_side=is_plain(whisper),
         depths=sorted(set(depths.values())),
         averaged=averaged,
     )
@@ -125,10 +131,10 @@ def whisper_speech(
 def _speech_states(
     engine: Engine, whisper: Any, *, depths: list[int], averaged: bool
 ) -> Callable[..., Any]:
-    encoder = AudioEncoder(engine, whisper, depths)
+    encoder = audio_encoder(engine, whisper, depths)
 
     def embed(windows: AudioWindows, rows: Array) -> dict[int, torch.Tensor]:
-        positions, weights = _last_states(windows.table[rows], windows.n_positions)
+        positions, weights = _last_states(windows, rows)
         states = encoder(engine.tensor(windows.cut(rows)), engine.tensor(positions))
         if not averaged:
             return {depth: value.transpose(0, 1).flatten(1) for depth, value in states.items()}
@@ -143,12 +149,12 @@ def _states_within(durations: Array) -> Array:
     return np.maximum(1, spare // SAMPLES_PER_STATE + 2)
 
 
-def _last_states(windows: Array, n_positions: int) -> tuple[Array, Array]:
+def _last_states(windows: AudioWindows, rows: Array) -> tuple[Array, Array]:
     """Return the last states that each word hears, and their weights in a mean.
 
     Both have shape (states, words); a word with fewer states than the others has zero weights.
     """
-    last = np.minimum(windows["length"] // SAMPLES_PER_STATE, n_positions - 1)
-    counts = np.minimum(windows["n_states"], last + 1)
+    last = np.minimum(windows.stops(rows) // SAMPLES_PER_STATE, windows.n_positions - 1)
+    counts = np.minimum(windows.table["n_states"][rows], last + 1)
     steps_back = np.arange(counts.max())[::-1, np.newaxis]
     return np.maximum(last - steps_back, 0), (steps_back < counts) / counts

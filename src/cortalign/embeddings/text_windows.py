@@ -4,10 +4,11 @@ A state depends only on the tokens up to it. So windows with the same start shar
 padding on the right needs no mask.
 """
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,12 @@ from .cache import Cache, digest
 from .extraction import Engine
 from .rows import shard_edges
 
-# Put before each word and then removed, since tokenizers treat the start of a text specially.
-_ANCHOR = "a"
+# Scripts that are written without spaces: Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese,
+# with their punctuation. Korean has spaces.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\ua4cf\uf900-\ufaff\uff01-\uff9f"
+    "\U00020000-\U0003ffff]"
+)
 
 # Enough tokens to tell one place in a text from most others.
 _MARK_TOKENS = 8
@@ -69,32 +74,72 @@ def _words(run: Any, name: str) -> list[str]:
     return words
 
 
-def tokenize(runs: list[list[str]], tokenizer: Any, vocabulary_size: int) -> Tokens:
-    """Tokenise each word by itself, as it is in mid-sentence: after a space."""
-    words = list(chain.from_iterable(runs))
-    distinct = list(dict.fromkeys(words))
-    anchor, *encoded = tokenizer(
-        [_ANCHOR, *(f"{_ANCHOR} {word}" for word in distinct)],
-        add_special_tokens=False,
-        split_special_tokens=True,  # a word that reads "<|endoftext|>" is still text
-    )["input_ids"]
-    pieces = {word: ids[len(anchor) :] for word, ids in zip(distinct, encoded, strict=True)}
-    for word, ids in pieces.items():
-        if not ids or max(ids) >= vocabulary_size:
-            raise ValueError(
-                f"The word {word!r} becomes the tokens {ids}, which a model with a vocabulary of "
-                f"{vocabulary_size} cannot read. Pass the model's own tokenizer as tokenizer=."
-            )
-    lengths = np.array([len(pieces[word]) for word in words], np.int64)
-    stream = np.fromiter(chain.from_iterable(pieces[word] for word in words), np.int64)
+def tokenize(
+    runs: list[list[str]], tokenizer: Any, vocabulary_size: int, *, punctuation: bool = True
+) -> Tokens:
+    """Tokenise each word by itself, as it is in mid-sentence, so that no token spans two words.
+
+    Without `punctuation`, a word's last token is the one before its closing marks.
+    """
+    words = list(chain.from_iterable(map(_as_written, runs)))
+    pieces = _pieces(words, tokenizer, vocabulary_size)
+    lengths = counts = np.array([*map(len, pieces)], np.int64)
+    if not punctuation:
+        bare = _pieces([*map(_without_closing_punctuation, words)], tokenizer, vocabulary_size)
+        counts = np.minimum(lengths, np.array([*map(len, bare)], np.int64))
+    stream = np.fromiter(chain.from_iterable(pieces), np.int64)
     first = np.cumsum(lengths) - lengths
     sizes = np.array([len(run) for run in runs])
     return Tokens(
-        stream, first, first + lengths - 1, first[np.repeat(sizes.cumsum() - sizes, sizes)]
+        stream, first, first + counts - 1, first[np.repeat(sizes.cumsum() - sizes, sizes)]
     )
 
 
-def without_closing_punctuation(word: str) -> str:
+def _as_written(words: list[str]) -> list[str]:
+    """Put a space before each word that has one in running text.
+
+    Where two scripts meet, the one that has had more words so far decides: an English name in
+    Chinese gets no spaces, and a Chinese word in English does.
+    """
+    written, unspaced_lead, before = [], 0, ""
+    for word in words:
+        is_unspaced = bool(_UNSPACED.search(word))
+        unspaced_lead += 1 if is_unspaced else -any(map(str.isalpha, word))
+        if unspaced_lead > 0 or (unspaced_lead == 0 and is_unspaced):
+            edges = before[-1:] + word[0]
+            spaced = bool(before) and edges.isalnum() and not _UNSPACED.search(edges)
+        else:
+            spaced = not (is_unspaced and _UNSPACED.search(before))
+        written.append(" " * spaced + word)
+        before = word
+    return written
+
+
+def _pieces(words: list[str], tokenizer: Any, vocabulary_size: int) -> list[list[int]]:
+    """Return each word's tokens.
+
+    Tokenizers treat the start of a text specially, so each word follows a character that cannot
+    merge with it, a letter or a digit, whose tokens are then removed.
+    """
+    anchors = {word: "a" if word[0] == " " or word[0].isnumeric() else "1" for word in words}
+    letter, digit, *encoded = tokenizer(
+        ["a", "1", *(anchor + word for word, anchor in anchors.items())],
+        add_special_tokens=False,
+        split_special_tokens=True,  # a word that reads "<|endoftext|>" is still text
+    )["input_ids"]
+    pieces = {}
+    for (word, anchor), anchored in zip(anchors.items(), encoded, strict=True):
+        pieces[word] = ids = anchored[len(letter if anchor == "a" else digit) :]
+        if not ids or max(ids) >= vocabulary_size:
+            raise ValueError(
+                f"The word {word.strip()!r} becomes the tokens {ids}, which a model with a "
+                f"vocabulary of {vocabulary_size} cannot read. Pass the model's own tokenizer as "
+                "tokenizer=."
+            )
+    return [pieces[word] for word in words]
+
+
+def _without_closing_punctuation(word: str) -> str:
     """Strip the punctuation that ends `word`, unless there is nothing else."""
     marks = "".join(mark for mark in word if unicodedata.category(mark).startswith("P"))
     return word.rstrip(marks).rstrip() or word
@@ -111,11 +156,19 @@ def prefix_tokens(tokenizer: Any, prefix: Any) -> list[int]:
     return [vocabulary[token] for token in tokens]
 
 
-def opening_ids(tokenizer: Any) -> list[int]:
-    """Return the special tokens, if any, that the tokenizer puts at the start of a text."""
-    plain = tokenizer(_ANCHOR, add_special_tokens=False)["input_ids"]
-    marked = tokenizer(_ANCHOR)["input_ids"]
-    return marked[: marked.index(plain[0])] if plain else []
+def opening_ids(tokenizer: Any, config: Any, vocabulary_size: int) -> list[int]:
+    """Return the tokens that the tokenizer puts before a text, or else one that parts documents."""
+    plain, marked = (tokenizer("a", add_special_tokens=add)["input_ids"] for add in (False, True))
+    if plain and (added := marked[: marked.index(plain[0])]):
+        return added
+    for name, source in product(("bos_token_id", "eos_token_id"), (tokenizer, config)):
+        token = getattr(source, name, None)
+        if isinstance(token, int) and 0 <= token < vocabulary_size:
+            return [token]
+    raise ValueError(
+        "Neither model nor tokenizer names a start or end token, with which each window should "
+        "open. Pass one as prefix=[...], or prefix=[] for none."
+    )
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def layer_norm(engine: Engine, module: Any) -> Transform:
     )
 
 
-def _at(sequences: Tensor, positions: Tensor | None) -> Tensor:
+def at(sequences: Tensor, positions: Tensor | None) -> Tensor:
     """Pick `positions`, of shape (wanted, batch), from each sequence; None is all of them."""
     if positions is None:
         return sequences
@@ -165,14 +165,14 @@ class Attention:
         normed = self.norm(states).to(self.query.weight.dtype)
         source = normed if memory is None else memory
         mixed = attend(
-            self.query(_at(normed, positions)),
+            self.query(at(normed, positions)),
             self.key(source),
             self.value(source),
             self.n_heads,
             causal=self.causal,
             positions=positions,
         )
-        return self.output(mixed).float().add_(_at(states, positions))
+        return self.output(mixed).float().add_(at(states, positions))
 
 
 @dataclass(frozen=True)
@@ -214,11 +214,11 @@ class Stack:
     ) -> dict[int, Tensor]:
         """Return each wanted depth's states at `positions`, of shape (wanted, batch)."""
         if not self.blocks:
-            return {0: _at(states, positions)}
+            return {0: at(states, positions)}
         outputs = {}
         for depth, block in enumerate(self.blocks):
             if depth in self.depths:
-                outputs[depth] = _at(states, positions)
+                outputs[depth] = at(states, positions)
             states = block(states, positions if block is self.blocks[-1] else None, memory)
         outputs[len(self.blocks)] = self.final_norm(states) if self.final_norm else states
         return outputs

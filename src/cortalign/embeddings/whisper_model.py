@@ -1,6 +1,7 @@
-"""Whisper's encoder and decoder, built from the weights of a transformers model."""
+"""Whisper's encoder and decoder, from its weights or, if it was altered, by its own forward."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,12 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.audio_utils import mel_filter_bank
 
-from .._core.messages import warn
+from .alterations import body_of, is_plain
 from .audio_windows import HOP, RATE, SAMPLES_PER_STATE
 from .extraction import Engine
-from .loading import has_hooks, has_plain_weights, load_model
-from .text_windows import prefix_tokens
-from .transformer import Attention, Block, Decoder, Linear, Stack, layer_norm, linear
+from .loading import load_model, private_copy
+from .text_windows import TextBatch, prefix_tokens
+from .transformer import Attention, Block, Decoder, Linear, Stack, at, layer_norm, linear
 
 DEFAULT_WHISPER = "openai/whisper-tiny.en"
 
@@ -24,33 +25,66 @@ _DECADES_KEPT = 8.0
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51865
 
 
+# From windows of audio (batch, samples) and positions in them (wanted, batch), or from text and
+# perhaps its windows of audio, to the states at each depth.
+Encode = Callable[[Tensor, Tensor | None], dict[int, Tensor]]
+Decode = Callable[[TextBatch, Tensor | None], dict[int, Tensor]]
+
+
 def load_whisper(model: Any) -> Any:
-    """Return the `WhisperModel` that `model` names or holds."""
-    whisper = load_model(model).base_model
+    """Return the Whisper that `model` names or holds, without its head if possible."""
+    loaded = load_model(model)
+    whisper = loaded.base_model
     has_both_halves = hasattr(whisper, "encoder") and hasattr(whisper, "decoder")
     if whisper.config.model_type != "whisper" or not has_both_halves:
         raise ValueError(
             f"model must be a whole Whisper model, such as {DEFAULT_WHISPER!r}, but got a "
             f"{type(whisper).__name__}."
         )
-    if not has_plain_weights(whisper):
-        raise ValueError(
-            "model has adapters or other custom layers. Merge them into its weights first, as "
-            "peft's merge_and_unload() does."
-        )
-    if has_hooks(whisper):
-        warn("model has forward hooks, which will not run: cortalign reads only its weights.")
-    return whisper
+    return body_of(loaded)
 
 
-class AudioEncoder:
-    """From windows of 16 kHz audio to the encoder's states at `depths`."""
+def count_blocks(whisper: Any, half: str) -> int:
+    """Return the index of the last hidden state of the "encoder" or the "decoder"."""
+    if is_plain(whisper):
+        return getattr(whisper.config, f"{half}_layers")
+    altered = _AlteredWhisper(Engine(whisper.device, whisper.dtype), whisper, ())
+    silence = torch.zeros(1, window_samples(whisper), device=whisper.device)
+    with torch.inference_mode():
+        output = altered.run(None, silence if half == "encoder" else None)
+    return len(output[f"{half}_hidden_states"]) - 1
 
-    def __init__(self, engine: Engine, whisper: Any, depths: Collection[int]) -> None:
-        encoder = whisper.encoder
+
+def window_samples(whisper: Any) -> int:
+    """Return the length of the audio that the encoder takes."""
+    return whisper.config.max_source_positions * SAMPLES_PER_STATE
+
+
+def audio_encoder(engine: Engine, whisper: Any, depths: Collection[int]) -> Encode:
+    """Return the function from 16 kHz audio to the encoder's states at `depths`."""
+    if is_plain(whisper):
+        return _AudioEncoder(engine, whisper, depths)
+    return _AlteredWhisper(engine, whisper, depths).encode
+
+
+def text_decoder(engine: Engine, whisper: Any, depths: Collection[int], *, hears: bool) -> Decode:
+    """Return the decoder, with cross-attention if it `hears`, or with its heads zeroed if not."""
+    if not is_plain(whisper):
+        return _AlteredWhisper(engine, whisper, depths).decode
+    decoder = _decoder(engine, whisper.decoder, depths, hears=hears)
+    if not hears:
+        return decoder
+    encoder = _AudioEncoder(engine, whisper, [whisper.config.encoder_layers])
+    return lambda text, audio: decoder(text, *encoder(audio, None).values())
+
+
+class _LogMel:
+    """From (batch, samples) to (batch, frames, bands), with a floor set by each window's peak."""
+
+    def __init__(self, engine: Engine, n_bands: int) -> None:
         filters = mel_filter_bank(
             _N_FFT // 2 + 1,
-            whisper.config.num_mel_bins,
+            n_bands,
             min_frequency=0.0,
             max_frequency=RATE / 2,
             sampling_rate=RATE,
@@ -59,31 +93,8 @@ class AudioEncoder:
         )
         self.mel_filters = Linear(engine.tensor(filters.T).contiguous(), None)
         self.taper = engine.tensor(torch.hann_window(_N_FFT))
-        self.convolutions = [
-            (linear(engine, conv.weight.transpose(1, 2).flatten(1), conv.bias), conv.stride[0])
-            for conv in (encoder.conv1, encoder.conv2)
-        ]
-        self.places = engine.tensor(encoder.embed_positions.weight)
-        final_norm = layer_norm(engine, encoder.layer_norm)
-        self.stack = Stack(encoder.layers, partial(_block, engine), final_norm, depths)
-        self.n_samples = len(self.places) * SAMPLES_PER_STATE
 
-    def __call__(self, windows: Tensor, positions: Tensor | None) -> dict[int, Tensor]:
-        """Return the states at `positions` (wanted, batch) of `windows` (batch, samples)."""
-        first, stop = 0, len(self.places)
-        if positions is not None and not self.stack.blocks:
-            # Without attention, a state depends only on the frames of its two neighbours.
-            first, stop = max(int(positions.min()) - 1, 0), min(int(positions.max()) + 2, stop)
-            positions = positions - first
-        frames = self._log_mel(windows)[:, 2 * first : 2 * stop]
-        for layer, stride in self.convolutions:
-            triples = functional.pad(frames, (0, 0, 1, 1)).unfold(1, 3, stride)
-            frames = functional.gelu(layer(triples.transpose(2, 3).flatten(2)))
-        states = frames.transpose(0, 1).float().contiguous() + self.places[first:stop, None]
-        return self.stack(states, positions)
-
-    def _log_mel(self, windows: Tensor) -> Tensor:
-        """Return (batch, frames, bands), with a floor set by each window's own peak."""
+    def __call__(self, windows: Tensor) -> Tensor:
         spectra = torch.stft(windows, _N_FFT, HOP, window=self.taper, return_complex=True)
         spectra = spectra.transpose(1, 2)[:, :-1]
         power = torch.addcmul(spectra.real.square(), spectra.imag, spectra.imag)
@@ -92,9 +103,68 @@ class AudioEncoder:
         return (torch.maximum(log_mel, floor) + 4) / 4
 
 
-def text_decoder(engine: Engine, whisper: Any, depths: Collection[int], *, hears: bool) -> Decoder:
-    """Return the decoder, with cross-attention if it `hears`, or with its heads zeroed if not."""
+class _AlteredWhisper:
+    """A Whisper with hooks, adapters or other layers, run whole by its own forward."""
 
+    def __init__(self, engine: Engine, whisper: Any, depths: Collection[int]) -> None:
+        self.original, self.model = whisper, private_copy(whisper, engine.device, engine.dtype)
+        self.engine, self.depths = engine, depths
+        self.log_mel = _LogMel(engine, whisper.config.num_mel_bins)
+
+    def encode(self, audio: Tensor, positions: Tensor | None) -> dict[int, Tensor]:
+        output = self.run(None, audio)
+        states = *output.encoder_hidden_states[:-1], output.encoder_last_hidden_state
+        return {depth: at(states[depth].transpose(0, 1), positions) for depth in self.depths}
+
+    def decode(self, text: TextBatch, audio: Tensor | None) -> dict[int, Tensor]:
+        states = self.run(text.ids.T, audio).decoder_hidden_states
+        places = text.slots[1], text.positions[text.slots]
+        return {depth: states[depth][places] for depth in self.depths}
+
+    def run(self, ids: Tensor | None, audio: Tensor | None) -> Any:
+        """Return transformers' output. Without `audio`, the cross-attention heads are zeroed."""
+        if ids is None:
+            n_windows = 1 if audio is None else len(audio)
+            ids = torch.zeros(n_windows, 1, dtype=torch.int64, device=self.engine.device)
+        run = partial(self.model, decoder_input_ids=ids, use_cache=False, output_hidden_states=True)
+        if audio is not None:
+            return run(input_features=self.log_mel(audio).transpose(1, 2).to(self.engine.dtype))
+        nothing = ids.new_zeros(len(ids), 1, self.model.config.d_model, dtype=self.engine.dtype)
+        with ExitStack() as hooks:
+            # A replaced forward may call the original's layers and not the copy's.
+            for name, part in (*self.model.named_modules(), *self.original.named_modules()):
+                if ".encoder_attn." in name and name.endswith(".out_proj"):
+                    hooks.enter_context(part.register_forward_pre_hook(lambda _, x: 0 * x[0]))
+            return run(encoder_outputs=(nothing,))
+
+
+class _AudioEncoder:
+    def __init__(self, engine: Engine, whisper: Any, depths: Collection[int]) -> None:
+        encoder = whisper.encoder
+        self.log_mel = _LogMel(engine, whisper.config.num_mel_bins)
+        self.convolutions = [
+            (linear(engine, conv.weight.transpose(1, 2).flatten(1), conv.bias), conv.stride[0])
+            for conv in (encoder.conv1, encoder.conv2)
+        ]
+        self.places = engine.tensor(encoder.embed_positions.weight)
+        final_norm = layer_norm(engine, encoder.layer_norm)
+        self.stack = Stack(encoder.layers, partial(_block, engine), final_norm, depths)
+
+    def __call__(self, windows: Tensor, positions: Tensor | None) -> dict[int, Tensor]:
+        first, stop = 0, len(self.places)
+        if positions is not None and not self.stack.blocks:
+            # Without attention, a state depends only on the frames of its two neighbours.
+            first, stop = max(int(positions.min()) - 1, 0), min(int(positions.max()) + 2, stop)
+            positions = positions - first
+        frames = self.log_mel(windows)[:, 2 * first : 2 * stop]
+        for layer, stride in self.convolutions:
+            triples = functional.pad(frames, (0, 0, 1, 1)).unfold(1, 3, stride)
+            frames = functional.gelu(layer(triples.transpose(2, 3).flatten(2)))
+        states = frames.transpose(0, 1).float().contiguous() + self.places[first:stop, None]
+        return self.stack(states, positions)
+
+
+def _decoder(engine: Engine, decoder: Any, depths: Collection[int], *, hears: bool) -> Decoder:
     def convert(layer: Any) -> Block:
         block = _block(engine, layer)
         if hears:
@@ -106,7 +176,6 @@ def text_decoder(engine: Engine, whisper: Any, depths: Collection[int], *, hears
         attention = replace(block.attention, output=linear(engine, output.weight, bias))
         return replace(block, attention=attention)
 
-    decoder = whisper.decoder
     stack = Stack(decoder.layers, convert, layer_norm(engine, decoder.layer_norm), depths)
     return Decoder(engine, decoder.embed_tokens, decoder.embed_positions, stack)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._core.checks import Array
+from ..embeddings.alterations import runs_other_code
 from .alphabets import BLANK
 from .frontend import FRAME_RATE
 from .model import Transducer, round_up
@@ -49,6 +51,10 @@ class Decoder:
         networks = model.embedding, model.predictor, model.prediction_projection, model.joint
         return cls(*networks, BLANK, most_labels=FRAME_RATE, within_frames=FRAME_RATE, pools=True)
 
+    @cached_property
+    def _is_altered(self) -> bool:
+        return runs_other_code(self.embedding) or runs_other_code(self.lstm)
+
     def start(self) -> Cells:
         """Return the state of the prediction network before it has read anything."""
         zeros = self.embedding.weight.new_zeros(1, self.lstm.hidden_size)
@@ -56,6 +62,11 @@ class Decoder:
 
     def step(self, labels: Tensor | list[int], states: Cells) -> tuple[Tensor, Cells]:
         """Read one label for each row of `states`; return their joint terms and the new states."""
+        if self._is_altered:
+            read = self.embedding(torch.as_tensor(labels, device=states[0][0].device))
+            before = tuple(torch.stack(part) for part in zip(*states, strict=True))
+            outputs, after = self.lstm(read[:, None], before)
+            return self.projection(outputs[:, 0]), list(zip(*after, strict=True))
         output, new_states = self.embedding.weight[labels], []
         for state, weights in zip(states, self.lstm.all_weights, strict=True):
             # The bare cell, because nn.LSTM lays out its weights afresh on every call.

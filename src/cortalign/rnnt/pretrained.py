@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._core.checks import Array
 from .._core.devices import Device
+from ..embeddings.alterations import is_intercepted
 from ..embeddings.extraction import Engine, Extraction, Folder, Network
 from ..embeddings.loading import load_model, private_copy
 from ..embeddings.pieces import (
@@ -124,7 +125,20 @@ def _load_transducer(model: Any) -> Any:
             "model must be a Parakeet RNN-T or TDT, or a Nemotron streaming RNN-T, but is a "
             f"{config.model_type}. For Whisper, wav2vec2 or HuBERT, use embeddings.speech_layers."
         )
-    return load_model(model, auto_class=_CLASSES[config.model_type][0])
+    loaded = load_model(model, auto_class=_CLASSES[config.model_type][0])
+    blocks = loaded.encoder.layers
+    has_its_blocks = len(blocks) == config.encoder_config.num_hidden_layers
+    is_uniform = len({type(block) for block in blocks}) == 1
+    if (
+        is_intercepted(loaded)
+        or is_intercepted(loaded.decoder)
+        or not (has_its_blocks and is_uniform)
+    ):
+        raise ValueError(
+            "model is run part by part, so it needs all its blocks, and no hook or replaced "
+            "forward on itself or on model.decoder. Alter the layers within those instead."
+        )
+    return loaded
 
 
 def _feature_extractor(model: Any) -> Any:

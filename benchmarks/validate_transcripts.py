@@ -146,7 +146,36 @@ def check_no_match():
     print(f"unrelated speech, 11 to 220 s: {accepted} of {trials} pairs accepted")
 
 
+def check_lost(trials=1000, seed=0):
+    """Lose 30 ms to 20 s from either signal, near either end; in half of the trials, nothing."""
+    hour, rng, rows = speech(60)[0], np.random.default_rng(seed), []
+    for trial in range(trials):
+        seconds, snr = rng.uniform(70, 200), rng.choice([-5, 0, 10])
+        audio = hour[rng.integers(len(hour) - 200 * FS) :][: round(seconds * FS)]
+        before, after = rng.choice([0.2, 10], 2)
+        clock = {"offset": before, "drift": rng.uniform(-100, 100), "aliased": rng.random() < 0.5}
+        channel = microphone(audio, seconds=before + seconds + after, snr=snr, rng=rng, **clock)
+        beyond = 0 if trial % 2 else rng.choice([2, 4, 8, 16, 30])
+        lost = 0.03 * (20 / 0.03) ** rng.random() if beyond else 0
+        span = np.array([0, lost]) + rng.choice([beyond, seconds - beyond - lost])
+        if rng.random() < 0.5:
+            audio = np.delete(audio, slice(*(span * FS).astype(int)))
+        else:
+            channel = np.delete(channel, slice(*((before + span) * FS_MICROPHONE).astype(int)))
+        try:
+            with warnings.catch_warnings(record=True, action="always") as warned:
+                ca.transcripts.synchronize(audio, channel, fs=FS, fs_microphone=FS_MICROPHONE)
+            rows.append((snr, beyond, 0, bool(warned)))
+        except ValueError:
+            rows.append((snr, beyond, 1, False))
+    table = pd.DataFrame(
+        rows, columns=["dB", "seconds beyond the loss; 0 is none", "refused", "warned"]
+    )
+    groups = table.assign(trials=1).groupby(list(table.columns[:2]))
+    print(groups.sum().to_string())
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ca.CortalignWarning)
-    for name in sys.argv[1:] or ["chapter", "hour", "faults", "speech", "sync", "no_match"]:
+    for name in sys.argv[1:] or ["chapter", "hour", "faults", "speech", "sync", "no_match", "lost"]:
         globals()[f"check_{name}"]()

@@ -95,6 +95,26 @@ def test_lost_samples_are_refused(sample, at, lost):
         synchronize(audio, record(sample.audio))
 
 
+@pytest.mark.parametrize("lost", [0.04, 0.3, 2, 25])
+@pytest.mark.parametrize(("beyond", "at_start"), [(5, True), (5, False), (25, True), (25, False)])
+def test_samples_lost_near_an_end_are_refused(sample, beyond, at_start, lost):
+    audio = sample.audio[: 150 * FS]
+    channel = record(audio, offset=0.5, seconds=151)
+    span = np.array([0, lost]) + (beyond + 1 if at_start else 150 - beyond - lost)
+    for pair in [
+        (np.delete(audio, slice(*(span * FS).astype(int))), channel),
+        (audio, np.delete(channel, slice(*((span + 0.5) * 512).astype(int)))),
+    ]:
+        with pytest.raises(ValueError, match="each part alone"):
+            synchronize(*pair)
+
+
+def test_a_closing_sentence_that_was_said_before_is_no_jump(sample):
+    audio = np.concatenate([sample.audio[: 100 * FS], sample.audio[60 * FS : 66 * FS]])
+    unplugged = audio * (np.arange(len(audio)) < 100 * FS)
+    assert synchronize(audio, record(unplugged, seconds=112)).offset == pytest.approx(3, abs=0.005)
+
+
 def test_an_unplugged_microphone_is_reported_only_where_times_are_extrapolated(sample):
     audio = sample.audio.copy()
     audio[100 * FS : 170 * FS] = 0

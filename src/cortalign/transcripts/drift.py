@@ -35,6 +35,14 @@ _FEWEST_BLOCKS = 5
 _LARGEST_JUMP = 0.01
 # A block whose highest peak lies this close to the line matches, however low the peak is.
 _ON_THE_LINE = 0.02
+# Each end is tested over these many seconds, and looked for this far from its place.
+_END_SECONDS = 1.5 * np.sqrt(2) ** np.arange(11)
+_LONGEST_PAUSE = 600.0
+# Clipped this low, no one syllable or spike decides where a few seconds match.
+_END_CLIP = 0.7
+# In standard deviations: how far a match must exceed the best that chance gives, and the line.
+_SURE_MATCH, _SURE_LEAD = 2.5, 2.0
+_INDEPENDENT_LAGS_PER_SECOND = 20
 _ADVICE = "cut the audio there and synchronise each part alone."
 
 
@@ -174,12 +182,78 @@ def refuse_small_jumps(blocks: pd.DataFrame) -> None:
         )
 
 
+def refuse_jumps_near_ends(
+    audio: Array, microphone: Array, offset: float, drift: float, speech: tuple[float, float]
+) -> None:
+    """Raise if the first or last seconds of one contour match the other off the line.
+
+    A jump there moves too few blocks to show in them. Both contours' ends are tried, because a
+    jump can push either past the end of the other. `speech` is the span of the shared speech.
+    """
+    reach = n_samples(_LONGEST_PAUSE, RATE)
+    places = offset * RATE + np.arange(-reach, len(audio) + reach) * (1 + drift)
+    moved = np.interp(places, np.arange(len(microphone)), microphone, left=0, right=0)
+    padded, moved = np.clip([np.pad(audio, reach), moved], -_END_CLIP, _END_CLIP)
+    shared = np.flatnonzero(padded * moved)[[0, -1]]
+    spoken = [reach + n_samples(time, RATE) for time in speech]
+    for probed, searched, (first, last), sign in [
+        (padded, moved, spoken, 1),
+        (moved, padded, shared, -1),
+    ]:
+        usual = _correlation(probed, searched, slice(first, last))
+        lengths = np.rint(_END_SECONDS * RATE).astype(int)
+        for length in lengths[lengths < (last - first) / 2]:
+            for part in (slice(first, first + length), slice(last - length, last)):
+                if jump := _jump(probed, searched, part, usual):
+                    start, stop = (part.start - reach) / RATE, (part.stop - reach) / RATE
+                    raise ValueError(
+                        f"The audio from {start:.0f} to {stop:.0f} s lies {sign * jump:+.2f} s "
+                        f"from where the rest puts it. Samples were probably lost: {_ADVICE}"
+                    )
+
+
+def _jump(probed: Array, searched: Array, part: slice, usual: float) -> float:
+    """Return how many seconds later `part` of `probed` clearly lies in `searched`, or else 0."""
+    on_line, probe = _correlation(probed, searched, part), probed[part]
+    # What matches on the line nearly as well as is `usual` cannot lie far from it.
+    reach = n_samples(_PROBE_SECONDS if on_line > usual / 2 else _LONGEST_PAUSE, RATE)
+    around = searched[part.start - reach : part.stop + reach]
+    sums = np.cumsum(np.append(0, around**2))
+    energy = sums[len(probe) :] - sums[: -len(probe)]
+    if not (around.any() and probe.any()):
+        return 0.0
+    # The floor keeps silence from matching anything.
+    floor = 0.3 * np.median(energy[energy > 0])
+    r = signal.oaconvolve(around, probe[::-1], "valid")
+    r /= np.sqrt(np.maximum(energy, floor) * (probe @ probe))
+    shift = int(np.argmax(r)) - reach
+    # The line may explain the other place too, as when a sentence is repeated.
+    there = _correlation(probed, searched, slice(part.start + shift, part.stop + shift))
+    best, rival = np.arctanh(np.clip([r.max(), max(on_line, there)], 0, 0.99))
+    spread, jump = r[energy >= floor].std(), shift / RATE
+    # The highest of n normal values is about sqrt(2 ln n), and n grows with the distance searched.
+    chance = np.sqrt(2 * np.log(2 + abs(jump) * _INDEPENDENT_LAGS_PER_SECOND))
+    is_sure = best > (chance + _SURE_MATCH) * spread and best - rival > _SURE_LEAD * spread
+    return jump if is_sure and abs(jump) >= _LARGEST_JUMP else 0.0
+
+
+def _correlation(first: Array, second: Array, part: slice) -> float:
+    size = np.linalg.norm(first[part]) * np.linalg.norm(second[part])
+    return float(first[part] @ second[part] / size) if size else 0.0
+
+
 def check_ends(
-    blocks: pd.DataFrame, audio: Array, microphone: Array, offset: float, drift: float
+    blocks: pd.DataFrame,
+    lengths: Array,
+    audio: Array,
+    microphone: Array,
+    offset: float,
+    drift: float,
 ) -> None:
     """Look for an unmatched start or end of the audio's contour elsewhere in the microphone's.
 
-    An unmatched middle needs no search, since the line holds on both of its sides.
+    An unmatched middle needs no search, since the line holds on both of its sides. `lengths` has
+    the seconds in each block.
     """
     times = blocks.time.to_numpy()
     on_line = (blocks.residual.abs() < _ON_THE_LINE).to_numpy()
@@ -188,11 +262,11 @@ def check_ends(
     if len(matched) == 0:
         raise ValueError("microphone matches audio too weakly to synchronise them to 20 ms.")
     first, last = matched[0], matched[-1] + 1
-    for count, start, stop in [
-        (first, 0.0, times[first]),
-        (len(times) - 1 - last, times[last], len(audio) / RATE),
+    for unmatched, start, stop in [
+        (lengths[:first], 0.0, times[first]),
+        (lengths[last + 1 :], times[last], len(audio) / RATE),
     ]:
-        if count < 2:
+        if len(unmatched) < 2 and unmatched.sum() < _BLOCK_SECONDS / 2:
             continue
         part = audio[n_samples(start, RATE) : n_samples(stop, RATE)]
         place, _, confidence = best_placement(part, microphone)

@@ -22,6 +22,7 @@ from .drift import (
     check_ends,
     contour,
     fit_line,
+    refuse_jumps_near_ends,
     refuse_small_jumps,
     speech_blocks,
     voice_band,
@@ -186,10 +187,12 @@ def _synchronize(audio: Any, microphone: Any, *, fs: float, fs_microphone: float
     slope, intercept, standard_error = fit_line(blocks)
     blocks["residual"] -= intercept + slope * blocks.time
     refuse_small_jumps(blocks)
-    check_ends(blocks, version, recorded, offset, drift)
+    offset, drift = offset + intercept, drift + slope
+    refuse_jumps_near_ends(version, recorded, offset, drift, (edges[0][0], edges[-1][1]))
+    check_ends(blocks, np.diff(edges)[:, 0], version, recorded, offset, drift)
     return Sync(
-        offset=offset + intercept,
-        drift=1e6 * (drift + slope),
+        offset=offset,
+        drift=1e6 * drift,
         confidence=confidence,
         standard_error=standard_error,
         blocks=blocks,

@@ -132,16 +132,28 @@ units = np.hstack([layer[:, :16] for layer in layers.values()])
 systems = {"brain": (signal, electrodes.label), "model": (units, np.repeat(list(layers), 16))}
 
 figure, axes = plt.subplots(1, 3, num="Figure 2", figsize=(13, 3.5), layout="constrained")
-encoded, latencies = {}, {}
+encoded, mean_t, latencies = {}, {}, {}
 for ax, (name, (response, groups)) in zip(axes, systems.items(), strict=False):
     trf = ca.regression.fit_trf(features.groups, response, **window)
     test = ca.regression.shuffle_test(
         features.groups, response, features.controls, n_shuffles=20, **window
     )
     encoded[name] = ca.stats.group_means(test.significant, groups, rows=test.features)
+    mean_t[name] = ca.stats.group_means(test.t, groups, rows=test.features, normalize="sum")
     latencies[name] = ca.regression.feature_latencies(trf, test)
     ca.plotting.heat_map(encoded[name], label="Fraction significant", ax=ax).set_title(name)
 ca.plotting.latencies(latencies, ax=axes[-1])
+
+# %% [markdown]
+# ## Figure S1: the same with no threshold
+#
+# Each row of mean t is divided by the sum of its sizes, since t is signed and a plain sum can come
+# near zero. A feature that is nowhere clearly above its controls is left blank.
+
+# %%
+figure, axes = plt.subplots(1, 2, num="Figure S1", figsize=(10, 3.5), layout="constrained")
+for ax, (name, shares) in zip(axes, mean_t.items(), strict=True):
+    ca.plotting.heat_map(shares, limits=(-1, 1), label="Share of mean t", ax=ax).set_title(name)
 
 # %% [markdown]
 # ## Figures 3 and 4: what can be read from each layer, and does it take training?

@@ -107,7 +107,7 @@ def test_language_leads_speech_before_spoken_words_and_trails_it_after_heard_one
 def test_deeper_layers_lie_further_from_primary_cortex(run):
     for package in ("pyworld", "wordfreq", "pocketsphinx"):
         pytest.importorskip(package)
-    found = run("keshishian", n_figures=4)
+    found = run("keshishian", n_figures=5)
 
     downstream = found["downstream"].set_index("measure")
     assert downstream.rho["distance"] > 0.6
@@ -120,6 +120,8 @@ def test_deeper_layers_lie_further_from_primary_cortex(run):
     encoded = found["encoded"]["brain"]
     assert encoded.mSTG["phonemes"] > 0.8 > 0.2 > encoded.pmHG["phonemes"]
     assert encoded.IFG["frequency"] > encoded.pmHG["frequency"]
+    shares = found["mean_t"]["brain"]
+    assert shares.loc["pitch"].isna().all() and shares.loc["frequency"].idxmax() in ("IFG", "aSTG")
     latency = found["latencies"]["brain"].set_index("feature").latency
     assert latency["phonemes"] < latency["frequency"]
     best = found["relative"].T.groupby(level=0).max()

@@ -27,6 +27,23 @@ def test_group_means_and_their_normalisations():
         group_means(values, regions[:3])
 
 
+@pytest.mark.parametrize("normalize", ["sum", "max"])
+def test_signed_rows_are_never_divided_by_noise(rng, normalize):
+    regions = np.repeat(["HG", "PT", "STG", "IFG"], [12, 5, 30, 8])
+    t = rng.normal(0, 10, (1000, len(regions)))
+    assert group_means(t, regions, normalize=normalize).notna().any(axis=1).mean() < 0.02
+    # The planted effect in HG cancels against STG's in a plain sum.
+    planted = t + 40 * (regions == "HG") - 40 * (regions == "STG")
+    shares = group_means(planted, regions, normalize=normalize)
+    assert (shares.idxmax(axis=1) == "HG").all() and (shares.abs() <= 1).all(axis=None)
+    assert_allclose(shares.abs().agg(normalize, axis=1), 1)
+
+
+def test_signed_rows_with_one_electrode_in_each_group():
+    shares = group_means([[3, -1, np.nan], [-3, -1, -2]], ["HG", "PT", "STG"], normalize="sum")
+    assert_allclose(shares, [[0.75, -0.25, np.nan], [np.nan] * 3])
+
+
 def test_intervals_cover_the_mean_and_survive_degenerate_samples(rng):
     intervals = np.array([mean_interval(sample) for sample in rng.gamma(4, size=(300, 40))])
     assert np.mean((intervals[:, 1] < 4) & (intervals[:, 2] > 4)) == pytest.approx(0.95, abs=0.04)

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._core.checks import one_of
+from .._core.checks import Array, one_of
 from .._core.labels import electrode_labels, label_codes
 from .._core.messages import listing, warn
 from .pvalues import fdr, statistics
+
+# A mean is told from zero at this many standard errors.
+_CLEAR = 3.0
 
 
 def electrode_rows(patients: Any, **columns: Any) -> pd.DataFrame:
@@ -69,8 +72,10 @@ def group_means(
     rows : sequence of str, optional
         Names for the rows, such as ``test.features``.
     normalize : {"sum", "max"}, optional
-        Divide each row by its sum or its maximum, as in the text and in the captions of
-        Keshishian et al. A row whose divisor is not above zero becomes NaN.
+        Divide each row by the sum or the maximum of its means' sizes, as in the text and in the
+        captions of Keshishian et al., so that every cell lies within ±1. A row of zeros becomes
+        NaN. So does a row of signed values, such as t, that may be all noise: one in which neither
+        a group's mean nor the sum of the means lies three standard errors above zero.
 
     Returns
     -------
@@ -102,5 +107,17 @@ def group_means(
     means = by_group.mean().T
     if normalize is None:
         return means
-    divisor = means.agg(normalize, axis=1)
-    return means.div(divisor.where(divisor > 0), axis=0)
+    divisor = means.abs().agg(normalize, axis=1)
+    is_noise = (table < 0).any(axis=1) & _within_noise(means, by_group.count().T, by_group.var().T)
+    return means.div(divisor.where((divisor > 0) & ~is_noise), axis=0)
+
+
+def _within_noise(means: pd.DataFrame, counts: pd.DataFrame, variances: pd.DataFrame) -> Array:
+    """Mark the rows that are nowhere clearly above zero, by the variance pooled within groups."""
+    freedom = (counts - 1).clip(lower=0)
+    # With one electrode in each group there is no spread to judge by, and the sign alone decides.
+    pooled = ((variances * freedom).sum(axis=1) / freedom.sum(axis=1)).fillna(0)
+    errors = (1 / counts.where(counts > 0)).mul(pooled, axis=0)
+    in_a_group = (means > _CLEAR * errors**0.5).any(axis=1)
+    in_the_sum = means.sum(axis=1) > _CLEAR * errors.sum(axis=1) ** 0.5
+    return ~(in_a_group | in_the_sum).to_numpy()

@@ -90,6 +90,16 @@ def test_runs_are_separate_and_fit_the_signal(make_waveform_model, audio, tmp_pa
     np.testing.assert_array_equal(layers["L2"][1], alone["L2"])
 
 
+def test_a_checkpoint_without_its_mask_vector_is_cached_once(make_waveform_model, audio, tmp_path):
+    model = make_waveform_model().base_model
+    weights = {name: value for name, value in model.state_dict().items() if "masked" not in name}
+    model.save_pretrained(tmp_path, state_dict=weights)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    for _ in range(2):
+        speech_layers(audio[:FS], fs=FS, model=tmp_path, cache=tmp_path)
+    assert len(list(tmp_path.rglob("*.shard"))) == 1
+
+
 def test_bfloat16_stays_close(make_waveform_model, whisper, audio):
     for model in (make_waveform_model(), whisper):
         exact, fast = (

@@ -176,6 +176,8 @@ def _from_pretrained(name: str, auto_class: str, dtype: Any) -> Any:
             f"model={name!r} lacks weights that a {type(model).__name__} needs: "
             f"{listing(missing, 3)}. Use a complete checkpoint."
         )
+    for key in report["missing_keys"]:
+        model.get_parameter(key).data.zero_()  # or each load would have another digest
     return model
 
 

@@ -61,15 +61,17 @@ def bench_causal_lm(n_words=40, layer=8, context=512):
     words = list(ca.datasets.load_sample().words["word"])
     pieces = tokenizer([f" {word}" for word in words])["input_ids"]
     ids, stops = torch.tensor(np.concatenate(pieces)), np.cumsum([len(piece) for piece in pieces])
-    n_opening = int(np.sum(stops <= context))
+    n_opening = int(np.sum(stops < context))
     text = words[: n_opening + n_words]
 
     @torch.inference_mode()
     def peer():
-        passes = (
-            model(ids[None, stop - context : stop], use_cache=False, output_hidden_states=True)
+        start = torch.tensor([tokenizer.bos_token_id])
+        windows = (
+            torch.cat([start, ids[stop - context + 1 : stop]])
             for stop in stops[n_opening : len(text)]
         )
+        passes = (model(w[None], use_cache=False, output_hidden_states=True) for w in windows)
         return torch.stack([output.hidden_states[layer][0, -1] for output in passes]).numpy()
 
     # The opening words fill the context. Ours has to embed them too; the peer is spared them.

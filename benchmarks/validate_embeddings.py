@@ -1,4 +1,4 @@
-"""What bfloat16 costs on real speech and text, and GPT-2's surprisal against a published table.
+"""A run's first words, what bfloat16 costs, and GPT-2's surprisal against a published table.
 
 Needs the public data that CORTALIGN_TEST_DATA points to (see CONTRIBUTING.md).
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import soundfile
+from sklearn.metrics import roc_auc_score
 
 import cortalign as ca
 
@@ -47,6 +48,28 @@ def compare_precisions(name, embed):
     )
 
 
+def compare_openings(table):
+    """How far a run's first words stand out, by default and as in the papers."""
+    sample = ca.datasets.load_sample()
+    onsets = sample.words.onset[sample.words.onset < 75][::2]
+    for padding in ("left", "right"):
+        speech = ca.embeddings.whisper_speech(sample.audio, onsets, fs=sample.fs, padding=padding)
+        first = np.linalg.svd(speech - speech.mean(0), full_matrices=False)[0][:, 0]
+        area = roc_auc_score(onsets < 29.77, first)
+        print(
+            f"{padding=}: the first component finds the first 30 s, AUC {max(area, 1 - area):.2f}"
+        )
+    for model, layer in [("openai-community/gpt2", 8), ("HuggingFaceTB/SmolLM2-135M", 16)]:
+        for prefix in (None, []):
+            states = ca.embeddings.causal_lm(
+                table["word"][:240], model=model, layer=layer, prefix=prefix
+            )
+            far = np.linalg.norm(states - np.median(states, axis=0), axis=1)
+            print(
+                f"{model}, {prefix=}: the first word is {far[0] / np.median(far):.1f}x as far out"
+            )
+
+
 def main():
     audio, onsets = librispeech_runs()
     tokens = pd.read_csv(
@@ -56,6 +79,7 @@ def main():
     timed_words = (table[column][:1000] for column in ("word", "start", "end"))
     opening = table["word"][:450]  # within one window of GPT-2
 
+    compare_openings(table)
     embeddings = ca.embeddings
     compare_precisions("speech", partial(embeddings.whisper_speech, audio, onsets, fs=16000))
     compare_precisions("language", partial(embeddings.whisper_language, *timed_words))

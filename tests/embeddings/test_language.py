@@ -119,6 +119,20 @@ def test_prefixes(make_whisper, tokenizer):
         embed(language="French")
 
 
+@pytest.mark.parametrize("vocab_size", [100, 51865])
+def test_french_is_read_as_english_only_on_request(make_whisper, tokenizer, vocab_size):
+    text, model = "nous ne savons pas".split(), make_whisper(vocab_size=vocab_size)
+    table, options = (
+        (text, np.arange(4) / 5, np.arange(1, 5) / 5),
+        {"model": model, "tokenizer": tokenizer},
+    )
+    with pytest.raises(ValueError, match="Pass language='fr', with a multilingual model"):
+        whisper_language(*table, **options)
+    with pytest.raises(ValueError, match="Pass language='fr'"):
+        whisper_full(np.zeros(16000), *table, fs=16000, **options)
+    assert np.isfinite(whisper_language(*table, language="en", **options)).all()
+
+
 @pytest.mark.parametrize("padding", ["left", "right"])
 @pytest.mark.parametrize("until", ["offset", "onset"])
 def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, rng, until, padding):

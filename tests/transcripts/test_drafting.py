@@ -2,6 +2,7 @@ import difflib
 
 import numpy as np
 import pytest
+import soxr
 
 import cortalign as ca
 
@@ -44,3 +45,24 @@ def test_each_run_gets_its_own_draft(opening):
     assert "island" in first.text.item()
     assert "shop" in second.text.item()
     assert second.onset.item() < 0.5
+
+
+@pytest.fixture
+def french(real_data):
+    names = "agent-alreadyon", "agent-incorrect", "agent-pass"
+    clips = [ca.io.read_audio(real_data / f"speech/french/audio/{name}.opus") for name in names]
+    return np.concatenate([soxr.resample(audio, fs, FS) for audio, fs in clips])
+
+
+@pytest.mark.pretrained
+def test_each_run_is_drafted_in_its_own_language(french, opening):
+    runs = [opening("shop.")[0], french]
+    english, draft = ca.transcripts.draft_transcript(runs, fs=FS, model="openai/whisper-tiny")
+    assert "island" in english.text.item() and "votre numéro" in draft.text.item()
+
+
+@pytest.mark.pretrained
+def test_an_english_model_refuses_french_audio_unless_told_that_it_is_english(french):
+    with pytest.raises(ValueError, match="use a multilingual model"):
+        ca.transcripts.draft_transcript(french, fs=FS, model=MODEL)
+    assert len(ca.transcripts.draft_transcript(french, fs=FS, model=MODEL, language="en")) == 1

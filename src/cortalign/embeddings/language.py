@@ -12,6 +12,7 @@ from .._core.checks import Array, one_of
 from .._core.devices import Device
 from .._core.runs import matching_runs
 from .._core.tables import check_lengths, word_spans
+from ..linguistics.english import check_english
 from .alterations import is_plain
 from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
 from .cache import Cache, digest
@@ -19,7 +20,14 @@ from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested
 from .loading import load_tokenizer
 from .rows import Windows, fill_rows
 from .text_windows import TextWindows, tokenize, word_runs
-from .whisper_model import DEFAULT_WHISPER, count_blocks, load_whisper, prefix_ids, text_decoder
+from .whisper_model import (
+    DEFAULT_WHISPER,
+    count_blocks,
+    is_multilingual,
+    load_whisper,
+    prefix_ids,
+    text_decoder,
+)
 
 _CONTEXT_SECONDS = 30.0
 
@@ -31,7 +39,7 @@ def whisper_language(
     *,
     model: Any = DEFAULT_WHISPER,
     layer: Layer | None = None,
-    language: str = "en",
+    language: str | None = None,
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
     precision: str = "float32",
@@ -57,8 +65,9 @@ def whisper_language(
     layer : int or sequence of int, optional
         An index into the decoder's ``hidden_states``. By default three quarters of its depth,
         rounded down: 3 for the tiny models.
-    language : str
-        The code of the language, for multilingual checkpoints.
+    language : str, optional
+        A code such as "fr", for multilingual checkpoints. By default English, and words that are
+        clearly of another language are refused; "en" reads any words as English.
     prefix : sequence of str, optional
         The tokens that open each window. By default those of a transcript with no timestamps.
     tokenizer : str, path or transformers tokenizer, optional
@@ -92,7 +101,7 @@ def whisper_full(
     layer: Layer | None = None,
     audio_until: str = "offset",
     padding: str = "left",
-    language: str = "en",
+    language: str | None = None,
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
     precision: str = "float32",
@@ -213,12 +222,15 @@ def _plan_text(
     offsets: list[Array],
     whisper: Any,
     tokenizer: Any,
-    language: str,
+    language: str | None,
     prefix: Sequence[str] | None,
 ) -> TextWindows:
     """Return each word's window of text, cut from the left where the decoder cannot hold it."""
     tokenizer = load_tokenizer(tokenizer, whisper)
-    opening = prefix_ids(whisper, tokenizer, language, prefix)
+    if language is None and (prefix is None or not is_multilingual(whisper)):
+        advice = "Pass language='{code}', with a multilingual model such as 'openai/whisper-tiny', "
+        check_english(words, "words", advice + "or language='en' to read them as English.")
+    opening = prefix_ids(whisper, tokenizer, "en" if language is None else language, prefix)
     room = whisper.config.max_target_positions - len(opening)
     if room < 1:
         raise ValueError(f"prefix has {len(opening)} tokens, which leaves no room for a word.")

@@ -55,6 +55,11 @@ def count_blocks(whisper: Any, half: str) -> int:
     return len(output[f"{half}_hidden_states"]) - 1
 
 
+def is_multilingual(whisper: Any) -> bool:
+    """Tell a multilingual checkpoint from one whose name ends in ".en"."""
+    return whisper.config.vocab_size >= _SMALLEST_MULTILINGUAL_VOCABULARY
+
+
 def window_samples(whisper: Any) -> int:
     """Return the length of the audio that the encoder takes."""
     return whisper.config.max_source_positions * SAMPLES_PER_STATE
@@ -74,7 +79,7 @@ def text_decoder(engine: Engine, whisper: Any, depths: Collection[int], *, hears
     decoder = _decoder(engine, whisper.decoder, depths, hears=hears)
     if not hears:
         return decoder
-    encoder = _AudioEncoder(engine, whisper, [whisper.config.encoder_layers])
+    encoder: Callable[..., Any] = _AudioEncoder(engine, whisper, [whisper.config.encoder_layers])
     return lambda text, audio: decoder(text, *encoder(audio, None).values())
 
 
@@ -208,7 +213,7 @@ def prefix_ids(
     """Return the ids of the tokens that open each window of text."""
     if prefix is None:
         task = [f"<|{language}|>", "<|transcribe|>"]
-        if whisper.config.vocab_size < _SMALLEST_MULTILINGUAL_VOCABULARY:
+        if not is_multilingual(whisper):
             if language != "en":
                 raise ValueError(
                     f"language={language!r}, but model knows only English. Use a multilingual "

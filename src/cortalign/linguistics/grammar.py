@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.checks import one_of
 from .._core.runs import like_input
+from .english import check_english
 from .text import is_speech, straight_apostrophes, word_runs
 
 # The Universal Dependencies classes, and the Penn Treebank tags that make up each.
@@ -56,7 +58,7 @@ class Tagged(NamedTuple):
         return _CLASS_OF_WORD.get((self.head, usual), usual)
 
 
-def part_of_speech(words: Any) -> Any:
+def part_of_speech(words: Any, *, check_language: bool = True) -> Any:
     """Return each word's universal part of speech, from NLTK's English tagger.
 
     The tagger uses the neighbouring words, punctuation and case, so give whole transcripts in
@@ -65,6 +67,8 @@ def part_of_speech(words: Any) -> Any:
     Parameters
     ----------
     words : sequence of str, or a list of runs
+    check_language : bool
+        Refuse words that are clearly not English.
 
     Returns
     -------
@@ -75,13 +79,20 @@ def part_of_speech(words: Any) -> Any:
 
     outputs = [
         np.array([map_tag("en-ptb", "universal", word.tag) for word in run], str)
-        for run in tag_runs(word_runs(words))
+        for run in tag_runs(word_runs(words), check_language)
     ]
     return like_input(outputs, words)
 
 
-def tag_runs(runs: list[list[str]]) -> list[list[Tagged]]:
+def tag_runs(runs: list[list[str]], check_language: bool) -> list[list[Tagged]]:
     """Tag each run as running text. A label for silence or noise gets no head and no tag."""
+    if one_of(check_language, "check_language", (True, False)):
+        check_english(
+            runs,
+            "words",
+            "Only English can be tagged here, so use a tagger for that language, such as spaCy's. "
+            "If the words are English, pass check_language=False.",
+        )
     tagger, outputs = _tagger(), []
     for run in runs:
         tokens, heads = _tokens(run)

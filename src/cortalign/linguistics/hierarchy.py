@@ -10,12 +10,13 @@ from .. import acoustics
 from .._core.checks import item_list, one_of, sampling_rate, whole_number
 from .._core.messages import listing, warn
 from .._core.results import Result
-from .._core.runs import as_runs, like_input, matching_runs
+from .._core.runs import as_runs, like_input, matching_runs, run_label
+from .._core.tables import check_columns
 from ..acoustics.frames import count_frames, run_lengths
 from ..acoustics.spectrograms import mel_above_silence
 from . import levels
 from .levels import Shuffle
-from .lexicon import Lexicon, checked, lexicon_or_english
+from .lexicon import Lexicon, checked, lexicon_for
 from .units import Sound, Units, checked_sound, read_speech
 
 # Each group, in order, and the arguments that it needs besides the words.
@@ -144,8 +145,10 @@ def speech_features(
     matching_runs(**{name: value for name, value in given.items() if value is not None})
     sound = None if audio is None else checked_sound(audio, fs)
     lengths = _lengths(sound, n_times, fs_out, len(as_runs(words)))
-    if lexicon is not None or not _LEXICAL.isdisjoint(chosen):
-        lexicon = lexicon_or_english(lexicon)
+    if not _LEXICAL.isdisjoint(chosen):
+        lexicon = lexicon_for(_spellings(as_runs(words)), lexicon)
+    elif lexicon is not None:
+        checked(lexicon)
     speech = read_speech(words, phones, lexicon, lengths=lengths, fs=fs_out, steps=shape == "step")
 
     builders = {
@@ -193,6 +196,12 @@ def _choose_groups(groups: Sequence[str] | None, **inputs: Any) -> list[str]:
         if missing := lacking[one_of(name, "Each item of groups", _NEEDS)]:
             raise ValueError(f"The group {name!r} needs {missing[0]}, but {missing[0]} is None.")
     return list(dict.fromkeys(wanted))
+
+
+def _spellings(tables: list[Any]) -> list[Any]:
+    for run, table in enumerate(tables):
+        check_columns(table, run_label("words", run, len(tables)), "word")
+    return [table["word"] for table in tables]
 
 
 def _lengths(sound: Sound | None, n_times: Any, fs_out: float, n_runs: int) -> list[int]:

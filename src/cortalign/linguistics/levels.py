@@ -160,7 +160,7 @@ def phonotactics(speech: Speech, lexicon: Lexicon) -> Level:
 
 def frequency(speech: Speech, lexicon: Lexicon) -> Level:
     """Log word frequency. Word types with as many phones swap values."""
-    values = lexical.log_frequency(speech.words.table["entry"], lexicon)
+    values = lexical.zipf(speech.words.table["entry"], lexicon)
     return _word_level(speech.words, "frequency", values)
 
 

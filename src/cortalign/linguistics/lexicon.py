@@ -5,19 +5,22 @@ import math
 import os
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import wordfreq
 
 from .. import io
 from .._core.checks import Array, numeric_array
 from .._core.messages import require
 from .._core.results import Result, axes, labels_of
+from .._core.runs import as_runs
 from .._core.tables import strings
+from .english import check_english
 from .phonetics import as_arpabet, is_arpabet
 from .text import bare_labels, fold, headword, in_runs, joined_labels
 
@@ -104,6 +107,9 @@ class Lexicon:
         """Return the first pronunciation of a transcript's `word`, or ``()`` if it has none."""
         return self.pronunciations.get(headword(word, self), ((),))[0]
 
+    def _check_language(self, runs: Iterable[Any]) -> None:
+        """Refuse runs of words in another language, if the lexicon knows its own."""
+
     def _check_usable(self) -> None:
         if self.frequencies.keys().isdisjoint(self.pronunciations):
             raise ValueError(
@@ -159,6 +165,16 @@ class Lexicon:
             total = math.fsum(per_word)
             self._cohorts[prefix] = total, float(per_word @ np.log2(total / per_word) / total)
         return self._cohorts[prefix]
+
+
+class _EnglishLexicon(Lexicon):
+    def _check_language(self, runs: Iterable[Any]) -> None:
+        check_english(
+            [bare_labels(run, "words") for run in runs],
+            "words",
+            "Pass lexicon=Lexicon(pronunciations, frequencies), with the tables of that language, "
+            "or with an English lexicon's two attributes to use it regardless.",
+        )
 
 
 class Cohort(Result):
@@ -247,9 +263,14 @@ def log_frequency(words: Any, lexicon: Lexicon) -> Any:
     array (words,), or a list of runs
         About 1 for very rare words and 7 for the commonest; NaN for a word with no count.
     """
-    counts = checked(lexicon).frequencies
-    found = [counts.get(headword(word, lexicon), np.nan) for word in joined_labels(words, "words")]
-    return in_runs(np.log10(np.array(found) / lexicon._total) + 9, words)
+    checked(lexicon)._check_language(as_runs(words))
+    return in_runs(zipf(joined_labels(words, "words"), lexicon), words)
+
+
+def zipf(words: Iterable[str], lexicon: Lexicon) -> Array:
+    """Return `log_frequency` of words that have been checked."""
+    found = [lexicon.frequencies.get(headword(word, lexicon), np.nan) for word in words]
+    return np.log10(np.array(found) / lexicon._total) + 9
 
 
 def checked(lexicon: Any) -> Lexicon:
@@ -330,6 +351,7 @@ def english_lexicon(cmudict: Any = None, subtlex: Any = None) -> Lexicon:
     Returns
     -------
     Lexicon
+        The functions that take it refuse words that are clearly of another language.
     """
     if cmudict is None and subtlex is None:
         return _default_lexicon()
@@ -338,20 +360,22 @@ def english_lexicon(cmudict: Any = None, subtlex: Any = None) -> Lexicon:
     elif isinstance(cmudict, str | os.PathLike):
         cmudict = io.read_cmudict(cmudict)
     if subtlex is None:
-        return Lexicon(cmudict, _bundled_rates())
+        return _EnglishLexicon(cmudict, _bundled_rates())
     if isinstance(subtlex, str | os.PathLike):
         subtlex = io.read_subtlex(subtlex)
-    return Lexicon(cmudict, _rejoin_contractions(word_counts(subtlex)))
+    return _EnglishLexicon(cmudict, _rejoin_contractions(word_counts(subtlex)))
 
 
-def lexicon_or_english(lexicon: Any) -> Lexicon:
-    """Return the user's `lexicon`, or the default one for None."""
-    return _default_lexicon() if lexicon is None else checked(lexicon)
+def lexicon_for(runs: Iterable[Any], lexicon: Any) -> Lexicon:
+    """Return the user's `lexicon`, or the default one for None, if it suits these runs of words."""
+    chosen = _default_lexicon() if lexicon is None else checked(lexicon)
+    chosen._check_language(runs)
+    return chosen
 
 
 @functools.cache
 def _default_lexicon() -> Lexicon:
-    return Lexicon(_bundled_dictionary(), _bundled_rates())
+    return _EnglishLexicon(_bundled_dictionary(), _bundled_rates())
 
 
 def _bundled_dictionary() -> Mapping[str, Any]:
@@ -360,7 +384,7 @@ def _bundled_dictionary() -> Mapping[str, Any]:
 
 
 def _bundled_rates() -> Mapping[str, float]:
-    return require("wordfreq", "lexicon").get_frequency_dict("en")
+    return wordfreq.get_frequency_dict("en")
 
 
 def _rejoin_contractions(counts: dict[str, float]) -> dict[str, float]:

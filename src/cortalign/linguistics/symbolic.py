@@ -9,7 +9,7 @@ import pandas as pd
 from .._core.checks import Array
 from .._core.messages import listing
 from .grammar import FINE_CLASSES, tag_runs
-from .lexicon import Lexicon, lexicon_or_english
+from .lexicon import Lexicon, lexicon_for
 from .phonetics import ARPABET, articulation, one_hot_phones
 from .text import in_runs, word_runs
 
@@ -50,8 +50,9 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
     >>> ca.linguistics.symbolic_speech(["Pop!"], lexicon=lexicon)[:, -3:]  # the voicing
     array([[2., 0., 1.]], dtype=float32)
     """
-    rows, distinct = pd.factorize(np.array([*chain(*word_runs(words))], object))
-    spoken = list(map(lexicon_or_english(lexicon).pronounce, distinct))
+    runs = word_runs(words)
+    rows, distinct = pd.factorize(np.array([*chain(*runs)], object))
+    spoken = list(map(lexicon_for(runs, lexicon).pronounce, distinct))
     phones = [*chain(*spoken)]
     indicators = [
         one_hot_phones(phones).reindex(columns=ARPABET, fill_value=0),
@@ -62,7 +63,7 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
     return in_runs(sums.reindex(range(len(distinct))).to_numpy(np.float32)[rows], words)
 
 
-def symbolic_language(words: Any, *, dependencies: Any = None) -> Any:
+def symbolic_language(words: Any, *, dependencies: Any = None, check_language: bool = True) -> Any:
     """Return a symbolic counterpart of a language embedding, after Goldstein et al.
 
     The columns mark the 17 parts of speech of Universal Dependencies, 30 prefixes and 44 suffixes,
@@ -76,6 +77,8 @@ def symbolic_language(words: Any, *, dependencies: Any = None) -> Any:
     dependencies : sequence of str, or a list of runs, optional
         Each word's relation to its head, from a parser such as spaCy's. Every distinct one adds a
         column, in alphabetical order.
+    check_language : bool
+        Refuse words that are clearly not English.
 
     Returns
     -------
@@ -92,7 +95,7 @@ def symbolic_language(words: Any, *, dependencies: Any = None) -> Any:
 
     runs = word_runs(words)
     relations = [] if dependencies is None else _relations(dependencies, runs)
-    tagged = [*chain(*tag_runs(runs))]
+    tagged = [*chain(*tag_runs(runs, check_language))]
     rows, heads = pd.factorize(np.array([word.head for word in tagged], object))
     by_spelling = [
         _one_hot([_affix(head, PREFIXES, at_end=False) for head in heads], PREFIXES),

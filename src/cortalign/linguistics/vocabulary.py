@@ -1,7 +1,8 @@
 """One row of features for each distinct word, and the classes by which to probe words."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._core.messages import warn
 from .._core.parallel import even_slices
 from .._core.runs import matching_runs
 from .grammar import part_of_speech
-from .lexicon import Lexicon, lexicon_or_english
+from .lexicon import Lexicon, lexicon_for
 from .phonetics import articulation
 from .text import headword, in_runs, word_runs
 
@@ -72,7 +73,9 @@ def word_types(features: Any, words: Any, *, pooling: str = "mean") -> tuple[Any
     return pooled(features, "features"), types.astype(str)
 
 
-def word_labels(words: Any, *, text: Any = None, lexicon: Lexicon | None = None) -> Any:
+def word_labels(
+    words: Any, *, text: Any = None, lexicon: Lexicon | None = None, check_language: bool = True
+) -> Any:
     """Return the phonetic and lexical classes of English words, as probed by Goldstein et al.
 
     Parameters
@@ -83,6 +86,8 @@ def word_labels(words: Any, *, text: Any = None, lexicon: Lexicon | None = None)
         The running text in which to tag `words`. Each gets its commonest tag there.
     lexicon : Lexicon, optional
         In ARPAbet. By default, `english_lexicon()`.
+    check_language : bool
+        As in `part_of_speech`.
 
     Returns
     -------
@@ -100,7 +105,7 @@ def word_labels(words: Any, *, text: Any = None, lexicon: Lexicon | None = None)
     """
     runs = word_runs(words)
     rows, distinct = pd.factorize(np.array([*chain(*runs)], object))
-    spoken = list(map(lexicon_or_english(lexicon).pronounce, distinct))
+    spoken = list(map(lexicon_for(runs, lexicon).pronounce, distinct))
     table = pd.DataFrame(
         {
             f"phoneme_{i + 1}": pd.Categorical([p[i] if i < len(p) else None for p in spoken])
@@ -108,7 +113,8 @@ def word_labels(words: Any, *, text: Any = None, lexicon: Lexicon | None = None)
         }
     )
     table = table.join(articulation(table["phoneme_1"])[["place", "manner"]])
-    tags = _own_tags(runs) if text is None else _usual_tags(runs, word_runs(text, "text"))
+    tag = partial(part_of_speech, check_language=check_language)
+    tags = _own_tags(runs, tag) if text is None else _usual_tags(runs, word_runs(text, "text"), tag)
     table = table.iloc[rows].assign(part_of_speech=pd.Categorical(tags))
     return in_runs(table.reset_index(drop=True), words)
 
@@ -118,7 +124,7 @@ def _headwords(runs: list[list[str]]) -> list[str]:
     return [known[word] for word in chain(*runs)]
 
 
-def _own_tags(runs: list[list[str]]) -> list[str | None]:
+def _own_tags(runs: list[list[str]], tag: Callable[[Any], Any]) -> list[str | None]:
     words = _headwords(runs)
     if len(set(words)) == len(words) > _LONGEST_WITHOUT_REPEAT:
         warn(
@@ -126,14 +132,16 @@ def _own_tags(runs: list[list[str]]) -> list[str | None]:
             "parts of speech are guesses from the spelling. Pass the transcript as text."
         )
         runs = [[word] for word in chain(*runs)]
-    tags = chain(*part_of_speech(runs))
-    return [str(tag) if word else None for word, tag in zip(words, tags, strict=True)]
+    tags = chain(*tag(runs))
+    return [str(label) if word else None for word, label in zip(words, tags, strict=True)]
 
 
-def _usual_tags(runs: list[list[str]], text: list[list[str]]) -> list[str | None]:
+def _usual_tags(
+    runs: list[list[str]], text: list[list[str]], tag: Callable[[Any], Any]
+) -> list[str | None]:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for word, tag in zip(_headwords(text), chain(*part_of_speech(text)), strict=True):
-        counts[word][str(tag)] += 1
+    for word, label in zip(_headwords(text), chain(*tag(text)), strict=True):
+        counts[word][str(label)] += 1
     usual = {word: tags.most_common(1)[0][0] for word, tags in counts.items() if word}
     return [usual.get(word) for word in _headwords(runs)]
 

@@ -194,7 +194,7 @@ def refuse_jumps_near_ends(
     places = offset * RATE + np.arange(-reach, len(audio) + reach) * (1 + drift)
     moved = np.interp(places, np.arange(len(microphone)), microphone, left=0, right=0)
     padded, moved = np.clip([np.pad(audio, reach), moved], -_END_CLIP, _END_CLIP)
-    shared = np.flatnonzero(padded * moved)[[0, -1]]
+    shared: list[int] = np.flatnonzero(padded * moved)[[0, -1]].tolist()
     spoken = [reach + n_samples(time, RATE) for time in speech]
     for probed, searched, (first, last), sign in [
         (padded, moved, spoken, 1),

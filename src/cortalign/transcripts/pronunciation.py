@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import groupby, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
 from .._core.messages import require
+from ..linguistics.english import check_english
 
 NUMERAL = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?(st|nd|rd|th|'?s)?(?![a-z\d])|\d+")
 
@@ -153,6 +154,17 @@ def custom_dictionary(given: Mapping[str, str | Sequence[str]]) -> dict[str, lis
             )
         entries[bare(word)] = [" ".join(unstressed)]
     return entries
+
+
+def check_pronounceable(words: Iterable[str], custom: dict[str, list[str]]) -> None:
+    """Refuse a transcript of another language, whose phones would be guessed by English rules."""
+    check_english(
+        [[word for word in words if bare(word) not in custom]],
+        "transcript",
+        "Only English can be aligned here. Use an aligner for that language, such as the Montreal "
+        "Forced Aligner, and read its output with io.read_words; or give these words' phones in "
+        "pronunciations=.",
+    )
 
 
 def pronounce(word: str, custom: dict[str, list[str]]) -> Spoken:

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
 
 import cortalign as ca
 from cortalign.stats import (
@@ -110,6 +110,19 @@ def test_cka_equals_its_definition_over_runs_with_gaps(rng):
         assert_allclose(getattr(result, field)[0], expected, atol=1e-5)
     assert result.n_times == 199
     assert abs(result.debiased[0, 1]) < 0.03 < 0.5 < result.plain[0, 1]
+
+
+@pytest.mark.parametrize("n_runs", [1, 12])
+def test_cka_of_slow_layers_is_their_true_similarity(rng, n_runs):
+    def similarities(memory, **options):
+        x, other = signal.lfilter([1], [1, -memory], rng.standard_normal((2, 3000, 200)), axis=1)
+        half = np.hstack([x[:, :100], other[:, :100]])
+        x, other, half = (np.split(layer, n_runs) for layer in (x, other, half))
+        return cka({"x": x}, {"other": other, "half": half}, **options).debiased[0]
+
+    for memory in (0, 0.5, 0.9):
+        assert_allclose(similarities(memory), [0, 0.5], atol=0.04)
+    assert similarities(0.9, block=1)[0] > 0.3
 
 
 def test_cka_ignores_rotation_scale_and_offset(rng):

@@ -1,17 +1,19 @@
 """The geometry of features: centred kernel alignment between layers, and t-SNE."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, Seed, finite_number, no_infinity
+from .._core.checks import Array, Seed, finite_number, no_infinity, whole_number
 from .._core.features import aligned_features, feature_runs, named_layers
-from .._core.parallel import progress_bar
+from .._core.parallel import even_slices, progress_bar
 from .._core.results import Result, axes, labels_of
 from .._core.runs import as_runs, like_input
 
 _CHUNK_ROWS = 4096
+_LONGEST_BLOCK = 256
 _MIN_ROWS = 4
 
 
@@ -23,8 +25,7 @@ class Similarity(Result):
     first, second : array
         The two models' layer names.
     debiased : array, shape (first, second)
-        About zero for unrelated layers of any width, if the samples are independent. Slowly
-        changing activations have fewer independent samples than rows, and keep some bias.
+        About zero for unrelated layers of any width, also if they change slowly.
     plain : array, shape (first, second)
         The usual estimate, which is high for unrelated layers unless samples far outnumber units.
     n_times : int
@@ -41,7 +42,11 @@ class Similarity(Result):
 
 
 def cka(
-    first: Mapping[Any, Any], second: Mapping[Any, Any] | None = None, *, progress: bool = True
+    first: Mapping[Any, Any],
+    second: Mapping[Any, Any] | None = None,
+    *,
+    block: int | None = None,
+    progress: bool = True,
 ) -> Similarity:
     """Compare every layer of one model with every layer of another by linear CKA.
 
@@ -53,6 +58,10 @@ def cka(
     first, second : dict
         Name to an array of shape (times, units), or to a list with one per run; all on one time
         base. Without `second`, the first model's layers are compared with each other.
+    block : int, optional
+        The debiased estimate compares only samples from different blocks of this many rows, since
+        neighbours are alike in any two slow layers. By default it follows the layers'
+        autocorrelation, up to 256. 1 is the usual estimate, for independent samples.
     progress : bool
         Show a progress bar if it is slow.
 
@@ -79,39 +88,77 @@ def cka(
     }
 
     n, means, scales = _means_and_scales(layers)
+    if block is None:
+        block = _block_rows(layers, means, n)
+    block = whole_number(block, "block", maximum=max(1, min(n // 4, _LONGEST_BLOCK)))
     products = {(i, j): np.zeros((len(means[i]), len(means[j]))) for i, j in pairs}
-    totals, row_products = np.zeros(len(layers)), np.zeros((len(layers), len(layers)))
+    totals, n_near = np.zeros(len(layers)), 0
+    near_products, row_products = np.zeros((2, len(layers), len(layers)))
     with progress_bar(show=progress, label="CKA", total=n) as bar:
         for chunk in _chunks(layers):
-            centred = [
-                ((x - m) / s).astype(np.float32)
-                for x, m, s in zip(chunk, means, scales, strict=True)
-            ]
+            centred = list(map(_centred, chunk, means, scales))
             for (i, j), product in products.items():
                 product += centred[i].T @ centred[j]
-            norms = np.array([np.einsum("tu,tu->t", x, x) for x in centred], np.float64)
-            totals += norms.sum(axis=1)
-            row_products += norms @ norms.T
+            for kernels in _block_kernels(centred, block):
+                near, rows = kernels.reshape(len(layers), -1), kernels.sum(axis=2).astype(float)
+                totals += rows.sum(axis=1)
+                near_products += near @ near.T
+                row_products += rows @ rows.T
+                n_near += near.shape[1]
             bar.update(len(chunk[0]))
 
     plain = np.zeros(row_products.shape)
     for (i, j), product in products.items():
         plain[i, j] = plain[j, i] = np.vdot(product, product)
-    # The unbiased estimate of the same quantity leaves out each sample's product with itself.
-    debiased = plain - n / (n - 2) * row_products + np.outer(totals, totals) / ((n - 1) * (n - 2))
+    # The unbiased estimate leaves out each sample's product with itself, and here with the rest of
+    # its block. A row then has `width` entries fewer, where the usual formula has one.
+    width = n_near / n
+    centring = (2 * row_products - np.outer(totals, totals) / (n - width)) / (n - 2 * width)
+    debiased = plain - near_products - centring
 
     def normalised(dependence: Array) -> Array:
         own = np.sqrt(np.where(dependence.diagonal() > 0, dependence.diagonal(), np.nan))
         return (dependence / np.outer(own, own))[np.ix_(left, right)]
 
     return Similarity(
-        settings={},
+        settings={"block": block},
         first=np.array(list(first), str),
         second=np.array(list(second or first), str),
         debiased=normalised(debiased),
         plain=normalised(plain),
         n_times=n,
     )
+
+
+def _centred(rows: Array, mean: Array, scale: float) -> Array:
+    if rows.dtype == np.float32:  # which has no more digits to lose
+        mean = mean.astype(np.float32)
+    centred = rows - mean
+    centred /= scale
+    return centred.astype(np.float32, copy=False)
+
+
+def _block_rows(layers: list[list[Array]], means: list[Array], n: int) -> int:
+    """Return a length of block that is far longer than the time for which the layers stay alike."""
+    sample = max(islice(_chunks(layers), 8), key=lambda chunk: len(chunk[0]))
+    centred = [x[:, :64] - mean[:64] for x, mean in zip(sample, means, strict=True)]
+    # Independent rows reach this autocorrelation only by a rare chance.
+    limits = [max(0.1, 4 / np.sqrt(x.size)) * np.vdot(x, x) for x in centred]
+    lag = 1
+    while lag < _LONGEST_BLOCK and any(
+        np.vdot(x[lag:], x[:-lag]) > limit for x, limit in zip(centred, limits, strict=True)
+    ):
+        lag *= 2
+    return 1 if lag == 1 else max(1, min(16 * lag, _LONGEST_BLOCK, n // 10))
+
+
+def _block_kernels(layers: list[Array], block: int) -> Iterator[Array]:
+    """Yield (layers, rows, block): each row's products with the rows of its own block."""
+    if block == 1:
+        yield np.array([np.einsum("tu,tu->t", x, x) for x in layers], np.float64)[..., np.newaxis]
+        return
+    for rows in even_slices(slice(0, len(layers[0])), block):
+        yield np.array([x[rows] @ x[rows].T for x in layers])
 
 
 def _chunks(layers: list[list[Array]]) -> Iterator[list[Array]]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 
@@ -26,19 +26,23 @@ _FEW, _MANY = 3, 8
 _NO_EVIDENCE = re.compile(r"^[<{\[].*|^[α-ω]$|^\W+|[^\w\u0900-\u0dff]+$")
 
 
-def check_english(runs: Sequence[Iterable[str]], name: str, advice: str) -> None:
+def check_english(runs: Sequence[Sequence[str]], name: str, advice: str) -> None:
     """Raise an error, which ends in `advice`, if all the words or one run are clearly not English.
 
     A word that English merely lacks, such as a name or a term of art, is no evidence of that.
     `advice` may hold ``{code}``, for the code of the likeliest language.
     """
-    counts = [Counter(run) for run in runs]
-    whole = Counter(chain.from_iterable(run.elements() for run in counts))
-    parts = [(name, whole, _FEW)]
-    if len(counts) > 1:
-        parts += [(f"{name}[{index}]", run, _MANY) for index, run in enumerate(counts)]
+    whole = Counter(chain.from_iterable(runs))
+    forms = {written: form for written in whole if (form := _form(written)) is not None}
+    common = {written for written, form in forms.items() if _english().get(form, 0) >= _COMMON}
+    parts = [(name, list(chain.from_iterable(runs)), _FEW)]
+    if len(runs) > 1:
+        parts += [(f"{name}[{index}]", list(run), _MANY) for index, run in enumerate(runs)]
     for label, part, fewest in parts:
-        if found := _other_language(*_in_lower_case(part), fewest):
+        if sum(map(common.__contains__, part)) >= _COMMON_SHARE * len(part):
+            continue
+        words = Counter(forms[written] for written in part if written in forms)
+        if found := _other_language(words, fewest):
             code, examples = found
             seems = f"the language {code!r}" if code else "another language"
             raise ValueError(
@@ -47,23 +51,19 @@ def check_english(runs: Sequence[Iterable[str]], name: str, advice: str) -> None
             )
 
 
-def _in_lower_case(counts: Counter[str]) -> tuple[Counter[str], int]:
-    """Count the words that cannot be names, and all the words."""
-    words: Counter[str] = Counter()
-    total = 0
-    for written, count in counts.items():
-        word = _NO_EVIDENCE.sub("", unicodedata.normalize("NFC", written).casefold())
-        if any(map(str.isalpha, word)):
-            total += count
-            if not (written.istitle() and _is_latin(word) and _english().get(word, 0) < _COMMON):
-                words[word] += count
-    return words, total
+def _form(written: str) -> str | None:
+    """Return a word as wordfreq lists it, "" if it may be a name, or None if it is no word."""
+    word = _NO_EVIDENCE.sub("", unicodedata.normalize("NFC", written).casefold())
+    if not any(map(str.isalpha, word)):
+        return None
+    is_name = written.istitle() and _is_latin(word) and _english().get(word, 0) < _COMMON
+    return "" if is_name else word
 
 
-def _other_language(words: Counter[str], total: int, fewest: int) -> tuple[str, list[str]] | None:
+def _other_language(words: Counter[str], fewest: int) -> tuple[str, list[str]] | None:
     """Return the code, if known, of the language that `words` are in, and its commonest words."""
-    common = sum(count for word, count in words.items() if _english().get(word, 0) >= _COMMON)
-    if common >= _COMMON_SHARE * words.total():
+    total = words.total()
+    if len(words) < fewest - 1:
         return None
     evidence = {
         code: sum(words[word] * leads[word] for word in words.keys() & leads.keys())

@@ -216,7 +216,10 @@ def _jump(probed: Array, searched: Array, part: slice, usual: float) -> float:
     """Return how many seconds later `part` of `probed` clearly lies in `searched`, or else 0."""
     on_line, probe = _correlation(probed, searched, part), probed[part]
     # What matches on the line nearly as well as is `usual` cannot lie far from it.
-    reach = n_samples(_PROBE_SECONDS if on_line > usual / 2 else _LONGEST_PAUSE, RATE)
+    is_near = on_line > usual / 2
+    if is_near and abs(block_delay(probe, searched[part])[0]) < _LARGEST_JUMP:
+        return 0.0
+    reach = n_samples(_PROBE_SECONDS if is_near else _LONGEST_PAUSE, RATE)
     around = searched[part.start - reach : part.stop + reach]
     sums = np.cumsum(np.append(0, around**2))
     energy = sums[len(probe) :] - sums[: -len(probe)]

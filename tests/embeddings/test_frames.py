@@ -65,6 +65,14 @@ def test_waveform_models_equal_transformers(make_waveform_model, audio, kind, st
     np.testing.assert_array_equal(one["L1"], every["L1"])
 
 
+def test_a_waveform_model_with_a_block_deleted_gives_its_own_layers(make_waveform_model, audio):
+    model = make_waveform_model()
+    del model.base_model.encoder.layers[0]
+    layers = speech_layers(audio[:FS], fs=FS, model=model, fs_out=50)
+    for layer, states in zip(layers.values(), waveform_states(model, audio[:FS]), strict=True):
+        np.testing.assert_allclose(layer[1:], states[0], atol=2e-4)
+
+
 def test_waveform_windows_keep_their_place(make_waveform_model, audio, monkeypatch):
     monkeypatch.setattr(frames, "_WAVEFORM_WINDOW_SECONDS", 2)
     model = make_waveform_model()
@@ -80,6 +88,16 @@ def test_runs_are_separate_and_fit_the_signal(make_waveform_model, audio, tmp_pa
     assert [run.shape for run in layers["L2"]] == [(1, 16), (300, 16)]
     alone = speech_layers(audio, n_times=300, **options)
     np.testing.assert_array_equal(layers["L2"][1], alone["L2"])
+
+
+def test_a_checkpoint_without_its_mask_vector_is_cached_once(make_waveform_model, audio, tmp_path):
+    model = make_waveform_model().base_model
+    weights = {name: value for name, value in model.state_dict().items() if "masked" not in name}
+    model.save_pretrained(tmp_path, state_dict=weights)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    for _ in range(2):
+        speech_layers(audio[:FS], fs=FS, model=tmp_path, cache=tmp_path)
+    assert len(list(tmp_path.rglob("*.shard"))) == 1
 
 
 def test_bfloat16_stays_close(make_waveform_model, whisper, audio):

@@ -119,8 +119,23 @@ def test_prefixes(make_whisper, tokenizer):
         embed(language="French")
 
 
+@pytest.mark.parametrize("vocab_size", [100, 51865])
+def test_french_is_read_as_english_only_on_request(make_whisper, tokenizer, vocab_size):
+    text, model = "nous ne savons pas".split(), make_whisper(vocab_size=vocab_size)
+    table, options = (
+        (text, np.arange(4) / 5, np.arange(1, 5) / 5),
+        {"model": model, "tokenizer": tokenizer},
+    )
+    with pytest.raises(ValueError, match="Pass language='fr', with a multilingual model"):
+        whisper_language(*table, **options)
+    with pytest.raises(ValueError, match="Pass language='fr'"):
+        whisper_full(np.zeros(16000), *table, fs=16000, **options)
+    assert np.isfinite(whisper_language(*table, language="en", **options)).all()
+
+
+@pytest.mark.parametrize("padding", ["left", "right"])
 @pytest.mark.parametrize("until", ["offset", "onset"])
-def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, rng, until):
+def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, rng, until, padding):
     audio = 0.1 * rng.standard_normal(5 * 16000).astype(np.float32)
     onsets = np.array([0.1, 0.9, np.nan, 2.5, 3.0, 4.2])
     offsets = onsets + 0.4
@@ -134,11 +149,12 @@ def test_full_model_equals_transformers(short_whisper, tokenizer, words, hear, r
         tokenizer=tokenizer,
         layer=[1, -1],
         audio_until=until,
+        padding=padding,
     )
     assert np.isnan(features[1][2]).all()
     for row in (0, 1, 3, 4, 5):
         end = offsets[row] if until == "offset" else onsets[row] + 0.2325
-        memory = hear(short_whisper, audio, end)[-1]
+        memory = hear(short_whisper, audio, end, padding)[-1]
         expected = read(short_whisper, tokenizer, words[: row + 1], memory=memory)
         assert_close([features[1][row], features[-1][row]], expected[[1, -1]])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
 
 import cortalign as ca
 from cortalign.stats import (
@@ -25,6 +25,23 @@ def test_group_means_and_their_normalisations():
     assert_allclose(group_means(values, regions, normalize="max").iloc[0], [0.5, 1])
     with pytest.raises(ValueError, match=r"\(2, 4\) and \(3,\)"):
         group_means(values, regions[:3])
+
+
+@pytest.mark.parametrize("normalize", ["sum", "max"])
+def test_signed_rows_are_never_divided_by_noise(rng, normalize):
+    regions = np.repeat(["HG", "PT", "STG", "IFG"], [12, 5, 30, 8])
+    t = rng.normal(0, 10, (1000, len(regions)))
+    assert group_means(t, regions, normalize=normalize).notna().any(axis=1).mean() < 0.02
+    # The planted effect in HG cancels against STG's in a plain sum.
+    planted = t + 40 * (regions == "HG") - 40 * (regions == "STG")
+    shares = group_means(planted, regions, normalize=normalize)
+    assert (shares.idxmax(axis=1) == "HG").all() and (shares.abs() <= 1).all(axis=None)
+    assert_allclose(shares.abs().agg(normalize, axis=1), 1)
+
+
+def test_signed_rows_with_one_electrode_in_each_group():
+    shares = group_means([[3, -1, np.nan], [-3, -1, -2]], ["HG", "PT", "STG"], normalize="sum")
+    assert_allclose(shares, [[0.75, -0.25, np.nan], [np.nan] * 3])
 
 
 def test_intervals_cover_the_mean_and_survive_degenerate_samples(rng):
@@ -93,6 +110,19 @@ def test_cka_equals_its_definition_over_runs_with_gaps(rng):
         assert_allclose(getattr(result, field)[0], expected, atol=1e-5)
     assert result.n_times == 199
     assert abs(result.debiased[0, 1]) < 0.03 < 0.5 < result.plain[0, 1]
+
+
+@pytest.mark.parametrize("n_runs", [1, 12])
+def test_cka_of_slow_layers_is_their_true_similarity(rng, n_runs):
+    def similarities(memory, **options):
+        x, other = signal.lfilter([1], [1, -memory], rng.standard_normal((2, 3000, 200)), axis=1)
+        half = np.hstack([x[:, :100], other[:, :100]])
+        x, other, half = (np.split(layer, n_runs) for layer in (x, other, half))
+        return cka({"x": x}, {"other": other, "half": half}, **options).debiased[0]
+
+    for memory in (0, 0.5, 0.9):
+        assert_allclose(similarities(memory), [0, 0.5], atol=0.04)
+    assert similarities(0.9, block=1)[0] > 0.3
 
 
 def test_cka_ignores_rotation_scale_and_offset(rng):

@@ -4,7 +4,7 @@ import pytest
 
 import cortalign as ca
 from cortalign import linguistics
-from cortalign.linguistics.english import check_english
+from cortalign._core.english import check_english
 from cortalign.transcripts.pronunciation import check_pronounceable, custom_dictionary
 
 FRENCH = "Le bateau est parti avant l'aube, et personne sur le quai ne savait pourquoi.".split()

@@ -10,9 +10,9 @@ import torch
 
 from .._core.checks import Array, one_of
 from .._core.devices import Device
+from .._core.english import check_english
 from .._core.runs import matching_runs
 from .._core.tables import check_lengths, word_spans
-from ..linguistics.english import check_english
 from .alterations import is_plain
 from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
 from .cache import Cache, digest

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.checks import one_of
+from .._core.english import check_english
 from .._core.runs import like_input
-from .english import check_english
 from .text import is_speech, straight_apostrophes, word_runs
 
 # The Universal Dependencies classes, and the Penn Treebank tags that make up each.

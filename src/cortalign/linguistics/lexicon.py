@@ -16,11 +16,11 @@ import wordfreq
 
 from .. import io
 from .._core.checks import Array, numeric_array
+from .._core.english import check_english
 from .._core.messages import require
 from .._core.results import Result, axes, labels_of
 from .._core.runs import as_runs
 from .._core.tables import strings
-from .english import check_english
 from .phonetics import as_arpabet, is_arpabet
 from .text import bare_labels, fold, headword, in_runs, joined_labels
 

@@ -8,8 +8,8 @@ from itertools import groupby, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+from .._core.english import check_english
 from .._core.messages import require
-from ..linguistics.english import check_english
 
 NUMERAL = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?(st|nd|rd|th|'?s)?(?![a-z\d])|\d+")
 

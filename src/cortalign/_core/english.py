@@ -9,7 +9,7 @@ from itertools import chain
 
 import wordfreq
 
-from .._core.messages import listing
+from .messages import listing
 
 # Frequencies are on the Zipf scale, log10 of the count per billion words. wordfreq's short lists
 # end at 3, and a word that they lack is taken to lie a little below that.

@@ -29,6 +29,9 @@ from .shifts import Shifts
 _EMPTY_FOLD = 1e-5
 _NEGLIGIBLE_DIRECTION = 1e-9
 
+# Few pairs of filters keep their products in the cache. With this many words between shifts the
+# products themselves are the work, and run faster with all filters.
+_PAIRS_AT_ONCE, _LONG_STEP = 10, 50
 # Targets per block: on a processor, few keep the output in the cache, and more use a long filter
 # better. A card takes as many as fit in a step.
 _FEWEST_TARGETS, _MOST_TARGETS = 16, 96
@@ -65,8 +68,11 @@ class ShiftedScores:
             if predictors.is_centred:
                 values -= (sum_by(cell, values, len(cell_sizes)) / cell_sizes[:, np.newaxis])[cell]
             filters = _fold_filters(values, fold, k, versions[predictors.version_for(k)], ridge)
-            if filters.size:  # else the fold's features are constant, and so are its predictions
-                self._filters[index] = shifts.of_filters(filters)
+            is_light = place is None and shifts.n_words < _LONG_STEP * shifts.n_products
+            parts = even_slices(slice(0, filters.shape[2]), _PAIRS_AT_ONCE if is_light else size)
+            if parts:  # else the fold's features are constant, and so are its predictions
+                flat = (filters[..., part].reshape(len(filters), -1) for part in parts)
+                self._filters[index] = list(map(shifts.of_filters, flat))
 
     def __call__(self, responses: Array) -> Array:
         """Return r (shifts, targets) for responses (words, targets).
@@ -78,10 +84,13 @@ class ShiftedScores:
         variance = squares - self._cell_weights @ (sums * sums)
         variance[variance <= _EMPTY_FOLD * xp.sum(squares, axis=1, keepdims=True)] = 0
         total = xp.zeros_like(sums[:, 0])
-        for index, filters in self._filters.items():
-            shifted = self.shifts.products(filters, spectra)
-            train, test = shifted[:, : shifted.shape[1] // 2], shifted[:, shifted.shape[1] // 2 :]
-            covariance, spread = (xp.einsum("sct,sct->st", train, x) for x in (test, train))
+        for index, parts in self._filters.items():
+            covariance, spread = xp.zeros_like(total), xp.zeros_like(total)
+            for filters in parts:
+                shifted = self.shifts.products(filters, spectra)
+                half = shifted.shape[1] // 2
+                covariance += xp.einsum("sct,sct->st", shifted[:, :half], shifted[:, half:])
+                spread += xp.einsum("sct,sct->st", shifted[:, :half], shifted[:, :half])
             total += pearson(covariance, spread, variance[:, index], flat=0) * self._counts[index]
         return to_numpy(total / xp.sum(self._counts))
 
@@ -89,7 +98,7 @@ class ShiftedScores:
 def _fold_filters(
     values: Array, fold: Array, k: int, moments: StoredMoments, ridge: Ridge
 ) -> Array:
-    """Return filters [A, B] such that fold k's predictions are B Aᵀy, with B orthonormal."""
+    """Return fold k's filters A and B, shape (words, 2, directions)."""
     train = moments.of([other for other in range(len(moments.counts)) if other != k], "float64")
     test = moments.of([k], "float64")
     penalised = train.xx + np.diag(ridge.diagonal(0, train, moments.energy))
@@ -100,7 +109,7 @@ def _fold_filters(
     filters = np.zeros((len(values), 2, len(spread)), np.float32)
     filters[fold != k, 0] = (values[fold != k] - train.x_mean) @ (basis * spread)
     filters[fold == k, 1] = (values[fold == k] - test.x_mean) @ (basis / spread)
-    return filters.reshape(len(values), 2 * len(spread))
+    return filters
 
 
 @dataclass(frozen=True)

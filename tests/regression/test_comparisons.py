@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import ndimage, stats
 
 import cortalign as ca
 from cortalign.regression import (
@@ -16,7 +16,8 @@ from cortalign.regression import (
     encode_words,
     shift_test,
 )
-from cortalign.regression.compare.electrodes import FoldMean
+from cortalign.regression.compare.scores import fold_variance
+from cortalign.stats.means import cluster_p
 
 N_WORDS, LAGS = 600, [-1, 0, 1]
 
@@ -101,20 +102,118 @@ def test_more_words_alone_do_not_make_a_condition_better(rng):
     assert np.mean([result.p <= 0.05 for result in results]) < 0.05
 
 
-def test_a_strong_model_is_tested_with_nearly_the_plain_error(rng):
-    first, second = two_models(rng, [1.0] * 20, [0.8] * 20)
-    plain = stats.ttest_rel(first.fold_r[:, 1], second.fold_r[:, 1]).statistic
-    t = stats.t.isf(compare_models(first, second).lag_p[1] / 2, 9)
-    assert (t / np.abs(plain) < 1).all()
-    assert (t / np.abs(plain) > 0.7).all()
+def test_attainable_r2_equals_its_definition_and_is_unbiased(rng):
+    features = rng.standard_normal((N_WORDS, 40))
+    responses = 0.5 * features[:, :1] + rng.standard_normal((N_WORDS, 200))
+    result = fit(features, responses)
+    x, y = (a.reshape(40, 15, -1) for a in (features, responses))
+    x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
+    held_out, without = 0, []
+    for block in range(40):
+        rest_x, rest_y = (np.vstack(np.delete(a, block, axis=0)) for a in (x, y))
+        weights = np.linalg.lstsq(rest_x, rest_y, rcond=None)[0]
+        held_out += (x[block] @ weights * y[block]).sum(0)
+        unexplained = ((rest_y - rest_x @ weights) ** 2).sum(0) / (rest_y**2).sum(0)
+        without.append(1 - unexplained * (39 * 14) / (39 * 14 - 40))
+    assert_allclose(result.r2[1], held_out / (y**2).sum((0, 1)), atol=1e-5)
+    assert_allclose(result.jackknife_r2[:, 1], without, atol=1e-5)
+    assert result.r2[1].mean() == pytest.approx(0.2, abs=0.02)
+    assert (result.r[1] ** 2).mean() < result.r2[1].mean() - 0.025
 
 
-def test_fold_means_have_an_unbiased_variance_for_unequal_and_missing_folds(rng):
+def test_attainable_r2_takes_runs_and_each_electrodes_own_words(rng):
+    features = [rng.standard_normal((n, 3)) + rng.normal(0, 5) for n in (300, 150, 220)]
+    responses = [run[:, :2] + rng.normal(0, 50) for run in features]
+    responses[0][40:170, 1] = np.nan
+    assert_allclose(encode_words(features, responses).r2, 1, atol=1e-4)
+
+
+def test_idle_columns_do_not_count_against_a_model(rng):
+    p = []
+    for _ in range(10):
+        features = rng.standard_normal((N_WORDS, 50))
+        responses = 0.5 * features[:, :1] + rng.standard_normal((N_WORDS, 40))
+        p.append(compare_models(fit(features[:, :2], responses), fit(features, responses)).p)
+    assert np.mean(np.less(p, 0.05)) < 0.05
+
+
+def test_the_bound_over_folds_is_the_variance_of_a_model_that_fits_noise(rng):
+    sums = rng.standard_normal((10, 20_000, 30))
+    scores = np.einsum("ktp,ktp->kt", sums, sums.sum(0) - sums)[:, None]
+    variance, df = fold_variance(scores, np.ones((10, 20_000)))
+    assert variance.mean() == pytest.approx(scores.mean(0).var(), rel=0.03)
+    assert_allclose(df, 9)
+
+
+def test_the_bound_over_folds_allows_for_unequal_and_missing_folds(rng):
     sizes = np.array([10, 20, 40, 80, 30])[:, None].repeat(20_000, axis=1)
     scores = rng.standard_normal(sizes.shape) / np.sqrt(sizes)
     scores[-1] = np.nan
-    mean = FoldMean.of(scores, sizes)
-    assert_allclose([mean.variance.mean(), mean.value.var()], 1 / 150, rtol=0.03)
+    assert fold_variance(scores[:, None], sizes)[0].mean() == pytest.approx(3 / 150, rel=0.03)
+
+
+def continuous_pair(rng, kind, first_gain, second_gain):
+    first, second = rng.standard_normal((2, 3000, 4))
+    noise = ca.datasets.slow_noise((3000, len(first_gain)), fs=50, rng=rng)
+    response = np.roll(first[:, :1] * first_gain + second[:, :1] * second_gain, 2, axis=0) + noise
+    if kind == "trf":
+        return [
+            ca.regression.fit_trf(x, response, fs=50, tmin=0, tmax=0.1) for x in (first, second)
+        ]
+    options = {"fs": 50, "lags": [0, 0.04, 0.08]}
+    models = ({"a": x, "b": x + rng.standard_normal(x.shape)} for x in (first, second))
+    return [ca.regression.encode_layers(layers, response, **options) for layers in models]
+
+
+@pytest.mark.filterwarnings("ignore:The best value lies at the edge")
+@pytest.mark.parametrize("kind", ["trf", "layers"])
+def test_trfs_and_layers_are_compared_at_their_level(rng, kind):
+    gains = np.repeat([0, 0.05, 0.3], 30)
+    p = [compare_models(*continuous_pair(rng, kind, gains, gains)).p for _ in range(8)]
+    assert (np.reshape(p, (8, 3, 30)) <= 0.05).mean(axis=(0, 2)).max() < 0.09
+    first, second = by_patient(continuous_pair(rng, kind, [0.4], [0]) for _ in range(4))
+    assert_array_equal(compare_models(first["p0"], second["p0"]).significant, [True])
+    regions = dict.fromkeys(first, ("STG",))
+    assert_array_equal(compare_regions(first, second, regions).significant, [[True]])
+    assert_array_equal(average_regions(first, regions).significant, [[True]])
+
+
+def test_results_without_attainable_r2_are_compared_by_folds_if_their_sizes_match(rng):
+    def older(results):
+        return [replace(result, r2=None, jackknife_r2=None) for result in results]
+
+    result = compare_models(*older(two_models(rng, [1, 0.5], [0, 0.5])))
+    assert_array_equal(result.significant, [True, False])
+    with pytest.raises(ValueError, match=r"120 and 480 rows.*Fit them again"):
+        compare_conditions(*older(two_conditions(rng, [1], [1], n_first=480)))
+
+
+def test_clusters_hold_their_level_and_beat_tests_of_single_lags(rng):
+    def smallest_p(effect):
+        noise = ndimage.gaussian_filter1d(rng.standard_normal((4, 41)), 2) / 0.38
+        values = noise + effect * np.exp(-0.5 * ((np.arange(41) - 20) / 5) ** 2)
+        by_lag = stats.false_discovery_control(stats.ttest_1samp(values, 0).pvalue)
+        return cluster_p(values, both_signs=True, resolution=0, rng=rng).min(), by_lag.min()
+
+    assert (
+        2 <= sum(smallest_p(0)[0] <= 0.05 for _ in range(200)) <= stats.binom.ppf(0.995, 200, 0.05)
+    )
+    clusters, lags = np.mean([np.less(smallest_p(2.6), 0.05) for _ in range(60)], axis=0)
+    assert clusters > max(0.75, lags + 0.15)
+
+
+def test_the_long_table_has_a_row_per_score(group):
+    first, second, regions = group
+    nested = {p: {"heard": {"speech": first[p], "language": second[p]}} for p in first}
+    table = ca.regression.long_table(nested, regions)
+    assert list(table)[:3] == ["patient", "condition", "model"]
+    assert (len(table), table.site.nunique()) == (2 * 20 * 3, 20)
+    assert table.notna().all(axis=None)
+    chosen = table.query("site == 'p1:4' and model == 'language'")
+    assert_allclose(chosen.r, second["p1"].r[:, 4])
+    assert (list(chosen.lag), set(chosen.region), set(chosen.n)) == (LAGS, {"IFG"}, {N_WORDS})
+    with pytest.raises(ValueError, match="names 1 levels"):
+        ca.regression.long_table(nested, levels=["model"])
 
 
 def test_the_papers_tests_equal_their_definitions(shifted):
@@ -156,7 +255,6 @@ def test_electrodes_without_enough_data_get_nan_and_change_no_other(rng):
         (lambda e: replace(e, names=np.array(list("abcx"))), {}, "only one has d, x"),
         (lambda e: replace(e, lags=e.lags + 1), {}, "same lags.*from 0 to 2"),
         (lambda e: replace(e, fold=e.fold[::-1]), {}, "same folds.*encode_models"),
-        (lambda e: replace(e, best_fold_r=None), {}, "Fit it again"),
         (lambda e: replace(e, fold_r=e.fold_r[:2]), {}, "at least 3 folds"),
         (lambda e: replace(e, fold_r=e.fold_r[:5]), {"test": "paper"}, "test must be one of"),
         (lambda e: e, {"test": "shifts"}, "both come from shift_test"),
@@ -182,10 +280,12 @@ def patient_means(results, regions, region):
 
 def test_regions_average_electrodes_and_then_test_patients(group):
     first, second, regions = group
-    result = compare_regions(first, second, regions)
+    result = compare_regions(first, second, regions, test="t")
+    by_clusters = compare_regions(first, second, regions)
+    assert_array_equal(by_clusters.significant, result.significant)
     assert list(result.regions) == ["STG", "IFG"]
     assert_array_equal([result.first.n_electrodes, result.first.n_patients], [[14, 6], [4, 3]])
-    assert result.first == average_regions(first, regions)
+    assert result.first == average_regions(first, regions, test="t")
     for column, region in enumerate(result.regions):
         one, other = (patient_means(side, regions, region) for side in (first, second))
         assert_allclose(result.first.r[:, column], np.mean(one, axis=0))
@@ -226,7 +326,9 @@ def test_only_the_test_across_patients_holds_its_level_when_patients_differ(rng)
     regions, found = {f"p{i}": ["STG", "STG", "IFG", "IFG"] for i in range(4)}, []
     for _ in range(60):
         pairs = [pool[i][:: rng.choice([1, -1])] for i in rng.choice(30, 4, replace=False)]
-        results = [compare_regions(*by_patient(pairs), regions, test=t) for t in ("t", "flips")]
+        results = [
+            compare_regions(*by_patient(pairs), regions, test=t) for t in ("clusters", "flips")
+        ]
         found.append([result.significant.any() for result in results])
     ours, pooled = np.sum(found, axis=0)
     assert ours <= stats.binom.ppf(0.99, 60, 0.05)

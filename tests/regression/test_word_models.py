@@ -17,7 +17,7 @@ from cortalign.regression import (
     shift_tests,
     transfer,
 )
-from cortalign.regression.words import fit as word_fit
+from cortalign.regression.words import gather
 from cortalign.regression.words.inputs import WordOptions
 
 OPTIONS = {"fs": FS, "lags": LAGS, "n_components": 5, "folds": 4}
@@ -103,7 +103,7 @@ def test_a_sweep_equals_separate_fits_on_the_words_that_all_models_have(rng):
 def test_every_analysis_has_the_defaults_that_encode_words_documents(analysis):
     shared, defaults = asdict(WordOptions()), analysis.__kwdefaults__
     if analysis in (transfer, shift_test, shift_tests):
-        del shared["alphas"], shared["nuisance"], shared["nuisance_components"]
+        del shared["alphas"], shared["banded"], shared["nuisance"], shared["nuisance_components"]
     assert shared.items() <= defaults.items()
     with pytest.raises(TypeError, match=f"{analysis.__name__}.*n_folds"):
         analysis({}, None, n_folds=3)
@@ -288,7 +288,7 @@ def messy_study(rng):
 def test_streamed_sums_equal_epochs_that_are_centred_per_run(rng, monkeypatch):
     features, signal, onsets = messy_study(rng)
     monkeypatch.setattr("cortalign.regression.engine.budget._STEP_BYTES", 25_000)
-    monkeypatch.setattr(word_fit, "_PRODUCT_WORDS", 100)
+    monkeypatch.setattr(gather, "_PRODUCT_WORDS", 100)
     fold = np.arange(2400) // 300 % 3
     result = encode_words(features, signal, onsets, **OPTIONS | {"folds": fold})
     runs = [epochs(*run) for run in zip(signal, onsets, strict=True)]

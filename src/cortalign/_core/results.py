@@ -127,7 +127,12 @@ class EncodingTest(Result):
         if self.encoding is None:
             return arrays, labels
         inner = self.encoding._arrays_and_labels()
-        return inner[0] | arrays, inner[1] | labels
+        # An axis that both have, but label differently, is the test's.
+        clashes = {
+            a for a in labels.keys() & inner[1] if not np.array_equal(labels[a], inner[1][a])
+        }
+        kept = {name: item for name, item in inner[0].items() if not clashes & set(item[0])}
+        return kept | arrays, inner[1] | labels
 
 
 def _same(first: Any, second: Any) -> bool:

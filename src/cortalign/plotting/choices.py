@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from .. import regression
 from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.results import check_result
@@ -138,3 +139,13 @@ def _verdict_column(table: pd.DataFrame, values: str) -> str | bool:
     parts = values.split("_")
     columns = ("_".join([*parts[:n], "significant"]) for n in reversed(range(len(parts))))
     return next((column for column in columns if column in table), False)
+
+
+def word_encoding(result: Any, name: str) -> "regression.WordEncoding":
+    """Return the curves of a word encoding or of its shift test."""
+    if not isinstance(result, regression.WordEncoding | regression.ShiftTest):
+        raise TypeError(
+            f"{name} must be one result of encode_words or shift_test, but got a "
+            f"{type(result).__name__}."
+        )
+    return result.encoding if isinstance(result, regression.ShiftTest) else result

@@ -11,7 +11,6 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from .. import regression
 from .._core.checks import Array
-from ..regression.compare.electrodes import encoding_of
 from ..regression.engine.diagnostics import corrected_p
 from .canvas import (
     HELD_OUT_R,
@@ -33,6 +32,7 @@ from .choices import (
     position,
     selection_title,
     standard_error,
+    word_encoding,
 )
 
 # A curve's x, its y, and the half width of its band.
@@ -82,7 +82,7 @@ def lag_curves(
     names = first.names[columns_of(first.names, electrodes)]
     curves, marks = {}, None
     for label, result in models.items():
-        fit, columns = encoding_of(result, "results"), columns_of(result.names, names)
+        fit, columns = word_encoding(result, "results"), columns_of(result.names, names)
         error = standard_error(mean(fit.fold_r[..., columns]))
         curves[label] = fit.lags, mean(fit.r[:, columns]), error
     if comparison is not None:

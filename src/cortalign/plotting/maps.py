@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 
 from .. import regression, stats
 from .._core.checks import Array, numeric_array, vector
-from ..regression.compare.electrodes import encoding_of
 from .canvas import (
     HELD_OUT_R,
     PALETTE,
@@ -38,6 +37,7 @@ from .choices import (
     named_results,
     position,
     selection_title,
+    word_encoding,
 )
 from .curves import draw_curves
 
@@ -144,7 +144,7 @@ def layer_lags(
     check_result(results, "results", dict, regression.LayerEncoding, regression.Decoding)
     if isinstance(results, Mapping):
         fits = named_results(results, "results", regression.WordEncoding, regression.ShiftTest)
-        layers, encodings = list(fits), [encoding_of(fit, "results") for fit in fits.values()]
+        layers, encodings = list(fits), [word_encoding(fit, "results") for fit in fits.values()]
         lags, names = encodings[0].lags, encodings[0].names
         if not all(np.array_equal(fit.lags, lags) for fit in encodings):
             raise ValueError("Every layer needs the same lags. Fit them with encode_models.")

@@ -9,12 +9,13 @@ from scipy import stats
 
 from .._core.checks import Array, Seed, one_of, vector, whole_number
 from .._core.parallel import even_slices
-from .pvalues import MOST_DRAWS, TIE_TOLERANCE, check_level, statistics, two_sided
+from .pvalues import MOST_DRAWS, TIE_TOLERANCE, check_level, permutation_p, statistics, two_sided
 
 Alternative = Literal["two-sided", "greater", "less"]
 
 # Flips are applied in batches whose arrays hold about this many values.
 _BATCH_VALUES = 2_000_000
+_ROTATIONS, _CLUSTER_LEVEL = 4999, 0.05
 
 
 def check_alternative(alternative: Alternative) -> None:
@@ -66,6 +67,29 @@ def t_across_electrodes(first: pd.Series, second: pd.Series) -> tuple[float, flo
     variance = sum(((x - x.mean()) ** 2).sum() for x in (first, second)) / df
     error = np.sqrt(variance * (1 / len(first) + 1 / len(second)))
     return _ratio(first.mean() - second.mean(), error), df
+
+
+def cluster_p(
+    values: Array, *, both_signs: bool, resolution: float, rng: np.random.Generator
+) -> Array:
+    """Test the mean of (patients, lags) `values` by clusters over lags; return each lag's p.
+
+    For a unit vector v over the patients, c = vᵀD / ‖D‖ at each lag rises with the usual t when
+    v has equal entries. A cluster is a stretch of one sign in which t is past its one-sided 5%
+    point, and its mass is Σ|c|. If patients scatter normally about zero, any v is as likely to give
+    a large mass, so random ones make the null: see Langsrud, "Rotation tests". Unlike sign flips,
+    that works with three patients. Lags outside every cluster get 1.
+    """
+    if (n_patients := len(values)) < 2:
+        return np.full(values.shape[1], np.nan)
+    drawn = np.vstack([np.ones(n_patients), rng.standard_normal((_ROTATIONS, n_patients))])
+    unit = values / np.maximum(np.linalg.norm(values, axis=0), resolution * n_patients)
+    c = drawn / np.linalg.norm(drawn, axis=1, keepdims=True) @ unit
+    t = stats.t.isf(_CLUSTER_LEVEL, n_patients - 1)
+    signs = np.sign(c) * ((np.abs(c) if both_signs else c) > t / np.sqrt(t**2 + n_patients - 1))
+    cluster = np.cumsum(np.diff(signs, prepend=np.nan) != 0).reshape(c.shape)
+    mass = np.bincount(cluster.ravel(), (c * signs).ravel())[cluster]
+    return permutation_p(mass[0], np.broadcast_to(mass[1:].max(axis=1, keepdims=True), c[1:].shape))
 
 
 def _ratio(difference: float, error: float) -> float:

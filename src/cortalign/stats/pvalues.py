@@ -114,6 +114,14 @@ def fitted_tail_p(
     return z, np.where(varies | (z > 1), p.clip(np.finfo(float).tiny), rank)
 
 
+def holm(p: Array) -> Array:
+    """Correct a vector of p-values for the family-wise error by Holm's method; NaN is no test."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    corrected = np.full(len(p), np.nan)
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return corrected
+
+
 def two_sided(greater: Array, less: Array) -> Array:
     """Return twice the smaller of two one-sided p-values."""
     return np.minimum(2 * np.minimum(greater, less), 1)

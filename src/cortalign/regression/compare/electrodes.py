@@ -1,12 +1,5 @@
-"""Compare two models, or two conditions, in each of one patient's electrodes.
+"""Compare two models, or two conditions, in each of one patient's electrodes."""
 
-Each fold's noise enters the mean score twice: when the fold is tested, and through the weights that
-the other folds are tested with. If a share u of a model's predictions is fitted noise, the second
-path is u times as strong as the first, and hardly shows in the spread of the folds. So the error of
-the mean is up to 1 + u times the usual one: the same for a strong model, and double for none.
-"""
-
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -14,74 +7,19 @@ import numpy as np
 from ..._core.checks import Array, one_of
 from ..._core.messages import listing, warn
 from ..._core.results import Result, axes, labels_of
-from ...stats.means import sign_flip_p, t_p
+from ...stats.means import sign_flip_p
 from ...stats.pvalues import check_level, fdr, permutation_p, two_sided
 from ..engine.diagnostics import reachable_level
-from ..engine.moments import R_RESOLUTION
-from ..words.encoding import WordEncoding
 from ..words.shift_test import ShiftTest
-
-Fitted = WordEncoding | ShiftTest
-
-FEWEST_FOLDS = 3
-
-
-def encoding_of(result: Any, name: str) -> WordEncoding:
-    """Return the curves of an encoding or of its shift test."""
-    if not isinstance(result, Fitted):
-        raise TypeError(
-            f"{name} must be one result of encode_words or shift_test, but got a "
-            f"{type(result).__name__}."
-        )
-    return result.encoding if isinstance(result, ShiftTest) else result
-
-
-def lined_up(first: Any, second: Any, key: str = "") -> tuple[WordEncoding, WordEncoding]:
-    """Return two results' encodings, if they have the same electrodes and lags.
-
-    `key` follows the arguments' names in messages.
-    """
-    one, other = encoding_of(first, f"first{key}"), encoding_of(second, f"second{key}")
-    both = f"first{key} and second{key}"
-    if not np.array_equal(one.names, other.names):
-        unshared = np.setxor1d(one.names, other.names)
-        problem = f"only one has {listing(unshared)}" if len(unshared) else "their order differs"
-        raise ValueError(
-            f"{both} must have the same electrodes, but {problem}. Fit both to the same columns "
-            "of the signal, with the same names."
-        )
-    check_same_lags(one, other, both)
-    return one, other
-
-
-def check_same_lags(first: WordEncoding, second: WordEncoding, both: str) -> None:
-    """Refuse curves over different lags."""
-    if first.lags.shape != second.lags.shape or not np.allclose(first.lags, second.lags):
-        ranges = [f"{len(x)} from {x[0]:g} to {x[-1]:g} s" for x in (first.lags, second.lags)]
-        raise ValueError(
-            f"{both} must have the same lags, but have {ranges[0]} and {ranges[1]}. Fit both with "
-            "the same lags=."
-        )
-
-
-def check_same_folds(first: WordEncoding, second: WordEncoding, key: str = "") -> None:
-    """Refuse models that were not scored on the same words in the same folds."""
-    if not np.array_equal(first.fold, second.fold):
-        raise ValueError(
-            f"first{key} and second{key} must have the same words in the same folds, but their "
-            f"folds differ ({first.used.sum()} and {second.used.sum()} words are used). Fit the "
-            "models together with encode_models, and give shift_test folds=encoding.fold. For "
-            "different words, use encode_conditions and compare_conditions."
-        )
-
-
-def check_fold_counts(first: WordEncoding, second: WordEncoding, key: str = "") -> None:
-    """Refuse to pair the folds of encodings that have different numbers of them."""
-    if len(first.fold_r) != len(second.fold_r):
-        raise ValueError(
-            f"Sign flips pair the folds, but first{key} has {len(first.fold_r)} and second{key} "
-            f"has {len(second.fold_r)}. Fit both with encode_conditions, which shares them."
-        )
+from .scores import (
+    FEWEST_FOLDS,
+    Fitted,
+    check_fold_counts,
+    check_same_folds,
+    check_testable,
+    difference_p,
+    lined_up,
+)
 
 
 class Comparison(Result):
@@ -99,7 +37,9 @@ class Comparison(Result):
         Whether `q` is at most the level. The sign of `difference` says which is better.
     lag_difference, lag_p, lag_q, lag_significant : array, shape (lags, electrodes)
         The same for ``r`` at each lag. The false discovery rate is over all lags and electrodes;
-        with ``lag_test="flips"``, over each electrode's lags.
+        with ``lag_test="flips"``, over each electrode's lags. TRFs and layers have one lag, 0.
+    fold, left_out
+        Each row's fold in either result, and the first's reasons for rows that neither used.
     """
 
     names: Array = labels_of("electrode")
@@ -112,6 +52,8 @@ class Comparison(Result):
     lag_p: Array = axes("lag", "electrode")
     lag_q: Array = axes("lag", "electrode")
     lag_significant: Array = axes("lag", "electrode")
+    fold: Array
+    left_out: dict[str, Array]
 
 
 def compare_models(
@@ -124,14 +66,18 @@ def compare_models(
 ) -> Comparison:
     """Test whether two models predict each electrode equally well, on the same words.
 
-    The default is a paired t-test over folds, with an error that allows for the training data that
-    folds share and for the choice of a lag. Every electrode is tested, so none is selected by its
-    side result.
+    The default is a paired t-test. Between word models of up to 256 predictors, it is of the R²
+    that each would attain with unlimited words, at its own peak lag, with an error from a jackknife
+    over 40 contiguous blocks. So idle columns do not count against a model; but a lead counts only
+    if held-out r points the same way. Between other results it is of held-out r over the folds,
+    with an error that allows for their shared training data. Every electrode is tested, so none is
+    selected by its own result.
 
     Parameters
     ----------
-    first, second : WordEncoding or ShiftTest
-        With the same electrodes, lags, words and folds, as `encode_models` gives.
+    first, second : WordEncoding, TRF, LayerEncoding, or a shift test
+        With the same electrodes, lags, rows and folds, as `encode_models` gives. A `LayerEncoding`
+        counts by its best layer.
     test : {"t", "shifts"}
         The test per electrode. "shifts" ranks the difference of the peaks among those under the
         shifts of two `ShiftTest`, in electrodes significant for either, and corrects each tail on
@@ -150,6 +96,7 @@ def compare_models(
     --------
     compare_conditions : The same for different words.
     compare_regions : The same across patients.
+    unique_test : Whether one model adds to the other.
 
     References
     ----------
@@ -183,11 +130,11 @@ def compare_conditions(
     """Test whether a model predicts each electrode equally well in two sets of words.
 
     The default is the unpaired form of the test in `compare_models`. More words train a better
-    model, so the part of a lead that they alone would explain does not count towards p.
+    model, which does not move the attainable R². Results that lack it must have as many rows.
 
     Parameters
     ----------
-    first, second : WordEncoding or ShiftTest
+    first, second : WordEncoding, TRF, LayerEncoding, or a shift test
         With the same electrodes and lags, as `encode_conditions` gives: production and
         comprehension, for one.
     test, lag_test, level
@@ -210,11 +157,11 @@ def _compare(
     if paired:
         check_same_folds(one, other)
     if "t" in (test, lag_test):
-        _check_testable(one, other)
+        check_testable(one, other)
+        p, lag_p = difference_p(one, other, paired=paired)
 
     if test == "t":
         difference = one.best_r - other.best_r
-        p = difference_p(one, other, paired=paired, best=True)
         q = fdr(p)
         if (untested := np.isnan(p) & ~np.isnan(difference)).any():
             warn(
@@ -224,12 +171,12 @@ def _compare(
     else:
         difference, p, q = _peaks_under_shifts(first, second, level, paired=paired)
     if lag_test == "t":
-        lag_p = difference_p(one, other, paired=paired, best=False)
         lag_q = fdr(lag_p)
     else:
         check_fold_counts(one, other)
         lag_p = sign_flip_p(one.fold_r - other.fold_r)
         lag_q = np.apply_along_axis(fdr, 0, lag_p)
+    fold = np.maximum(one.fold, other.fold) if one.fold.shape == other.fold.shape else one.fold
     return Comparison(
         settings={"paired": paired, "test": test, "lag_test": lag_test, "level": level},
         names=one.names,
@@ -242,17 +189,13 @@ def _compare(
         lag_p=lag_p,
         lag_q=lag_q,
         lag_significant=lag_q <= level,
+        fold=fold,
+        left_out={
+            reason: rows[fold[rows] < 0]
+            for reason, rows in first.left_out.items()
+            if (fold[rows] < 0).any()
+        },
     )
-
-
-def _check_testable(*encodings: WordEncoding) -> None:
-    if any(encoding.best_fold_r is None for encoding in encodings):
-        raise ValueError("first or second was saved without best_fold_r. Fit it again.")
-    if (n_folds := min(len(encoding.fold_r) for encoding in encodings)) < FEWEST_FOLDS:
-        raise ValueError(
-            f"A comparison needs at least {FEWEST_FOLDS} folds, but first or second has {n_folds}. "
-            "Fit them with more folds."
-        )
 
 
 def _peaks_under_shifts(
@@ -281,84 +224,3 @@ def _peaks_under_shifts(
     tested = np.where(first.significant | second.significant, difference, np.nan)
     greater, less = permutation_p(tested, null), permutation_p(-tested, -null)
     return difference, two_sided(greater, less), two_sided(fdr(greater), fdr(less))
-
-
-@dataclass(frozen=True)
-class FoldMean:
-    """A mean over folds, with the variance and df that independent folds would give it."""
-
-    value: Array
-    variance: Array
-    df: Array
-
-    @classmethod
-    def of(cls, fold_r: Array, fold_n: Array) -> "FoldMean":
-        """Weigh (folds, ..., electrodes) scores by their (folds, electrodes) sizes."""
-        scored = ~np.isnan(fold_r)
-        sizes = scored * np.expand_dims(fold_n, tuple(range(1, fold_r.ndim - 1)))
-        scores = np.where(scored, fold_r, 0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            weights = sizes / sizes.sum(axis=0)
-            value = (weights * scores).sum(axis=0)
-            variance = ((weights * (scores - value)) ** 2 / (1 - weights)).sum(axis=0)
-        variance = np.where(scored.sum(axis=0) < FEWEST_FOLDS, np.nan, variance)
-        return cls(value, np.maximum(variance, R_RESOLUTION**2), 1 / (weights**2).sum(axis=0) - 1)
-
-    def corrected_variance(self, noise_share: Array) -> Array:
-        """Return the variance when folds share their training data."""
-        # A fold is missing from its own training set, which narrows the spread of the folds.
-        seen = np.maximum(1 - noise_share / np.maximum(self.df, 1), 0.5)
-        return self.variance * np.minimum((1 + noise_share) / seen, 2) ** 2
-
-
-def difference_p(first: WordEncoding, second: WordEncoding, *, paired: bool, best: bool) -> Array:
-    """Test whether two encodings score alike, at the lag that training chose or at every lag."""
-    encodings = first, second
-    fold_r = [encoding.best_fold_r if best else encoding.fold_r for encoding in encodings]
-    means = [FoldMean.of(r, side.fold_n) for r, side in zip(fold_r, encodings, strict=True)]
-    # If the two are equally good, their average is the best estimate of either.
-    common = (means[0].value + means[1].value) / 2
-    if paired:
-        lead = FoldMean.of(fold_r[0] - fold_r[1], np.minimum(first.fold_n, second.fold_n))
-        either = (means[0].variance + means[1].variance) / 2
-        noise = np.maximum(*(_noise_share(common, either, side) for side in encodings))
-        difference, variance, df = lead.value, lead.corrected_variance(noise), lead.df
-    else:
-        parts = [
-            mean.corrected_variance(_noise_share(common, mean.variance, side))
-            for mean, side in zip(means, encodings, strict=True)
-        ]
-        difference, variance = means[0].value - means[1].value, parts[0] + parts[1]
-        df = variance**2 / (parts[0] ** 2 / means[0].df + parts[1] ** 2 / means[1].df)
-    if best:
-        # Where lags nearly tie, all folds lose together by choosing the wrong one.
-        losses = [encoding.peak_r - encoding.best_r for encoding in encodings]
-        variance = variance + (losses[0] - losses[1]) ** 2
-    advantage = size_advantage(first, means[0], second) - size_advantage(second, means[1], first)
-    return t_p(beyond(difference, advantage) / np.sqrt(variance), df)
-
-
-def size_advantage(encoding: WordEncoding, mean: FoldMean, other: WordEncoding) -> Array:
-    """Return how much of its score an encoding owes to having more words than `other`.
-
-    A score is the attainable one times √(1 − u), and u / (1 − u) falls in proportion to the words.
-    """
-    sizes, other_sizes = (np.maximum(side.fold_n.sum(axis=0), 1) for side in (encoding, other))
-    surplus = np.maximum(sizes / other_sizes - 1, 0)
-    noise = np.nan_to_num(_noise_share(mean.value, mean.variance, encoding), nan=1)
-    return np.maximum(mean.value, 0) * (1 - 1 / np.sqrt(1 + noise * surplus))
-
-
-def beyond(difference: Array, allowance: Array) -> Array:
-    """Return the part of a difference that lies outside the range from zero to `allowance`."""
-    return difference - np.clip(difference, np.minimum(allowance, 0), np.maximum(allowance, 0))
-
-
-def _noise_share(r: Array, variance: Array, encoding: WordEncoding) -> Array:
-    """Estimate u from a score, by solving r² / variance = predictors × (1 − u)² / u."""
-    n_predictors = encoding.settings.get("n_predictors", np.inf)  # older files lack it
-    # Folds that agree by chance would shrink both the error and its correction, so the variance is
-    # taken near its upper 90% confidence limit.
-    margin = 1 + 9 / np.maximum(np.count_nonzero(encoding.fold_n, axis=0) - 1, 1)
-    odds = margin * n_predictors * variance / np.maximum(r, R_RESOLUTION) ** 2
-    return 1 - 2 / (1 + np.sqrt(1 + 4 * odds))

@@ -7,25 +7,21 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ..._core.checks import Array, Seed, one_of
+from ..._core.checks import Array, Seed, one_of, seed_of
 from ..._core.labels import electrode_labels, in_order_of
 from ..._core.results import Result, axes, labels_of
 from ...stats.electrodes import warn_untested
-from ...stats.means import sign_flip_p, t_p
+from ...stats.means import cluster_p, sign_flip_p, t_p
 from ...stats.pvalues import check_level, fdr
 from ..engine.moments import R_RESOLUTION
-from ..words.encoding import WordEncoding
-from ..words.shift_test import ShiftTest
-from .electrodes import (
+from .scores import (
     Fitted,
-    FoldMean,
-    beyond,
+    Scores,
     check_fold_counts,
     check_same_folds,
     check_same_lags,
-    encoding_of,
+    has_like_sizes,
     lined_up,
-    size_advantage,
 )
 from .tables import check_patients
 
@@ -41,8 +37,9 @@ class RegionCurves(Result):
     r, error : array, shape (lags, regions)
         The mean and its standard error, which is NaN for a region with one patient.
     p, q, significant : array, shape (lags, regions)
-        A one-sided t-test across patients of `r` above zero, and its false discovery rate over
-        lags and regions. NaN if electrodes were pooled, or selected for being significant.
+        The one-sided p of `r` above zero across patients, and its false discovery rate over
+        regions. Each lag has its cluster's p, or 1; with ``test="t"``, its own, and `q` is over
+        lags too. NaN if electrodes were pooled, or selected for being significant.
     n_electrodes, n_patients : array, shape (regions,)
     """
 
@@ -71,8 +68,8 @@ class RegionComparison(Result):
     difference, error : array, shape (lags, regions)
         The first's r minus the second's, and the standard error of that difference.
     p, q, significant : array, shape (lags, regions)
-        The two-sided p-value, and its false discovery rate over lags and regions; with
-        ``test="flips"``, over each region's lags.
+        Two-sided, and otherwise as in `RegionCurves`. With ``test="flips"``, `q` is over each
+        region's lags.
     """
 
     table_axes = ("lag", "region")
@@ -99,14 +96,37 @@ class Group:
 
     def mean(self, curves: Mapping[Any, Array]) -> tuple[Array, Array, Array]:
         """Return the mean, standard error and count, (lags, regions), of (lags, electrodes)."""
+        by_region = self._observations(curves).groupby(level=0)
+        mean, error, count = by_region.mean(), by_region.sem(), by_region.count()
+        return mean.to_numpy().T, error.to_numpy().T, count.to_numpy().T
+
+    def test(
+        self, curves: Mapping[Any, Array], test: str, both_signs: bool, seed: int
+    ) -> tuple[Array, Array]:
+        """Return p and q, (lags, regions), for the patients' means of (lags, electrodes) curves."""
+        if test == "t":
+            mean, error, count = self.mean(curves)
+            t = mean / np.maximum(error, R_RESOLUTION)
+            p = t_p(t, count - 1, "two-sided" if both_signs else "greater")
+            return p, fdr(p)
+        rng, in_order = np.random.default_rng(seed), np.argsort(self.lags)
+        p = np.empty((len(self.lags), len(self.regions)))
+        for region, table in self._observations(curves).groupby(level=0):
+            values = table.fillna(0).to_numpy()[:, in_order]
+            p[in_order, region] = cluster_p(
+                values, both_signs=both_signs, resolution=R_RESOLUTION, rng=rng
+            )
+        smallest = p.min(axis=0)
+        return p, np.minimum(p * fdr(smallest) / smallest, 1)
+
+    def _observations(self, curves: Mapping[Any, Array]) -> pd.DataFrame:
+        """Return a row for each patient or electrode in each region, indexed by the region."""
         tables = []
         for patient, members in self.members.items():
             electrodes, regions = np.nonzero(members)
             table = pd.DataFrame(curves[patient].T[electrodes], index=regions)
             tables.append(table.groupby(level=0).mean() if self.across == "patients" else table)
-        by_region = pd.concat(tables).groupby(level=0)
-        mean, error, count = by_region.mean(), by_region.sem(), by_region.count()
-        return mean.to_numpy().T, error.to_numpy().T, count.to_numpy().T
+        return pd.concat(tables)
 
     def pooled(self, fold_curves: Mapping[Any, Array], region: int) -> Array:
         """Stack a region's (folds, lags, electrodes) curves as (folds × electrodes, lags)."""
@@ -120,14 +140,16 @@ def average_regions(
     *,
     electrodes: Literal["all", "significant"] = "all",
     across: Literal["patients", "electrodes"] = "patients",
+    test: Literal["clusters", "t"] = "clusters",
     level: float = 0.05,
+    rng: Seed = 0,
 ) -> RegionCurves:
     """Average encoding curves over each region's electrodes, and then over patients.
 
     Parameters
     ----------
     results : dict
-        Patient to a `WordEncoding` or `ShiftTest`, all with the same lags.
+        Patient to a `WordEncoding`, `TRF`, `LayerEncoding` or shift test, all with the same lags.
     regions : dict
         Patient to each electrode's region: in the result's order, or as a dict or Series by
         electrode name. None, NaN or "" leaves an electrode out.
@@ -137,8 +159,13 @@ def average_regions(
     across : {"patients", "electrodes"}
         What counts as an observation. "electrodes" pools all patients' electrodes, as Goldstein et
         al. did; that error is too small if patients differ.
+    test : {"clusters", "t"}
+        "clusters" weighs stretches of lags against random rotations of the patients, so it finds a
+        stretch, and not its exact ends. "t" tests each lag, with far less power.
     level : float
         The false discovery rate.
+    rng : int or numpy.random.Generator
+        Draws the rotations.
 
     Returns
     -------
@@ -159,8 +186,11 @@ def average_regions(
     one_of(across, "across", ("patients", "electrodes"))
     level = check_level(level)
     check_patients(results=results, regions=regions)
-    group = group_electrodes({"results": results}, regions, electrodes, across)
-    curves = _curves(group, results, electrodes, level)
+    one_of(test, "test", ("clusters", "t"))
+    scores = {patient: Scores.of(fit, f"results[{patient!r}]") for patient, fit in results.items()}
+    group = group_electrodes({"results": scores}, regions, electrodes, across)
+    settings = {"electrodes": electrodes, "test": test, "level": level, "seed": seed_of(rng)}
+    curves = _curves(group, scores, settings)
     if electrodes == "all" and across == "patients":
         warn_untested(curves.regions, np.fmin.reduce(curves.p))
     return curves
@@ -172,64 +202,72 @@ def compare_regions(
     regions: Mapping[Any, Any],
     *,
     electrodes: Literal["all", "significant"] = "all",
-    test: Literal["t", "flips"] = "t",
+    test: Literal["clusters", "t", "flips"] = "clusters",
     level: float = 0.05,
     rng: Seed = 0,
 ) -> RegionComparison:
     """Test whether two models, or two conditions, predict each region equally well at each lag.
 
-    Each patient gives one mean difference per region and lag, and a t-test runs across the patients
-    who have the region. As in `compare_conditions`, a lead that more words would explain does not
-    count towards p.
+    Each patient gives one mean difference per region and lag, and the test runs across the patients
+    who have the region. It is of held-out r; or, if the two sides have unequal numbers of words, of
+    the attainable R², which more words do not raise.
 
     Parameters
     ----------
     first, second : dict
-        Patient to a `WordEncoding` or `ShiftTest`: two models from `encode_models`, or two
-        conditions from `encode_conditions`.
+        Patient to a result, as in `average_regions`: two models on the same folds, or two
+        conditions.
     regions : dict
         As in `average_regions`. Do not leave out electrodes for the result of one side alone, which
         favours that side.
     electrodes : {"all", "significant"}
         "significant" keeps those that either `ShiftTest` found, which favours neither.
-    test : {"t", "flips"}
-        "flips" pools electrodes and flips the sign of each electrode's difference in each fold,
-        10,000 times, as Goldstein et al. did. That takes both to be independent.
+    test : {"clusters", "t", "flips"}
+        The first two are as in `average_regions`. "flips" pools electrodes and flips the sign of
+        each electrode's difference in each fold, 10,000 times, as Goldstein et al. did. That takes
+        both to be independent.
     level : float
         The false discovery rate.
     rng : int or numpy.random.Generator
-        Draws the flips.
+        Draws the rotations or flips.
 
     Returns
     -------
     RegionComparison
     """
-    one_of(test, "test", ("t", "flips"))
-    level, generator = check_level(level), np.random.default_rng(rng)
+    one_of(test, "test", ("clusters", "t", "flips"))
+    level, seed = check_level(level), seed_of(rng)
     check_patients(first=first, second=second, regions=regions)
     pairs = {patient: _pair(first[patient], second[patient], patient, test) for patient in first}
-    across = "patients" if test == "t" else "electrodes"
-    group = group_electrodes({"first": first, "second": second}, regions, electrodes, across)
+    sides = [{patient: pair[side] for patient, pair in pairs.items()} for side in (0, 1)]
+    across = "electrodes" if test == "flips" else "patients"
+    group = group_electrodes({"first": sides[0], "second": sides[1]}, regions, electrodes, across)
 
-    difference, error, count = group.mean({k: one.r - other.r for k, (one, other) in pairs.items()})
-    if test == "t":
-        advantage, _, _ = group.mean(
-            {k: _advantage(*pair) - _advantage(*pair[::-1]) for k, pair in pairs.items()}
-        )
-        p = t_p(beyond(difference, advantage) / np.maximum(error, R_RESOLUTION), count - 1)
-        q = fdr(p)
-    else:
-        leads = {k: one.fold_r - other.fold_r for k, (one, other) in pairs.items()}
+    leads = {patient: one.r - other.r for patient, (one, other) in pairs.items()}
+    difference, error, _ = group.mean(leads)
+    if test == "flips":
+        leads = {patient: one.fold_r - other.fold_r for patient, (one, other) in pairs.items()}
         pooled = (group.pooled(leads, region) for region in range(len(group.regions)))
+        generator = np.random.default_rng(seed)
         p = np.column_stack([sign_flip_p(rows, rng=generator) for rows in pooled])
         q = np.apply_along_axis(fdr, 0, p)
+    else:
+        are_alike = [has_like_sizes(*pair, f"[{patient!r}]") for patient, pair in pairs.items()]
+        if not all(are_alike):
+            leads = {
+                patient: _attainable(one) - _attainable(other)
+                for patient, (one, other) in pairs.items()
+            }
+        p, q = group.test(leads, test, True, seed)
     warn_untested(group.regions, np.fmin.reduce(p))
+    settings = {"electrodes": electrodes, "test": test, "level": level, "seed": seed}
+    of_curves = settings | ({"test": "clusters"} if test == "flips" else {})
     return RegionComparison(
-        settings={"electrodes": electrodes, "test": test, "level": level},
+        settings=settings,
         regions=group.regions,
         lags=group.lags,
-        first=_curves(group, first, electrodes, level),
-        second=_curves(group, second, electrodes, level),
+        first=_curves(group, sides[0], of_curves),
+        second=_curves(group, sides[1], of_curves),
         difference=difference,
         error=error,
         p=p,
@@ -238,31 +276,34 @@ def compare_regions(
     )
 
 
-def _curves(
-    group: Group, results: Mapping[Any, Fitted], electrodes: str, level: float
-) -> RegionCurves:
-    r, error, count = group.mean({k: encoding_of(v, "results").r for k, v in results.items()})
-    p = t_p(r / np.maximum(error, R_RESOLUTION), count - 1, "greater")
-    if electrodes != "all" or group.across != "patients":
-        p = np.full(r.shape, np.nan)
-    q = fdr(p)
+def _attainable(scores: Scores) -> Array:
+    """Return R²; a patient who lacks it has as many words on both sides, so r² is fair."""
+    return scores.r * np.abs(scores.r) if scores.r2 is None else scores.r2
+
+
+def _curves(group: Group, scores: Mapping[Any, Scores], settings: dict[str, Any]) -> RegionCurves:
+    curves = {patient: fit.r for patient, fit in scores.items()}
+    r, error, _ = group.mean(curves)
+    p = q = np.full(r.shape, np.nan)
+    if settings["electrodes"] == "all" and group.across == "patients":
+        p, q = group.test(curves, settings["test"], False, settings["seed"])
     counts = np.array([members.sum(axis=0) for members in group.members.values()])
     return RegionCurves(
-        settings={"electrodes": electrodes, "across": group.across, "level": level},
+        settings=settings | {"across": group.across},
         regions=group.regions,
         lags=group.lags,
         r=r,
         error=error,
         p=p,
         q=q,
-        significant=q <= level,
+        significant=q <= settings["level"],
         n_electrodes=counts.sum(axis=0),
         n_patients=(counts > 0).sum(axis=0),
     )
 
 
-def _pair(first: Any, second: Any, patient: Any, test: str) -> tuple[WordEncoding, WordEncoding]:
-    """Return one patient's two encodings: models on the same folds, or conditions."""
+def _pair(first: Any, second: Any, patient: Any, test: str) -> tuple[Scores, Scores]:
+    """Return one patient's two results: models on the same folds, or conditions."""
     key = f"[{patient!r}]"
     one, other = lined_up(first, second, key)
     if one.fold.shape == other.fold.shape and (one.used & other.used).any():
@@ -272,43 +313,42 @@ def _pair(first: Any, second: Any, patient: Any, test: str) -> tuple[WordEncodin
     return one, other
 
 
-def _advantage(encoding: WordEncoding, other: WordEncoding) -> Array:
-    return size_advantage(encoding, FoldMean.of(encoding.fold_r, encoding.fold_n), other)
-
-
 def group_electrodes(
-    sides: Mapping[str, Mapping[Any, Any]], regions: Mapping[Any, Any], electrodes: str, across: str
+    sides: Mapping[str, Mapping[Any, Scores]],
+    regions: Mapping[Any, Any],
+    electrodes: str,
+    across: str,
 ) -> Group:
     """Keep the electrodes that have a region, and a score in each of the named arguments."""
     one_of(electrodes, "electrodes", ("all", "significant"))
-    name, results = next(iter(sides.items()))
-    encodings = {k: encoding_of(result, f"{name}[{k!r}]") for k, result in results.items()}
-    first_patient, reference = next(iter(encodings.items()))
+    name, scores = next(iter(sides.items()))
+    first_patient, reference = next(iter(scores.items()))
     labels = {}
-    for patient, encoding in encodings.items():
+    for patient, fit in scores.items():
         key = f"[{patient!r}]"
-        check_same_lags(reference, encoding, f"{name}[{first_patient!r}] and {name}{key}")
-        labelled = in_order_of(encoding.names, regions[patient], f"regions{key}")
-        labelled = electrode_labels(labelled, f"regions{key}", len(encoding.names))
+        check_same_lags(reference, fit, f"{name}[{first_patient!r}] and {name}{key}")
+        given = in_order_of(fit.names, regions[patient], f"regions{key}")
+        given = electrode_labels(given, f"regions{key}", len(fit.names))
         kept = _kept({label + key: side[patient] for label, side in sides.items()}, electrodes)
-        labels[patient] = np.where(kept & pd.notna(labelled), labelled.astype(str), "")
+        labels[patient] = np.where(kept & pd.notna(given), given.astype(str), "")
     found = np.array([x for x in pd.unique(np.concatenate(list(labels.values()))) if x], str)
     if len(found) == 0:
         raise ValueError(
             f"With electrodes={electrodes!r}, no electrode with a score has a label in regions."
         )
-    members = {patient: labelled[:, np.newaxis] == found for patient, labelled in labels.items()}
+    members = {patient: given[:, np.newaxis] == found for patient, given in labels.items()}
     return Group(found, reference.lags, members, across)
 
 
-def _kept(results: Mapping[str, Any], electrodes: str) -> Array:
-    scored = ~np.isnan([encoding_of(result, name).peak_r for name, result in results.items()])
-    kept: Array = np.logical_and.reduce(scored)
+def _kept(sides: Mapping[str, Scores], electrodes: str) -> Array:
+    kept = ~np.isnan(np.sum([fit.best_r for fit in sides.values()], axis=0))
     if electrodes == "all":
         return kept
-    for name, result in results.items():
-        if not isinstance(result, ShiftTest):
+    found = np.zeros_like(kept)
+    for name, fit in sides.items():
+        if fit.significant is None:
             raise ValueError(
                 f'electrodes="significant" needs results of shift_test, but {name} is an encoding.'
             )
-    return kept & np.any([test.significant for test in results.values()], axis=0)
+        found |= fit.significant
+    return kept & found

@@ -1,14 +1,16 @@
 """Bring the results of several patients together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ..._core.labels import by_name
+from ..._core.checks import item_list
+from ..._core.labels import by_name, electrode_labels, in_order_of
 from ..._core.messages import listing
 from ..._core.results import Result
 from ..._core.tables import check_columns
+from .scores import Scores
 
 
 def electrode_table(
@@ -51,6 +53,80 @@ def electrode_table(
         places = None if electrodes is None else electrodes[patient]
         tables.append(_with_places(table, places, f"electrodes[{patient!r}]"))
     return pd.concat(tables, ignore_index=True)
+
+
+def long_table(
+    results: Mapping[Any, Any],
+    regions: Mapping[Any, Any] | None = None,
+    *,
+    levels: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """Return every held-out score as a row, ready for a mixed model in statsmodels or R.
+
+    Parameters
+    ----------
+    results : dict
+        Patient to a result that `average_regions` takes, or to dicts of them, as `encode_models`
+        and `shift_tests` give.
+    regions : dict, optional
+        As in `average_regions`.
+    levels : list of str, optional
+        A column name for each level of dicts within a patient. By default "model", or "condition"
+        and "model".
+
+    Returns
+    -------
+    DataFrame
+        ``patient``, the `levels`, ``electrode``, ``site`` (the patient and electrode together, for
+        a random effect), ``region``, ``lag``, ``r`` and ``n``, the words or samples behind it. Rows
+        without a score or a region are left out, so no value is missing.
+
+    Examples
+    --------
+    >>> import numpy as np, cortalign as ca
+    >>> x, responses = np.random.default_rng(0).standard_normal((2, 100, 2))
+    >>> fits = {"p1": ca.regression.encode_models({"speech": x}, responses)}
+    >>> list(ca.regression.long_table(fits, {"p1": ["STG", "IFG"]}))
+    ['patient', 'model', 'electrode', 'site', 'region', 'lag', 'r', 'n']
+    """
+    check_patients(results=results, **({} if regions is None else {"regions": regions}))
+    leaves = list(_leaves(results, ()))
+    depths = {len(keys) - 1 for keys, _ in leaves}
+    names = (
+        ["condition", "model"][2 - min(max(depths), 2) :]
+        if levels is None
+        else item_list(levels, "levels")
+    )
+    if depths != {len(names)}:
+        raise ValueError(
+            f"levels names {len(names)} levels of dicts within a patient, but results has "
+            f"{listing(sorted(depths))}."
+        )
+    tables = []
+    for keys, result in leaves:
+        label = "".join(f"[{key!r}]" for key in keys)
+        scores = Scores.of(result, f"results{label}")
+        table = pd.DataFrame(
+            dict(zip(["patient", *names], map(str, keys), strict=True))
+            | {"electrode": scores.names}
+        )
+        table["site"] = table["patient"] + ":" + table["electrode"]
+        if regions is not None:
+            name = f"regions[{keys[0]!r}]"
+            given = in_order_of(scores.names, regions[keys[0]], name)
+            table["region"] = electrode_labels(given, name, len(table))
+        table = table.merge(pd.DataFrame({"lag": scores.lags}), how="cross")
+        n_rows = scores.fold_n.sum(axis=0).repeat(len(scores.lags))
+        tables.append(table.assign(r=scores.r.T.ravel(), n=n_rows))
+    return pd.concat(tables).dropna().reset_index(drop=True)
+
+
+def _leaves(nested: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(nested, Mapping) and nested:
+        for key, inner in nested.items():
+            yield from _leaves(inner, (*keys, key))
+    else:
+        yield keys, nested
 
 
 def _fields(results: Any, name: str) -> pd.DataFrame:

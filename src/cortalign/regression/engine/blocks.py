@@ -1,4 +1,4 @@
-"""What some predictors B add to others A, from scores in contiguous blocks of rows.
+"""Inference from contiguous blocks of rows: attainable R², and what predictors B add to others A.
 
 Let B̃ be an orthonormal basis of what A leaves of B, and e what A leaves of a target y. Each block j
 has the score uⱼ = B̃ⱼᵀeⱼ, and ‖B̃ᵀy‖² is the sum of all products Hⱼₖ = uⱼᵀuₖ. Noise adds to it only
@@ -15,7 +15,7 @@ Fitting A shrinks e, the more so the wider A is. Each block's scores are scaled 
 which is exact for white noise. What remains under slow noise is measured on simulated noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -25,10 +25,13 @@ from ..._core.checks import Array
 from ..._core.devices import Place, to_place
 from ..._core.parallel import even_slices
 from .budget import CHUNK_VALUES
+from .crossval import map_fits
 from .folds import Split
-from .linalg import dots, gram_matrix, namespace, sum_by, to_numpy
+from .linalg import dots, gram_matrix, inverse_factor, like, namespace, sum_by, to_numpy
+from .moments import StoredMoments
 
-_BLOCKS, _FEWEST_BLOCKS, _ROWS_PER_BLOCK = 40, 10, 8
+N_BLOCKS, _ROWS_PER_BLOCK = 40, 8
+FEWEST_BLOCKS = 10
 # A direction with less than this share of the largest variance is rounding error in float32 data.
 _NEGLIGIBLE = 1e-9
 # B adds no direction of which A leaves less than this share, and y has none left below it.
@@ -38,23 +41,65 @@ _MOST_LEVERAGE = 0.99
 _MEMORIES, _SIMULATED_COLUMNS = (0, 0.5, 0.8, 0.95), 128
 
 
-def contiguous_blocks(split: Split, in_time: Array, unit: str) -> Array:
+def contiguous_blocks(split: Split, in_time: Array, most: int = N_BLOCKS) -> Array:
     """Return a block for each of the used rows `in_time`. Repeats and trials are not divided."""
-    first = split.first[in_time]
-    _, earliest, item = np.unique(first, return_index=True, return_inverse=True)
-    is_first = earliest[item] == np.arange(len(first))
+    _, earliest, item = np.unique(split.first[in_time], return_index=True, return_inverse=True)
+    is_first = earliest[item] == np.arange(len(in_time))
     position, n_distinct = np.cumsum(is_first) - 1, len(earliest)
     run = split.run[in_time]
-    if split.has_trials and len(np.unique(run[is_first])) >= _BLOCKS:
+    n_blocks = max(1, min(most, n_distinct // _ROWS_PER_BLOCK))
+    if split.has_trials and len(np.unique(run[is_first])) >= n_blocks:
         position = position[np.searchsorted(run, run)]
-    n_blocks = min(_BLOCKS, n_distinct // _ROWS_PER_BLOCK)
-    block = np.unique((position * n_blocks // n_distinct)[earliest[item]], return_inverse=True)[1]
-    if block.max() + 1 < _FEWEST_BLOCKS:
-        raise ValueError(
-            f"Too few {unit}: {n_distinct} distinct ones are usable, and {_FEWEST_BLOCKS} blocks "
-            f"of {_ROWS_PER_BLOCK} are needed."
+    return np.unique((position * n_blocks // n_distinct)[earliest[item]], return_inverse=True)[1]
+
+
+def blocks_within_folds(split: Split, in_time: Array) -> Split:
+    """Cut each fold into contiguous blocks, and return a split whose folds are those blocks."""
+    block, n_blocks = np.full(len(split.fold), -1), 0
+    for fold in np.flatnonzero(split.counts):
+        rows = in_time[split.fold[in_time] == fold]
+        block[rows] = n_blocks + contiguous_blocks(
+            split, rows, round(N_BLOCKS * len(rows) / len(in_time))
         )
-    return block
+        n_blocks = block[rows].max() + 1
+    return replace(split, fold=block, n_folds=int(n_blocks))
+
+
+def leave_out_r2(moments: StoredMoments, *, n_jobs: int) -> Array:
+    """Return the attainable R² of each target, and then its R² without each block.
+
+    The targets must be centred in each block. With X centred too, let Gⱼ = XⱼᵀXⱼ, sⱼ = Xⱼᵀyⱼ and
+    qⱼ = yⱼᵀyⱼ have the sums G, s and q.
+
+    With βⱼ = (G - Gⱼ)⁻¹(s - sⱼ), which has not seen block j, R² = Σ sⱼᵀβⱼ / q is unbiased, however
+    many the predictors: see Kline, Saggio and Sølvsten, "Leave-out estimation of variance
+    components". Its jackknife error follows from the fits' own R², (s - sⱼ)ᵀβⱼ / (q - qⱼ), adjusted
+    for the number of predictors. That is NaN for an empty block.
+    """
+    counts, filled = moments.counts, np.flatnonzero(moments.counts).tolist()
+    r2 = np.full((1 + len(counts), moments.n_targets), np.nan, np.float32)
+    energy, sums = to_numpy(moments.energy), moments.targets
+    freedom = counts.sum() - counts - len(filled) + 1
+    if not filled or freedom[filled].min() <= len(energy):
+        return r2
+    x, xx = to_numpy(moments.x), to_numpy(moments.xx)
+    grams = xx - x[:, :, np.newaxis] * x[:, np.newaxis] / counts.clip(1)[:, np.newaxis, np.newaxis]
+    gram = grams.sum(axis=0) + np.diag(np.where(energy > 0, _NEGLIGIBLE * energy, 1))
+    xy, yy = sums.xy.sum(0), to_numpy(sums.yy).sum(axis=0, dtype=float)
+
+    def without(block: int) -> Array:
+        root = like(inverse_factor(gram - grams[block]), xy)
+        rest, left_out = root @ (xy - sums.xy[block]), root @ sums.xy[block]
+        total = yy - to_numpy(sums.yy[block])
+        unexplained = 1 - to_numpy(dots(rest, rest)) / np.where(total > 0, total, np.nan)
+        r2[1 + block] = 1 - unexplained * freedom[block] / (
+            freedom[block] - np.count_nonzero(energy)
+        )
+        return to_numpy(dots(left_out, rest))
+
+    held_out = sum(map_fits(without, filled, moments, n_jobs=n_jobs, progress=False, label=""))
+    r2[0] = held_out / np.where(yy > 0, yy, np.nan)
+    return r2
 
 
 def orthonormal(values: Array, most: int | None = None, floor: float | None = None) -> Array:

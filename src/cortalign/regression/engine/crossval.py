@@ -68,6 +68,10 @@ class Selection:
         """The merit of each candidate for a fit to all rows, shape (candidates, targets)."""
         return self.merit.mean(axis=0)
 
+    def of_targets(self, chosen: Array) -> "Selection":
+        """Return the selection of some targets, which may repeat."""
+        return Selection(self.r[..., chosen], self.merit[..., chosen])
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -75,6 +79,7 @@ class Validation:
 
     fold_r: Array
     training_r: Array  # an estimate of fold_r that has not seen the fold, for choosing lags
+    fitted_r: Array  # on the training rows; NaN where training_r did not need it
     selection: Selection
     fits: dict[int, Fit]
 
@@ -92,32 +97,34 @@ def cross_validate(
     moments: Sequence[FoldMoments],
     ridge: Ridge,
     *,
+    selection: Selection | None = None,
     keep_fits: bool = False,
     n_jobs: int,
     progress: bool = False,
 ) -> Validation:
-    """Fit without each fold and score on it; ``moments[k]`` has the predictors used for fold k."""
-    selection = select_penalties(moments, ridge, n_jobs=n_jobs, progress=progress)
-    choice = selection.choice
-    chosen_r = selection.chosen_r
-    has_choice = ridge.needs_selection
-    if has_choice and not ridge.nested and not keep_fits:
+    """Fit without each fold and score on it; ``moments[k]`` has the predictors used for fold k.
+
+    A `selection` that was made on like targets saves making one on these.
+    """
+    with_fitted_r = selection is not None or not ridge.needs_selection
+    selection = selection or select_penalties(moments, ridge, n_jobs=n_jobs, progress=progress)
+    choice, chosen_r = selection.choice, selection.chosen_r
+    fold_r, fitted_r = np.full((2, *choice.shape), np.nan)
+    if ridge.needs_selection and not ridge.nested and not keep_fits:
         reported = np.broadcast_to(_mean_r(chosen_r, moments), choice.shape)
-        return Validation(chosen_r, reported, selection, {})
+        return Validation(chosen_r, reported, fitted_r, selection, {})
 
     def test(fold: int) -> tuple[Array, Array, Fit | None]:
-        test_r, training_r, fit = _test(moments[fold], ridge, fold, choice[fold], keep_fits)
-        return test_r, chosen_r[fold] if has_choice else training_r, fit
+        return _test(moments[fold], ridge, fold, choice[fold], with_fitted_r, keep_fits)
 
-    fold_r, training_r = np.full((2, *choice.shape), np.nan)
-    fits = {}
-    folds = testable_folds(moments[0], ridge)
+    fits, folds = {}, testable_folds(moments[0], ridge)
     outputs = map_fits(test, folds, moments[0], n_jobs=n_jobs, progress=progress, label="Testing")
-    for fold, (held_out, training, fit) in zip(folds, outputs, strict=True):
-        fold_r[fold], training_r[fold] = held_out, training
+    for fold, (held_out, fitted, fit) in zip(folds, outputs, strict=True):
+        fold_r[fold], fitted_r[fold] = held_out, fitted
         if fit is not None:
             fits[fold] = fit
-    return Validation(fold_r, training_r, selection, fits)
+    training_r = chosen_r if ridge.needs_selection else fitted_r
+    return Validation(fold_r, training_r, fitted_r, selection, fits)
 
 
 def cross_validate_in_bases(
@@ -136,7 +143,7 @@ def cross_validate_in_bases(
         splits = _splits_for_fold(grouped, 0)
         scores = [score_path(grouped, ridge, split.train, split.tests) for split in splits]
         selection = _selection([grouped], ridge, splits, scores)
-        return selection, _test(grouped, ridge, 0, selection.choice[0], keep_fit=False)[0]
+        return selection, _test(grouped, ridge, 0, selection.choice[0], False, False)[0]
 
     shape = (len(bases), len(ridge.penalties), moments.n_targets)
     selection, fold_r = (
@@ -148,7 +155,7 @@ def cross_validate_in_bases(
     for fold, (chosen, held_out) in zip(folds, outputs, strict=True):
         selection.r[fold], selection.merit[fold] = chosen.r[0], chosen.merit[0]
         fold_r[fold] = held_out
-    return Validation(fold_r, selection.chosen_r, selection, {})
+    return Validation(fold_r, selection.chosen_r, np.full_like(fold_r, np.nan), selection, {})
 
 
 def select_penalties(
@@ -291,17 +298,22 @@ def _splits_for_fold(moments: FoldMoments, fold: int) -> list[_Split]:
 
 
 def _test(
-    moments: FoldMoments, ridge: Ridge, fold: int, choice: Array, keep_fit: bool
+    moments: FoldMoments,
+    ridge: Ridge,
+    fold: int,
+    choice: Array,
+    with_fitted_r: bool,
+    keep_fit: bool,
 ) -> tuple[Array, Array, Fit | None]:
-    """Return r on the fold, r on its training rows if no penalty was chosen, and the fit."""
-    test_r, training_r = np.empty((2, moments.n_targets))
+    """Return r on the fold, and if wanted r on its training rows and the fit."""
+    test_r, training_r = np.full((2, moments.n_targets), np.nan)
     fit = _empty_fit(moments) if keep_fit else None
     targets_of, train = targets_by_candidate(choice), training_folds(moments, [fold])
     for solver in solvers(moments, ridge, targets_of, train=train, tests=[[fold]]):
         targets = targets_of[solver.candidate]
         weights = solver.weights(targets)
         test_r[targets] = to_numpy(score(weights, solver.tests[0], targets)[0])
-        if not ridge.needs_selection:
+        if with_fitted_r:
             training_r[targets] = to_numpy(score(weights, solver.train, targets)[0])
         if fit is not None:
             _fill_fit(fit, targets, weights, solver.train)

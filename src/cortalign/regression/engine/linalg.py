@@ -76,7 +76,7 @@ class Cholesky:
         step = _BLOCK // 2 if _BLOCK < matrix.shape[0] < 10 * _BLOCK else _BLOCK
         self._blocks = _blocks(matrix.shape[0], step)
         if len(self._blocks) == 1:
-            self._upper = _inverse_factor(matrix, ridge).T
+            self._upper = _penalised_inverse_factor(matrix, ridge).T
             return
         self._upper = upper = xp.empty(matrix.shape, dtype=matrix.dtype, device=device(matrix))
         for band in _blocks(matrix.shape[0], 3 * step):
@@ -86,7 +86,7 @@ class Cholesky:
             for block in self._blocks[top // step :][:3]:
                 start, size = block.start, block.stop - block.start
                 panel = upper[block, start:] - upper[top:start, block].T @ upper[top:start, start:]
-                inverse = _inverse_factor(panel[:, :size], ridge[block])
+                inverse = _penalised_inverse_factor(panel[:, :size], ridge[block])
                 upper[block, block] = inverse.T
                 upper[block, block.stop :] = inverse @ panel[:, size:]
 
@@ -193,10 +193,15 @@ def _blocks(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _inverse_factor(block: Tensor, ridge: Tensor) -> Tensor:
-    """Return the inverse of a small matrix's Cholesky factor, computed in float64 on the CPU."""
-    factor = np.linalg.cholesky(to_numpy(block) + np.diag(to_numpy(ridge).astype(np.float64)))
-    return like(dtrtri(factor.T)[0].T, block)
+def inverse_factor(matrix: Array) -> Array:
+    """Return L⁻¹ for a small float64 matrix LLᵀ."""
+    return dtrtri(np.linalg.cholesky(matrix).T)[0].T
+
+
+def _penalised_inverse_factor(block: Tensor, ridge: Tensor) -> Tensor:
+    """Return that of a penalised block, computed in float64 on the CPU."""
+    penalised = to_numpy(block) + np.diag(to_numpy(ridge).astype(np.float64))
+    return like(inverse_factor(penalised), block)
 
 
 class NotConvergedError(ArithmeticError):

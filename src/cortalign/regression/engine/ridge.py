@@ -40,6 +40,8 @@ _CONSTANT = {"float32": 1e-5, "float64": 1e-11}
 # The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
 LEAST_PENALTY = 1e-12
 _PINNING_PENALTY = 1e12
+# The penalty that switches a set off in a banded model, and the mixtures of penalties to try.
+_OFF, _MIXED_CANDIDATES = 1e12, 64
 
 # With this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty.
 _MANY_TARGETS = 8
@@ -163,6 +165,20 @@ def banded_candidates(alphas: Array, n_groups: int, n_candidates: int, seed: int
     raised = rng.choice([0, 1, 2, len(alphas)], shape, p=[0.4, 0.15, 0.15, 0.3])
     drawn = np.minimum(rng.integers(len(alphas) - 1, size=(shape[0], 1)) + raised, len(alphas) - 1)
     return alphas[np.unique(np.vstack([equal, drawn]), axis=0)]
+
+
+def set_candidates(alphas: Array, n_sets: int) -> Array:
+    """Return (candidates, sets) penalties for sets of word features, of which some may be off.
+
+    Each set alone is among them at every penalty, so that a joint model can do as well.
+    """
+    if n_sets == 1:
+        return alphas[:, np.newaxis]
+    alone = np.where(np.eye(n_sets, dtype=bool), alphas[:, np.newaxis, np.newaxis], _OFF)
+    mixed = banded_candidates(np.append(alphas, _OFF), n_sets, _MIXED_CANDIDATES, 0)
+    return np.unique(
+        np.vstack([alone.reshape(-1, n_sets), mixed[mixed.min(axis=1) < _OFF]]), axis=0
+    )
 
 
 def variances(train: Moments, energy: Tensor) -> Array:

@@ -70,6 +70,8 @@ class LayerEncoding(Result):
         Noise has a best layer too, so check `best_r` first.
     best_r : array, shape (electrodes,)
         Held-out correlation with the layer, too, chosen on each fold's training data.
+    best_fold_r : array, shape (folds, electrodes)
+        The folds' scores that `best_r` averages.
     margin : array, shape (electrodes,)
         The best layer's `r` minus the highest of the others'.
     stability : array, shape (electrodes,)
@@ -95,6 +97,7 @@ class LayerEncoding(Result):
     best_layer: Array = axes("electrode")
     depth: Array = axes("electrode")
     best_r: Array = axes("electrode")
+    best_fold_r: Array = axes("fold", "electrode")
     margin: Array = axes("electrode")
     stability: Array = axes("electrode")
     baseline_r: Array | None = axes("electrode")
@@ -253,6 +256,7 @@ def encode_layers(
         best_layer=np.where(unscored, "", layer_names[choice.best]),
         depth=np.where(unscored, np.nan, choice.best),
         best_r=choice.best_score,
+        best_fold_r=choice.best_fold_score,
         margin=r[choice.best, each] - runner_up,
         stability=choice.stability,
         baseline_r=None if baseline is None else choice.score[-1],

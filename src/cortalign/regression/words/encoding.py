@@ -43,7 +43,14 @@ class WordEncoding(Result):
     best_fold_r : array, shape (folds, electrodes)
         The folds' scores that `best_r` averages.
     alpha : array, shape (lags, electrodes)
-        The penalty chosen for a fit to all words.
+        The penalty chosen for a fit to all words; NaN if it differs between sets.
+    set_alpha : array, shape (sets, lags, electrodes), or None
+        In a banded joint model, each set's penalty. 10¹² is off.
+    r2 : array, shape (lags, electrodes), or None
+        An unbiased estimate of the R² that the model would attain with unlimited words. None with
+        a nuisance, over 256 predictors, or under three words for each.
+    jackknife_r2 : array, shape (blocks, lags, electrodes), or None
+        R² fitted without each contiguous block of words, from which comparisons get their errors.
     fold : array, shape (words,)
         Each word's fold, or -1 if it was left out. Runs are joined end to end.
     left_out : dict
@@ -65,6 +72,9 @@ class WordEncoding(Result):
     best_r: Array = axes("electrode")
     best_fold_r: Array = axes("fold", "electrode")
     alpha: Array = axes("lag", "electrode")
+    set_alpha: Array | None = axes("set", "lag", "electrode")
+    r2: Array | None = axes("lag", "electrode")
+    jackknife_r2: Array | None = axes("block", "lag", "electrode")
     fold: Array
     left_out: dict[str, Array]
     predictions: Array | None = axes("word", "lag", "electrode")
@@ -89,6 +99,7 @@ def encode_words(
     folds: Any = 10,
     gap: float | None = None,
     alphas: ArrayLike = 0.0,
+    banded: bool = False,
     centre_runs: bool | None = None,
     subset: Any = None,
     nuisance: Any = None,
@@ -138,8 +149,11 @@ def encode_words(
         counts words, and is 0 by default.
     alphas : float or array
         Ridge penalties on the standardised features or their (unwhitened) components. The
-        default is least squares. Among several, one is chosen per lag and electrode inside the
-        training folds.
+        default is least squares. Among several, one is chosen inside the training folds for each
+        electrode, at lags half a window apart.
+    banded : bool
+        Give each set of a joint model its own penalty, or switch it off. `alphas` then defaults
+        to 1, 10, ..., 10⁷.
     centre_runs : bool, optional
         Whether each run loses its mean, in the responses and the features alike. By default it
         does, unless most words lie in more than ten short trials (under 45 s or 20 words each),
@@ -230,7 +244,10 @@ def summarise(
         at_edge = np.zeros((2, len(electrodes)), bool)
         for encoding, fits in zip(encodings, models, strict=True):
             merit = fits.merit[:, argmax_ignoring_nan(encoding.r, axis=0), electrodes]
-            optima = [lag_at_edge(encoding.peak_lag, words.lags), penalty_at_edge(merit, alphas)]
+            optima = [
+                lag_at_edge(encoding.peak_lag, words.lags),
+                penalty_at_edge(merit, alphas) & (encoding.set_alpha is None),
+            ]
             at_edge |= has_signal(encoding.best_fold_r, encoding.fold_n) & optima
         lowest = np.min([encoding.peak_r for encoding in encodings], axis=0)
         warn_unscored(lowest, words.names, words.signal_columns.gain == 0)
@@ -242,6 +259,13 @@ def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> Word
     r = mean_over_folds(fits.fold_r, fits.fold_n[:, np.newaxis])
     peak_r, peak = at_best(r, r, axis=0)
     best_fold_r, _ = at_best(fits.fold_r, fits.training_r, axis=1)
+    sizes = [features.size for features in sets]
+    penalties = words.ridge_for(sizes).penalties
+    is_banded = penalties.shape[1] > 1
+    by_set = penalties[:, np.cumsum(sizes) - 1 if is_banded else [0]].T[
+        :, fits.merit.argmax(axis=0)
+    ]
+    by_set[:, np.isnan(r)] = np.nan
     return WordEncoding(
         settings=words.settings(sets),
         lags=words.lags,
@@ -253,7 +277,10 @@ def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> Word
         peak_r=peak_r,
         best_r=mean_over_folds(best_fold_r, fits.fold_n),
         best_fold_r=best_fold_r,
-        alpha=np.where(np.isnan(r), np.nan, words.ridge.penalties[:, 0][fits.merit.argmax(axis=0)]),
+        alpha=np.where(np.ptp(by_set, axis=0) == 0, by_set[0], np.nan),
+        set_alpha=by_set if is_banded else None,
+        r2=None if fits.r2 is None else np.where(np.isnan(r), np.nan, fits.r2[0]),
+        jackknife_r2=None if fits.r2 is None else fits.r2[1:],
         fold=words.split.fold,
         left_out=words.split.left_out,
         predictions=fits.predictions,

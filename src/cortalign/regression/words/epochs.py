@@ -98,6 +98,14 @@ class Responses:
         """The stretch of signal that one word shares with others, in the unit of `split_times`."""
         return 0.0 if self.is_ready_made else float(np.ptp(self.lags)) + self.window
 
+    @cached_property
+    def anchors(self) -> tuple[Array, Array]:
+        """The positions of lags about half a window apart, and which of them is nearest to each."""
+        steps = (self.lags - self.lags.min()) / (self.window / 2)
+        _, nearest = np.unique(np.floor(steps + 0.5 + 1e-6), return_inverse=True)
+        by_distance = np.lexsort((np.abs(steps - steps.round()), nearest))
+        return by_distance[np.unique(nearest[by_distance], return_index=True)[1]], nearest
+
     @property
     def settings(self) -> dict[str, Any]:
         """What a result records of the windows."""
@@ -148,7 +156,7 @@ def cut_epochs(
            [200., 250.]], dtype=float32)
     """
     found = locate_responses(signal, onsets, fs=fs, lags=lags, window=window, names=names)
-    shape, width = (len(found.lags), len(found.names)), n_samples(found.window, found.fs)
+    shape = len(found.lags), len(found.names)
     check_memory(
         4 * len(found.onset) * math.prod(shape),
         f"Cutting {len(found.onset)} epochs",
@@ -156,17 +164,26 @@ def cut_epochs(
     )
     record, cut = made_by("cut_epochs", signal, **found.settings), []
     for run, times in zip(found.runs, found.onsets, strict=True):
-        values = np.full((len(times), *shape), np.nan, np.float32)
-        starts = window_starts(np.nan_to_num(times)[:, None] + found.lags, found.window, found.fs)
-        starts[np.isnan(times)] = -1
-        for first in range(0, run.shape[0] - width + 1, _STRETCH_SAMPLES):
-            last = min(first + _STRETCH_SAMPLES, run.shape[0] - width + 1)
-            if (is_here := (starts >= first) & (starts < last)).any():
-                samples = np.asarray(run[first : last + width - 1, :], np.float64)
-                sums = _running_sums(no_infinity(samples, "signal"), width)
-                values[is_here] = sums[starts[is_here] - first] / width
+        values = window_means(
+            run, times[:, np.newaxis] + found.lags, found.fs, found.window, np.float32
+        )
         cut.append(Signal(values, names=found.names, lags=found.lag_labels, record=record))
     return cut if len(cut) > 1 else like_input(cut, signal)
+
+
+def window_means(run: Samples, centres: Array, fs: float, window: float, dtype: Any) -> Array:
+    """Return the (words, lags, electrodes) means around `centres`; NaN outside the run."""
+    width, values = n_samples(window, fs), np.full((*centres.shape, run.shape[1]), np.nan, dtype)
+    starts = np.where(np.isnan(centres), -1, window_starts(np.nan_to_num(centres), window, fs))
+    order = np.argsort(starts, axis=None)
+    in_order = starts.ravel()[order]
+    for first in range(0, run.shape[0] - width + 1, _STRETCH_SAMPLES):
+        last = min(first + _STRETCH_SAMPLES, run.shape[0] - width + 1)
+        if len(here := order[slice(*np.searchsorted(in_order, [first, last]))]):
+            samples = no_infinity(np.asarray(run[first : last + width - 1, :], float), "signal")
+            sums = _running_sums(samples, width)
+            values.reshape(starts.size, -1)[here] = sums[starts.ravel()[here] - first] / width
+    return values
 
 
 def locate_responses(
@@ -323,21 +340,12 @@ class Windows:
                 responses[words, :, gappy[columns]] = 0
         return Epochs(values, present, means, counts)
 
-    def offsets(self, means: Array, counts: Array) -> Array:
-        """Return what to add to each stretch's present words to centre them in their cell."""
-        cells = np.array([stretch.cell for stretch in self.stretches])
-        offsets = np.empty_like(means)
-        order = np.argsort(cells, kind="stable")
-        for cell in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
-            shares = counts[cell] / np.maximum(counts[cell].sum(axis=0), 1)
-            offsets[cell] = means[cell] - np.einsum("se,sle->le", shares, means[cell])
-        offsets *= counts[:, np.newaxis] > 0
-        return offsets
-
     def centred(self, samples: Sequence[Array], electrodes: slice) -> Epochs:
         """Return the epochs of all stretches, centred in their cells."""
         epochs = self.read(slice(None), samples, electrodes)
-        offsets = self.offsets(epochs.means, epochs.counts)
+        offsets = cell_offsets(
+            np.array([stretch.cell for stretch in self.stretches]), epochs.means, epochs.counts
+        )
         for stretch, offset in zip(self.stretches, offsets, strict=True):
             epochs.values[stretch.words] += offset
         words, columns = np.nonzero(~epochs.present)
@@ -349,6 +357,16 @@ class Windows:
         scaled = np.subtract(raw, self._level[run, electrodes].astype(dtype), order="C")
         scaled *= self._factor[run, electrodes].astype(dtype)
         return scaled.astype(np.float32, copy=False)
+
+
+def cell_offsets(cells: Array, means: Array, counts: Array) -> Array:
+    """Return what to add to each stretch's present words to centre them in their cell."""
+    offsets, order = np.empty_like(means), np.argsort(cells, kind="stable")
+    for cell in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+        shares = counts[cell] / np.maximum(counts[cell].sum(axis=0), 1)
+        offsets[cell] = means[cell] - np.einsum("se,sle->le", shares, means[cell])
+    offsets *= counts[:, np.newaxis] > 0
+    return offsets
 
 
 def samples_of(signal: list[Samples], stretch: Stretch, electrodes: slice) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from ..._core.memory import check_memory
 from ..._core.messages import warn
 from ..._core.runs import as_runs, is_runs, matching_runs
 from ..._core.signals import is_epochs
+from ..engine.blocks import blocks_within_folds
 from ..engine.columns import Columns, check_varies, survey
 from ..engine.crossval import check_nesting
 from ..engine.folds import USUAL_FOLDS, Split, group_runs, row_mask, split_rows, too_few_rows
 from ..engine.pca import FeatureRows, check_width
-from ..engine.ridge import Ridge, check_alphas
+from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas, set_candidates
 from .epochs import Responses, Windows, locate_responses
 
 # Scores and the sums behind them, for each fold, lag and electrode.
@@ -38,6 +40,7 @@ class WordOptions:
     folds: Any = 10
     gap: float | None = None
     alphas: ArrayLike = 0.0
+    banded: bool = False
     centre_runs: bool | None = None
     subset: Any = None
     nuisance: Any = None
@@ -97,7 +100,7 @@ class Words:
     @property
     def sets(self) -> list[FeatureSet]:
         """Each distinct set of features."""
-        return list(dict.fromkeys(s for sets in (*self.models, self.nuisance) for s in sets))
+        return list(dict.fromkeys(chain(*self.models, self.nuisance)))
 
     @property
     def n_nuisance(self) -> int:
@@ -112,13 +115,20 @@ class Words:
 
     @cached_property
     def rows(self) -> Array:
-        """The words in use, ordered by fold, then run, then time."""
-        return self.in_time[np.argsort(self.split.fold[self.in_time], kind="stable")]
+        """The words in use, ordered by fold, then block, then run, then time."""
+        return self.in_time[np.argsort(self.blocks.fold[self.in_time], kind="stable")]
 
     @cached_property
-    def cell(self) -> Array:
-        """For each of `rows`, the set of words with which it is centred."""
-        return self.split.cells(self.rows)
+    def blocks(self) -> Split:
+        """A finer split, into about 40 contiguous blocks."""
+        return blocks_within_folds(self.split, self.in_time)
+
+    def ridge_for(self, sizes: list[int]) -> Ridge:
+        """Return the candidate penalties for a model whose sets have these sizes."""
+        if not self.options.banded or len(sizes) == 1:
+            return self.ridge
+        by_set = set_candidates(self.ridge.penalties[:, 0], len(sizes))
+        return replace(self.ridge, penalties=np.repeat(by_set, sizes, axis=1))
 
     def settings(self, sets: list[FeatureSet]) -> dict[str, Any]:
         """Return what a result for the model of `sets` records of its options and inputs."""
@@ -128,6 +138,7 @@ class Words:
             "n_components": self.options.n_components if self.is_reduced else None,
             **self.split.settings,
             "alphas": self.ridge.penalties[:, 0],
+            "banded": self.options.banded,
             "nuisance": self.n_nuisance,
             "n_predictors": sum(features.size for features in sets),
             "inputs": {**records, "signal": self.responses.record},
@@ -136,7 +147,7 @@ class Words:
     def rows_of(self, features: FeatureSet) -> FeatureRows:
         """Return a reader of one set's `rows`."""
         layout = self.rows, self.split.fold_edges, self.place
-        cell = self.cell if self.split.is_centred else None
+        cell = self.split.cells(self.rows) if self.split.is_centred else None
         return FeatureRows(features.runs, features.columns, *layout, cell)
 
     def windows(self, rows: Array, cell: Array, fold: Array) -> Windows:
@@ -150,7 +161,7 @@ class Words:
     def check_enough(self, unit: str = "words") -> None:
         """Refuse too few words to fit the largest model."""
         counts = self.split.counts
-        size = max(sum(s.size for s in sets) for sets in self.models)
+        size = max((sum(s.size for s in sets) for sets in self.models), default=0)
         unpenalised = size * self.ridge.is_least_squares + self.n_nuisance
         if counts.sum() - counts.max() < unpenalised + 2:
             need = f"least squares on {unpenalised} components in {len(counts)} folds"
@@ -170,13 +181,25 @@ def named_models(models: Any, *, at_least: int = 1) -> dict[str, Any]:
 
 
 def locate_words(
-    models: Mapping[str, Any], signal: Any, onsets: Any, options: WordOptions
+    models: Mapping[str, Any],
+    signal: Any,
+    onsets: Any,
+    options: WordOptions,
+    *,
+    n_fitted: int | None = None,
+    any_edge: bool = False,
 ) -> Words:
-    """Raise every error before the work starts. `models` has features by their argument's name."""
+    """Raise every error before the work starts. `models` has features by their argument's name.
+
+    If only the first `n_fitted` models are to be fitted, the others may be constant, or wide. With
+    `any_edge`, words are used however near the edge of their run.
+    """
     for name in ("n_components", "nuisance_components"):
         if getattr(options, name) is not None:
             whole_number(getattr(options, name), name)
     penalties, place = check_alphas(options.alphas), regression_place(options.device)
+    if options.banded and not penalties.any():
+        penalties = np.array(DEFAULT_ALPHAS)
     if is_runs(onsets) and not is_epochs(signal):
         in_runs = {name: given for name, given in models.items() if is_runs(given)}
         matching_runs(**in_runs, signal=signal, onsets=onsets)
@@ -208,9 +231,12 @@ def locate_words(
     nuisance = []
     if options.nuisance is not None:
         nuisance = sets_of(options.nuisance, "nuisance", options.nuisance_components)
+    unusable = _unusable(responses, [*modelled, *nuisance], options.subset)
+    if any_edge:
+        del unusable["too near a run's edge"]
     split = split_rows(
         responses.split_times,
-        _unusable(responses, [*modelled, *nuisance], options.subset),
+        unusable,
         [features.runs for features in modelled],
         folds=options.folds,
         gap=options.gap,
@@ -218,7 +244,8 @@ def locate_words(
         unit="words",
         run_group=run_group,
     )
-    is_reduced = any(features.size < features.width for features in (*modelled, *nuisance))
+    reducible = [*chain(*sets[:n_fitted]), *(nuisance if n_fitted is None else [])]
+    is_reduced = any(features.size < features.width for features in reducible)
     words = Words(
         models=sets,
         nuisance=nuisance,
@@ -232,8 +259,9 @@ def locate_words(
         options=options,
     )
     check_nesting(words.ridge, split.n_folds)
-    words.check_enough()
-    for features in modelled:
+    fitted = replace(words, models=sets[:n_fitted], nuisance=nuisance if n_fitted is None else [])
+    fitted.check_enough()
+    for features in chain(*fitted.models or sets[:1]):
         check_varies(features.columns, features.name)
     if (outside := split.left_out.get("outside the recording")) is not None:
         warn(

@@ -5,8 +5,9 @@ as they are have a single version.
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..._core.memory import check_memory
 from ..._core.parallel import even_slices
 from ..engine.budget import CHUNK_VALUES, feature_dtype
 from ..engine.crossval import Fit
+from ..engine.folds import Split
 from ..engine.linalg import sum_by, to_numpy
 from ..engine.moments import CellSums, StoredMoments, TargetSums
 from ..engine.pca import FeatureRows
@@ -42,8 +44,15 @@ class PredictorSet:
         values = source.read(rows, self.dtype) if isinstance(source, FeatureRows) else source[rows]
         return values.reshape(-1, *self.shape)
 
+    def last_version(self) -> "PredictorSet":
+        """Return a set that has only that version."""
+        single = copy(self)
+        if not isinstance(self._source, FeatureRows):
+            single._source, single.shape = self._source[:, -1:], (1, self.shape[1])
+        return single
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Predictors:
     """One model's sets side by side; the last `n_nuisance` columns are to be regressed out."""
 
@@ -59,6 +68,26 @@ class Predictors:
     def shape(self) -> tuple[int, int]:
         """The numbers of versions and of columns."""
         return self.sets[0].shape[0], sum(part.shape[1] for part in self.sets)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of columns in each set, but for the nuisance."""
+        sizes = np.array([part.shape[1] for part in self.sets])
+        return sizes[sizes.cumsum() <= sizes.sum() - self.n_nuisance].tolist()
+
+    @classmethod
+    def over(cls, sets: list[PredictorSet], words: Words, split: Split) -> "Predictors":
+        """Return a model of `sets`, whose rows are the `words`, with sums per fold of `split`."""
+        cell_of, cell_edges = split.cell_table
+        cell = cell_of[split.fold[words.rows], words.responses.run[words.rows]]
+        layout = split.fold_edges, words.place, words.n_nuisance, cell, cell_edges
+        return cls(sets, *layout, split.is_centred)
+
+    @classmethod
+    def in_blocks(cls, models: list["Predictors"], words: Words) -> list["Predictors"]:
+        """Return the `models` with sums per block, and one version: no response shaped any."""
+        single = cache(PredictorSet.last_version)
+        return [cls.over(list(map(single, model.sets)), words, words.blocks) for model in models]
 
     def pieces(self) -> Iterator[tuple[int, slice]]:
         """Yield (fold, rows) pairs that cover all rows, each small enough to read at once."""
@@ -160,8 +189,4 @@ def build_predictors(
         return PredictorSet(rows, bases, "float32" if words.is_reduced else dtype)
 
     built = {features: build(features) for features in words.sets}
-    fold_edges, n_nuisance = words.split.fold_edges, words.n_nuisance
-    cell_of, cell_edges = words.split.cell_table
-    cell = cell_of[words.split.fold[words.rows], words.responses.run[words.rows]]
-    layout = fold_edges, words.place, n_nuisance, cell, cell_edges, words.split.is_centred
-    return [Predictors([built[features] for features in sets], *layout) for sets in models]
+    return [Predictors.over([built[s] for s in sets], words, words.split) for sets in models]

@@ -22,7 +22,8 @@ from ..engine.linalg import like, to_numpy
 from ..engine.moments import MIN_TEST_ROWS, FoldMoments, score
 from ..engine.ridge import Ridge, solvers
 from .encoding import WordEncoding, encode, summarise
-from .fit import Gatherer, by_lag, unfitted
+from .fit import by_lag, fold_moments, unfitted
+from .gather import Gatherer
 from .inputs import WordOptions, Words, locate_words, named_models
 from .predictors import build_predictors
 
@@ -39,6 +40,7 @@ def encode_models(
     folds: Any = 10,
     gap: float | None = None,
     alphas: ArrayLike = 0.0,
+    banded: bool = False,
     centre_runs: bool | None = None,
     subset: Any = None,
     nuisance: Any = None,
@@ -59,7 +61,7 @@ def encode_models(
         Each model's `features`, as `encode_words` takes them: a dict within is a joint model.
     signal, onsets, fs
         As in `encode_words`.
-    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+    lags, window, n_components, folds, gap, alphas, banded, centre_runs, subset
         As in `encode_words`.
     nuisance, nuisance_components, names, device, n_jobs, progress
         As in `encode_words`.
@@ -124,6 +126,7 @@ def encode_conditions(
     folds: Any = 10,
     gap: float | None = None,
     alphas: ArrayLike = 0.0,
+    banded: bool = False,
     centre_runs: bool | None = None,
     subset: Any = None,
     nuisance: Any = None,
@@ -150,7 +153,7 @@ def encode_conditions(
         are less alike, and score higher. ``left_out`` lists the others.
     rng : int or numpy.random.Generator
         Picks the stretches.
-    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+    lags, window, n_components, folds, gap, alphas, banded, centre_runs, subset
         As in `encode_words`.
     nuisance, nuisance_components, names, device, n_jobs, progress
         As in `encode_words`.
@@ -255,6 +258,7 @@ def data_size_curve(
     folds: Any = 10,
     gap: float | None = None,
     alphas: ArrayLike = 0.0,
+    banded: bool = False,
     centre_runs: bool | None = None,
     subset: Any = None,
     nuisance: Any = None,
@@ -278,7 +282,7 @@ def data_size_curve(
         Take the first words of each fold, as a shorter recording would give. False takes random
         ones, which are less alike and so score higher.
     rng : int or numpy.random.Generator
-    lags, window, n_components, folds, gap, alphas, centre_runs, subset
+    lags, window, n_components, folds, gap, alphas, banded, centre_runs, subset
         As in `encode_words`.
     nuisance, nuisance_components, names, device, n_jobs, progress
         As in `encode_words`.
@@ -394,14 +398,16 @@ def transfer(
     trained = build_predictors(source)
     tested = build_predictors(target, like=trained)
     gatherers = Gatherer(source, trained), Gatherer(target, tested)
-    fits, n_lags = unfitted(target), len(words.lags)
+    fits, n_lags = unfitted(target, tested[0]), len(words.lags)
     best_lag = np.full(fits.fold_n.shape, np.nan)
     for group in max((gather.groups() for gather in gatherers), key=len):
-        before, after = (gather(group) for gather in gatherers)
+        before, after = (gather(group)[0] for gather in gatherers)
         for local, _ in shared_patterns(list(np.hstack([before.present, after.present]))):
             electrodes = group.start + local
             pairs = zip(
-                before.moments(trained[0], local), after.moments(tested[0], local), strict=True
+                fold_moments(before, trained[0], local),
+                fold_moments(after, tested[0], local),
+                strict=True,
             )
             for fold, (training, testing) in enumerate(list(pairs)[:-1]):
                 fits.fold_n[fold, electrodes] = testing.counts[fold]

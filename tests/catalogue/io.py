@@ -78,6 +78,7 @@ def content(_, arguments):
 
 entry("io.read_words", textgrid, **SHORT)
 entry("io.read_words", lambda d: call(written(d, "a.csv", d.word_table)), variant="table", **SHORT)
+entry("io.read_utterances", textgrid, **SHORT)
 entry("io.read_phones", textgrid, **SHORT)
 entry("io.read_table", lambda d: call(norms(d), text=["word"], numbers=["FREQcount"]), **SHORT)
 entry("io.read_subtlex", lambda d: call(norms(d)), **SHORT)

@@ -3,6 +3,7 @@ import pytest
 import soundfile
 
 from cortalign import CortalignWarning, acoustics, io
+from cortalign._core.audio import mono_audio, speech_runs
 
 
 @pytest.fixture
@@ -96,3 +97,41 @@ def test_lazy_audio_notices_what_is_wrong(tmp_path):
         lazy[:5]
     with pytest.raises(ValueError, match="truncated"):
         io.read_audio(path, lazy=True)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_U8"])
+def test_an_inverted_channel_does_not_cancel_the_voice(tmp_path, rng, subtype):
+    voice = rng.normal(0, 0.05, 600_000) * (np.arange(600_000) > 400_000)
+    hum = 0.3 * np.sin(np.arange(600_000) / 50)
+    soundfile.write(path := tmp_path / "a.wav", np.c_[hum + voice, hum - voice], 16_000, subtype)
+    counts = np.round(np.c_[voice, -voice] * 128 + 128).astype(np.uint8)
+    np.save(tmp_path / "a.npy", counts)
+    (mapped,) = speech_runs([np.load(tmp_path / "a.npy", mmap_mode="r")], 16_000)
+    lazy = io.read_audio(path, lazy=True)[0]
+    for mono in (io.read_audio(path)[0], lazy, mono_audio(counts, fs=16_000), mapped):
+        np.testing.assert_allclose(mono[:100], voice[:100], atol=0.01)
+        np.testing.assert_allclose(mono[:], voice, atol=0.01)
+    assert not lazy.source_digest().endswith("None")
+
+
+@pytest.mark.parametrize("mode", ["CONSTANT", "VARIABLE"])
+def test_an_mp3_with_no_gapless_header(tmp_path, rng, mode):
+    sound, path = rng.normal(0, 0.1, 480_000) * (np.arange(480_000) < 8000), tmp_path / "a.mp3"
+    soundfile.write(path, sound, 16_000, bitrate_mode=mode, compression_level=0.5)
+    whole = path.read_bytes()
+    path.write_bytes(b"ID3\3\0\0\0\0\x40\0" + bytes(8192) + whole)
+    assert np.corrcoef(io.read_audio(path)[0], sound)[0, 1] > 0.7
+    path.write_bytes(whole[whole.index(whole[:2], 150) :])
+    if mode == "VARIABLE":
+        with pytest.raises(ValueError, match="does not state its length"):
+            io.read_audio(path)
+        return
+    with pytest.warns(CortalignWarning, match="1105 samples, or 69 ms"):
+        late = io.read_audio(path)[0]
+    assert np.corrcoef(late[1105:][:8000], sound[:8000])[0, 1] > 0.7
+
+
+def test_another_format_says_how_to_convert_it(tmp_path):
+    (tmp_path / "a.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(999))
+    with pytest.raises(ValueError, match="ffmpeg"):
+        io.read_audio(tmp_path / "a.m4a")

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cortalign import io
+from cortalign import CortalignWarning, io
 
 
 def read(tmp_path, text, name="electrodes.csv", **options):
@@ -84,3 +84,37 @@ def test_real_tables(real_data):
         np.testing.assert_allclose(table[list("xyz")], plain[list("xyz")] * scale)
         if "Destrieux_label_text" in plain:
             assert table.label.tolist() == plain.Destrieux_label_text.fillna("").tolist()
+
+
+@pytest.mark.parametrize("values", ["0,0,0", "-1,-1,-1", "999,999,999", "-9999,0,0"])
+def test_placeholders_are_missing(tmp_path, values):
+    with pytest.warns(CortalignWarning, match="coordinates of G2 are placeholders"):
+        table = read(tmp_path, f"name,x,y,z\nG1,-60,0,0\nG2,{values}\n")
+    np.testing.assert_array_equal(table[list("xyz")], [[-60, 0, 0], [np.nan] * 3])
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "stated", "space"),
+    [
+        ("sub-1_space-Other_electrodes.tsv", "x,y,z,a", "Other", "Other"),
+        ("sub-1_space-mni_electrodes.tsv", "x,y,z,a", "Other", "mni"),
+        ("sub-1_space-ACPC_electrodes.tsv", "x,y,z,a", None, "ACPC"),
+        ("sub-1_electrodes.tsv", "mni_x,mni_y,mni_z,a", "ACPC", "MNI"),
+        ("native_coordinates.csv", "x,y,z,a", None, "native"),
+        ("a.csv", "T1_x,T1_y,T1_z,a", None, "T1"),
+        ("a.csv", "x,y,z,mni_x", None, "not that of mni_x"),
+    ],
+)
+def test_the_space_is_taken_from_whatever_tells_it(tmp_path, name, header, stated, space):
+    if stated:
+        (tmp_path / "sub-1_coordsystem.json").write_text(f'{{"iEEGCoordinateSystem": "{stated}"}}')
+    assert read(tmp_path, f"name,{header}\nG1,-60,2,1,-50\n", name).space[0] == space
+
+
+def test_columns_that_contradict_each_other(tmp_path):
+    for column, cell in (("hemisphere", "L"), ("label", "ctx-lh-insula")):
+        with pytest.warns(CortalignWarning, match=f"'{column}' and 'x' contradict.* for G1:"):
+            read(tmp_path, f"name,x,y,z,{column}\nG1,60,2,1,{cell}\nG2,2,2,1,{cell}\n")
+    for header in ("mni_x,t1_y,mni_z", "x (mm),y (cm),z (mm)"):
+        with pytest.raises(ValueError, match="contradict each other"):
+            read(tmp_path, f"name,{header}\nG1,60,2,1\n")

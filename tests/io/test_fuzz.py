@@ -37,6 +37,12 @@ TEXTGRID = """File type = "ooTextFile"\nObject class = "TextGrid"\nxmin = 0\nxma
 "IntervalTier" "Ann - phones" 0 2 2\n0 1 "AH0"\n1 2 "K"\n"TextTier" "notes" 0 2 1\n0.5 "door"\n"""
 MFA = "Begin,End,Label,Type,Speaker\n0,1,a,words,Ann\n1,2,cat,words,Bo\n0,1,AH,phones,Ann\n"
 ELECTRODES = "name\tx\ty\tz\themisphere\tsize\nG1\t-60\t1.5\t2\tL\t4\nG2\t50\tn/a\t3\tR\t007\n"
+ELAN = """<ANNOTATION_DOCUMENT><TIME_ORDER><TIME_SLOT TIME_SLOT_ID="a" TIME_VALUE="0"/>
+<TIME_SLOT TIME_SLOT_ID="b" TIME_VALUE="500"/></TIME_ORDER>
+<TIER TIER_ID="A" LINGUISTIC_TYPE_REF="t">
+<ANNOTATION><ALIGNABLE_ANNOTATION ANNOTATION_ID="c" TIME_SLOT_REF1="a" TIME_SLOT_REF2="b">
+<ANNOTATION_VALUE>cat</ANNOTATION_VALUE></ALIGNABLE_ANNOTATION></ANNOTATION></TIER>
+</ANNOTATION_DOCUMENT>"""
 TEXTS = {
     "words.TextGrid": (TEXTGRID, io.read_words),
     "phones.TextGrid": (TEXTGRID, io.read_phones),
@@ -46,6 +52,16 @@ TEXTS = {
     "labels.txt": ("0.5\t1\ta\n1\t1.5\tcat\n", io.read_words),
     "gentle.json": (json.dumps({"words": WORDS}), io.read_phones),
     "whisper.json": (json.dumps({"segments": [{"text": "a", "words": WORDS}]}), io.read_words),
+    "rows.tsv": ("onset\tdur\tword\tphone\n0\t1\tno\tn\n1\t1\tno\tow\n", io.read_phones),
+    "elan.txt": ("A\t\t0:01.5\t1.5\t0:02\t2.0\ta\nA\t\t0:02\t2.0\t0:03\t3.0\tb\n", io.read_words),
+    "wide.txt": ("Begin Time - msec\tEnd Time - msec\tA\n0\t500\ta b\n", io.read_utterances),
+    "aligner.json": (
+        '{"tiers": {"words": {"entries": [[0, 1, "a"], [1, 2, "b"]]}}}',
+        io.read_words,
+    ),
+    "cues.vtt": ("WEBVTT\n\n1\n00:01.000 --> 00:02.000\n<v Bo>a <i>cat</i>\n", io.read_utterances),
+    "talk.cha": ("*PAR:\t<a> [/] cat . \x151_900\x15\n%wor:\tcat \x151_900\x15\n", io.read_words),
+    "talk.eaf": (ELAN, io.read_words),
     "electrodes.tsv": (ELECTRODES, io.read_electrodes),
     "cmudict.dict": (";;; a note\na AH0\na(2) EY1\ncat K AE1 T # a pet\n", io.read_cmudict),
     "subtlex.tsv": ("Word\tFREQcount\nthe\t1500\nThe\t20\ncat\t3\n", io.read_subtlex),
@@ -108,6 +124,8 @@ def damaged_bytes(data, dice):
 
 @pytest.mark.parametrize("name", TEXTS)
 def test_text_files(tmp_path, name):
+    if name.startswith("talk"):
+        pytest.importorskip("rustling")
     (text, read), path = TEXTS[name], tmp_path / name
     path.write_text(text)
     fuzz(path, lambda dice: path.write_text(damaged_text(text, dice)), lambda: read(path))

@@ -77,12 +77,19 @@ def test_empty_and_foreign_files_are_refused(tmp_path, suffix):
         io.read_recording(path)
 
 
-def test_a_discontinuous_edf_is_refused_only_if_it_has_gaps(tmp_path, volts):
+def test_a_pause_in_an_edf_file_keeps_later_times_true(tmp_path, volts):
     path = write(tmp_path, volts, "edf")
     path.write_bytes(path.read_bytes().replace(b"EDF+C", b"EDF+D"))
     assert io.read_recording(path).signal.shape == (600, 4)
-    path.write_bytes(path.read_bytes().replace(b"+2\x14\x14\0", b"+9\x14\x14\0"))
-    with pytest.raises(ValueError, match=r"discontinuous.* 0 to 2 s, 9 to 10 s"):
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b"+2\x14", b"+9\x14").replace(b"+2\x15", b"+9\x15"))
+    with pytest.warns(CortalignWarning, match="paused at 2 s for 7 s"):
+        recording = io.read_recording(path)
+    assert np.isnan(recording.signal[400:1800]).all()
+    np.testing.assert_allclose(recording.signal[1800:], volts[400:, ELECTRODES], atol=1e-8)
+    assert recording.events.values[:2, :2].tolist() == [["BAD_move", 1], ["badger", 9]]
+    path.write_bytes(whole.replace(b"+2\x14\x14", b"+0\x14\x14"))
+    with pytest.raises(ValueError, match="discontinuous: its clock goes back"):
         io.read_recording(path)
 
 
@@ -171,8 +178,10 @@ def test_nwb(tmp_path, rng, clock):
     with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as writer:
         writer.write(file)
     if clock == "gap":
-        with pytest.raises(ValueError, match=r"discontinuous.*after 11\.495 s"):
-            io.read_recording(tmp_path / "a.nwb")
+        with pytest.warns(CortalignWarning, match=r"paused at 1\.5 s for 1 s"):
+            signal = io.read_recording(tmp_path / "a.nwb").signal
+        assert np.isnan(signal[300:500]).all()
+        np.testing.assert_allclose(signal[500:, 0], counts[300:, 0] * 1e-6 + 0.5)
         return
     recording = io.read_recording(tmp_path / "a.nwb", variable="raw")
     expected = counts * np.arange(1, 7) * 1e-6 + 0.5

@@ -37,10 +37,16 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     assert read(tmp_path, content).values.tolist() == [["null", 1.5], ["café", 20], ["NA", 0.25]]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_encodings(tmp_path, encoding):
     text = "word,count\nniño,1\ndon’t,2\n"
     assert read(tmp_path, text.encode(encoding)).word.tolist() == ["niño", "don’t"]
+
+
+def test_windows_1252_reads_and_its_letters_are_shown(tmp_path):
+    assert read(tmp_path, "word,count\ndon’t,2\n".encode("cp1252")).word[0] == "don’t"
+    with pytest.warns(CortalignWarning, match="ambiguous.*'niño'.*encoding="):
+        assert read(tmp_path, "word,count\nniño,1\n".encode("cp1252")).word[0] == "niño"
 
 
 def test_phonetic_symbols_are_not_taken_for_another_encoding(tmp_path):

@@ -197,7 +197,6 @@ def test_a_file_of_silence_gives_empty_tables(file):
         ("a.csv", "word,start,end\nHi,500,800\n", "unit='ms'"),
         ("a.csv", "word,start,end\nHi,5,0.3\n", "impossible"),
         ("a.csv", "word,start,end\n,0,1\n", "nothing in its column"),
-        ("a.csv", "phone,word,start,end\nHH,Hi,0,1\n", "use read_phones"),
         ("a.csv", "Phones,start,end\nHH,0,1\n", "use read_phones"),
     ],
 )

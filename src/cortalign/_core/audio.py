@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ _RESAMPLER_SETTLES_SECONDS = 0.1
 _LOUDEST_SAMPLE = 16
 # Of audio that stays on disk, only so much is checked for its level.
 _SAMPLES_CHECKED = 1 << 20
+# The channels' polarity is judged on so many stretches of so many samples, spread evenly.
+_POLARITY_STRETCHES, _POLARITY_SAMPLES = 64, 1024
+_OPPOSED_CORRELATION = -0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,8 +61,37 @@ class LazyAudio:
 Sound: TypeAlias = Array | LazyAudio
 
 
-def mono_audio(audio: Any, *, fs: float, fs_out: float | None = None, name: str = "audio") -> Array:
-    """Return (samples,) float32 audio: integers scaled to ±1, channels averaged, resampled."""
+def channel_signs(read: Callable[[int, int], Array], n_samples: int) -> Array:
+    """Return 1 for each channel, or -1 for one that is inverted and would cancel the loudest.
+
+    ``read(start, stop)`` gives (samples, channels).
+    """
+    step = max(n_samples // _POLARITY_STRETCHES, _POLARITY_SAMPLES)
+    stretches = [read(at, at + _POLARITY_SAMPLES) for at in range(0, max(n_samples, 1), step)]
+    # Changes from sample to sample leave out offsets and mains hum, which all channels share.
+    with np.errstate(invalid="ignore", over="ignore"):
+        changes = np.vstack([np.diff(np.asarray(part, float), axis=0) for part in stretches])
+        products = changes.T @ changes
+        power = np.diag(products)
+        # Among few samples, chance alone gives large correlations.
+        limit = min(_OPPOSED_CORRELATION, -5 / np.sqrt(len(changes) + 1))
+        is_opposed = products[power.argmax()] < limit * np.sqrt(power * power.max())
+    # The first channel keeps its sign.
+    return np.where(is_opposed != is_opposed[0], -1, 1).astype(np.float32)
+
+
+def mono_audio(
+    audio: Any,
+    *,
+    fs: float,
+    fs_out: float | None = None,
+    name: str = "audio",
+    signs: Array | None = None,
+) -> Array:
+    """Return (samples,) float32 audio: integers scaled to ±1, channels averaged, resampled.
+
+    An inverted channel is turned over first. For a part of longer audio, give the whole's `signs`.
+    """
     fs = _rate_of(audio, fs, name)
     samples = numeric_array(audio, name)
     if samples.ndim not in (1, 2) or samples.size == 0:
@@ -71,13 +104,23 @@ def mono_audio(audio: Any, *, fs: float, fs_out: float | None = None, name: str 
             f"{name} has shape {samples.shape}, which is read as (samples, channels). If the "
             f"channels come first, pass the transpose ({name}.T)."
         )
-    mono = samples.mean(axis=1, dtype=np.float32) if samples.ndim == 2 else samples
-    mono = np.ascontiguousarray(mono, dtype=np.float32)
+    mono = np.ascontiguousarray(_mixed(samples, signs), dtype=np.float32)
     if samples.dtype.kind in "iu":
         mono = _full_scale(mono, samples.dtype, name)
     if not np.isfinite(mono).all():
         raise ValueError(f"{name} holds NaN or infinite samples. Replace them with zeros.")
     return mono if fs_out in (None, fs) else soxr.resample(mono, fs, fs_out)
+
+
+def _mixed(samples: Array, signs: Array | None) -> Array:
+    if samples.ndim == 1:
+        return samples
+    if signs is None:
+        signs = channel_signs(lambda start, stop: samples[start:stop], len(samples))
+    if (signs > 0).all():
+        return samples.mean(axis=1, dtype=np.float32)
+    silence = 2.0 ** (8 * samples.itemsize - 1) if samples.dtype.kind == "u" else 0
+    return (samples.astype(np.float32) - silence) @ (signs / len(signs)) + silence
 
 
 def speech_rate(fs: float) -> float:
@@ -114,7 +157,10 @@ def _check_level(audio: Sound, name: str) -> None:
 def _sound(run: Any, fs: float, name: str) -> Sound:
     _rate_of(run, fs, name)
     if isinstance(run, np.memmap) and run.ndim and len(run) > fs:
-        return LazyAudio(lambda i, j: mono_audio(run[i:j], fs=fs, name=name), len(run), fs)
+        is_mixed = run.ndim == 2 and 0 < run.shape[1] <= _MAX_CHANNELS
+        signs = channel_signs(lambda i, j: run[i:j], len(run)) if is_mixed else None
+        mono = partial(mono_audio, fs=fs, name=name, signs=signs)
+        return LazyAudio(lambda i, j: mono(run[i:j]), len(run), fs)
     return run if isinstance(run, LazyAudio) else mono_audio(run, fs=fs, name=name)
 
 

@@ -1,4 +1,5 @@
 from .alignments import read_phones as read_phones
+from .alignments import read_utterances as read_utterances
 from .alignments import read_words as read_words
 from .audio import read_audio as read_audio
 from .electrodes import read_electrodes as read_electrodes
@@ -15,5 +16,5 @@ from .recording import from_mne as from_mne
 from .saved import load_result as load_result
 from .saved import save_result as save_result
 from .tables import read_table as read_table
-from .tables import write_table as write_table
 from .textgrid import write_textgrid as write_textgrid
+from .written_tables import write_table as write_table

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from .._core.audio import LazyAudio
+from .._core.audio import LazyAudio, channel_signs
 from .._core.checks import Array, one_of, whole_number
 from .._core.messages import listing, warn
 from .files import PathLike, existing_file, reading, run_paths
@@ -29,9 +29,18 @@ _CHUNK_SIZES = re.compile(r"(?:data|SSND|Riff size|riff) *: (\d+) \(should be (\
 _CUT_OGG = "lacks an end-of-stream bit"
 # Programs that write to a pipe cannot know the size, and put one of these in the header.
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
-# An MP3 file with no index states its length only roughly.
-_MP3_SHORTFALL = 0.05
+# An MP3 file states its length only roughly, and may end in a frame of padding and a tag.
+_MP3_SHORTFALL, _MP3_TAIL_BYTES = 0.05, 1600
 _NIST_HEADER_BYTES = 1024
+# The samples that LAME and a decoder put before the sound, unless a header says to skip them.
+_MP3_DELAY = 1105
+_GAPLESS_HEADER = re.compile(
+    rb"(?:Xing|Info)\0\0\0.{1,113}?(?:LAME|Lav[cf]|GOGO|L3\.99)", re.DOTALL
+)
+_CONVERT = "To convert another format, such as M4A or a video: ffmpeg -i FILE -vn audio.wav"
+
+# A channel's number, or each channel's sign in their mean.
+Mix = int | tuple[float, ...]
 
 
 def read_audio(
@@ -44,7 +53,8 @@ def read_audio(
     path : path, or a list with one per run
         The sound file. Runs must share a sampling rate.
     channel : int, optional
-        The channel to take, counted from 0. The default is the mean of all channels.
+        The channel to take, counted from 0. The default is the mean of all channels, in which
+        one that is inverted is turned over, so that it does not cancel the others.
     lazy : bool
         Leave the audio in its file, and read only what is sliced. The functions of `embeddings`
         and `rnnt` then read it as they go; others read all of it.
@@ -81,14 +91,22 @@ def read_audio(
 
 def _read_file(path: Any, channel: int | None, lazy: bool) -> tuple[Any, int]:
     file = existing_file(path)
-    with reading(file, "audio"):
+    with reading(file, "audio", _CONVERT):
         info = soundfile.info(file)
     if channel is not None and whole_number(channel, "channel", minimum=0) >= info.channels:
         raise ValueError(f"channel is {channel}, but {file} has channels 0 to {info.channels - 1}.")
-    with reading(file, "audio"), _Stream(file) as sound:
-        audio = _lazy_mono(file, sound, channel) if lazy else _read_mono(sound, channel)
-        log = sound.extra_info
-    if len(audio) < _least_frames(file, info) or _lacks_data(log):
+    is_gapless = info.format != "MP3" or _has_gapless_header(file)
+    if not is_gapless and _stops_early(file):
+        raise ValueError(
+            f"{file} is an MP3 that does not state its length, and only its first "
+            f"{info.duration:.1f} s can be decoded here. Convert it: ffmpeg -i FILE audio.wav"
+        )
+    with reading(file, "audio", "Its header is sound, so it is truncated or damaged."):
+        mix = _signs(file) if channel is None else int(channel)
+        with _Stream(file) as sound:
+            audio = _lazy_mono(file, sound, mix) if lazy else _read_mono(sound, mix)
+            log = sound.extra_info
+    if is_gapless and (len(audio) < _least_frames(file, info) or _lacks_data(log)):
         raise ValueError(
             f"{file} is truncated: it stops after {len(audio) / info.samplerate:.2f} s, but its "
             "header promises more. Copy it again."
@@ -97,7 +115,38 @@ def _read_file(path: Any, channel: int | None, lazy: bool) -> tuple[Any, int]:
         raise ValueError(f"{file} is empty: it has a header, but no samples.")
     if _CUT_OGG in log:
         warn(f"{file} has no end mark, so it may be truncated. Check its length.")
+    if not is_gapless:
+        warn(
+            f"{file} is an MP3 with no gapless header, so its sound starts late by the encoder's "
+            f"delay: usually {_MP3_DELAY} samples, or {1000 * _MP3_DELAY / info.samplerate:.0f} "
+            "ms. Use the original recording, or take all times from this audio, with "
+            "transcripts.force_align and transcripts.synchronize."
+        )
     return audio, info.samplerate
+
+
+def _signs(file: Path) -> tuple[float, ...]:
+    def read(start: int, stop: int) -> Array:
+        return _read_frames(sound, start, stop - start)
+
+    with _Stream(file) as sound:
+        return tuple(channel_signs(read, sound.frames).tolist()) if sound.channels > 1 else (1.0,)
+
+
+def _stops_early(path: Path) -> bool:
+    """Tell whether libsndfile's guess at an MP3's length, where it stops, leaves frames unread."""
+    with reading(path, "audio"), path.open("rb") as file, _Stream(file) as sound:
+        while len(sound.read(_BLOCK_FRAMES, dtype="float32")):
+            pass
+        return path.stat().st_size - file.tell() > _MP3_TAIL_BYTES
+
+
+def _has_gapless_header(path: Path) -> bool:
+    """Tell whether an MP3's first frame, after any ID3 tags, states the encoder's delay."""
+    with path.open("rb") as file:
+        while (tag := file.read(10)).startswith(b"ID3"):
+            file.seek(sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])), 1)
+        return _GAPLESS_HEADER.search(file.read(4096)) is not None
 
 
 class _Stream(soundfile.SoundFile):
@@ -107,35 +156,39 @@ class _Stream(soundfile.SoundFile):
         return False
 
 
-def _read_mono(sound: _Stream, channel: int | None) -> Array:
+def _read_mono(sound: _Stream, mix: Mix) -> Array:
     """Mix down block by block, so that memory holds one channel only."""
     audio = np.empty(sound.frames, np.float32)
     for start in range(0, sound.frames, _BLOCK_FRAMES):
-        block = _read_block(sound, start, channel)
+        block = _read_block(sound, start, mix)
         audio[start : start + len(block)] = block
         if len(block) < _BLOCK_FRAMES:
             return audio[: start + len(block)]
     return audio
 
 
-def _read_block(sound: _Stream, start: int, channel: int | None) -> Array:
+def _read_frames(sound: _Stream, start: int, count: int) -> Array:
     lead = 0
     if sound.tell() != start:
-        lead = min(start, _RUN_UP)
+        lead = 0 if sound.subtype.startswith(("PCM", "FLOAT")) else min(start, _RUN_UP)
         sound.seek(start - lead)
-    block = sound.read(lead + _BLOCK_FRAMES, dtype="float32", always_2d=True)[lead:]
-    if channel is None and sound.channels > 1:
-        return block @ np.full(sound.channels, 1 / sound.channels, np.float32)
-    return np.ascontiguousarray(block[:, channel or 0])
+    return sound.read(lead + count, dtype="float32", always_2d=True)[lead:]
 
 
-def _lazy_mono(file: Path, sound: _Stream, channel: int | None) -> LazyAudio:
+def _read_block(sound: _Stream, start: int, mix: Mix) -> Array:
+    block = _read_frames(sound, start, _BLOCK_FRAMES)
+    if isinstance(mix, tuple) and len(mix) > 1:
+        return block @ (np.array(mix) / len(mix)).astype(np.float32)
+    return np.ascontiguousarray(block[:, 0 if isinstance(mix, tuple) else mix])
+
+
+def _lazy_mono(file: Path, sound: _Stream, mix: Mix) -> LazyAudio:
     n_samples = 0
     for start in reversed(range(0, sound.frames, _BLOCK_FRAMES)):
-        if n_held := len(_read_block(sound, start, channel)):
+        if n_held := len(_read_block(sound, start, mix)):
             n_samples = start + n_held
             break
-    source = _Source(file.resolve(), _stamp(file), channel)
+    source = _Source(file.resolve(), _stamp(file), mix)
     audio = LazyAudio(source.read, n_samples, sound.samplerate, source.digest)
     weakref.finalize(audio, _opened.cache_clear)
     weakref.finalize(audio, _Source.block.cache_clear)
@@ -148,7 +201,7 @@ class _Source:
 
     path: Path
     stamp: tuple[int, int]
-    channel: int | None
+    mix: Mix
 
     def read(self, start: int, stop: int) -> Array:
         self._check_unchanged()
@@ -163,15 +216,17 @@ class _Source:
     @lru_cache(_BLOCKS_KEPT)  # noqa: B019 (cleared when a reader is dropped)
     def block(self, start: int) -> Array:
         with reading(self.path, "audio"):
-            block = _read_block(_opened(self), start, self.channel)
+            block = _read_block(_opened(self), start, self.mix)
         if not np.isfinite(block).all():
             raise ValueError(f"{self.path} holds NaN or infinite samples. Replace them with zeros.")
         return block
 
     def digest(self) -> str:
         self._check_unchanged()
+        # Stored features know the plain mean as None.
+        mix = None if isinstance(self.mix, tuple) and min(self.mix) > 0 else self.mix
         with self.path.open("rb") as file:
-            return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {self.channel}"
+            return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {mix}"
 
     def _check_unchanged(self) -> None:
         if _stamp(self.path) != self.stamp:

@@ -1,18 +1,30 @@
 """Find and read the files that BIDS keeps beside a recording or an electrode table."""
 
-import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._core.lazy import left_out_channels
+import numpy as np
+
+from .._core.lazy import Event, contact_name, left_out_channels
 from .._core.messages import listing, warn
-from .files import existing_file, read_text, reading
-from .tables import MISSING, parse_table
+from .files import existing_file, parse_json, read_text, reading
+from .tables import MISSING, name_key, parse_table, split_table
 
 # A sidecar may be inherited from the session, the subject or the data set.
 _FOLDERS_UP = 4
 # Three years: longer than any recording, and shorter than the time since 1970.
 _MOST_SECONDS = 1e8
+_EVENT_COLUMNS = {
+    "label": ["trial_type", "value"],
+    "onset": ["onset"],
+    "duration": ["duration"],
+    "channels": [
+        *["channel", "channels", "ch_name", "ch_names", "electrode", "electrodes"],
+        *["electrodes_involved", "electrodes_involved_onset"],
+    ],
+}
 _MEG_TYPES = {"megmag": "mag", "meggradaxial": "mag", "meggradplanar": "grad"}
 
 
@@ -38,9 +50,20 @@ def sidecar_values(path: Path, suffix: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for file in find_sidecars(path, suffix):
         text = read_text(existing_file(file))
-        with reading(file, "JSON"):
-            values |= json.loads(text, parse_int=float)
+        content = parse_json(file, text, parse_int=float)
+        with reading(file, "a BIDS sidecar"):
+            values |= content
     return values
+
+
+def channel_names(path: Path, count: int) -> list[str] | None:
+    """Return names for a file that has none, if ``channels.tsv`` has a row for each channel."""
+    if not (files := find_sidecars(path, "channels.tsv")):
+        return None
+    names = parse_table(existing_file(files[-1]), {"name": ["name"]}, required=["name"]).text(
+        "name"
+    )
+    return names if len(names) == count else None
 
 
 def bids_left_out(path: Path, channels: list[str]) -> dict[str, str] | None:
@@ -62,7 +85,7 @@ def bids_left_out(path: Path, channels: list[str]) -> dict[str, str] | None:
         "is not good, bad or n/a",
     )
     types = {
-        name: _MEG_TYPES.get(kind.lower(), kind.lower())
+        name: _MEG_TYPES.get(name_key(kind), name_key(kind))
         for name, kind in zip(names, kinds, strict=True)
         if name in channels
     }
@@ -74,19 +97,41 @@ def bids_left_out(path: Path, channels: list[str]) -> dict[str, str] | None:
     return left_out_channels(types, bad) | dict.fromkeys(unlisted, "not in channels.tsv")
 
 
-def bids_events(path: Path) -> list[tuple[str, float, float]]:
-    """Return the label, onset and duration of each row of ``events.tsv``, if there is one."""
+def bids_events(path: Path, channels: Sequence[str]) -> list[Event]:
+    """Return the rows of ``events.tsv``, if there is one."""
     files = find_sidecars(path, "events.tsv")
-    if not files or "\n" not in read_text(existing_file(files[-1])).strip():
+    if not files or "\n" not in (text := read_text(existing_file(files[-1]))).strip():
         return []
-    aliases = {"label": ["trial_type", "value"], "onset": ["onset"], "duration": ["duration"]}
-    table = parse_table(files[-1], aliases, required=["onset", "duration"])
+    table = split_table(files[-1], text, _EVENT_COLUMNS, required=["onset", "duration"])
     times = {column: table.numbers(column) for column in ("onset", "duration")}
     for column, seconds in times.items():
         table.refuse(
             abs(seconds) > _MOST_SECONDS, column, "is not in seconds from the first sample"
         )
-    return list(zip(table.text("label"), *times.values(), strict=True))
+    is_mark = [label.lower().startswith("bad_") for label in table.text("label")]
+    table.refuse(np.isnan(times["onset"]) & is_mark, "onset", "does not say when the data are bad")
+    cells = table.text("channels")
+    named = {cell: _named_channels(cell, channels) for cell in dict.fromkeys(cells)}
+    if unknown := [cell for cell, names in named.items() if names is None]:
+        warn(
+            f"{table.path} names channels that {path.name} lacks, in {listing(unknown)}. Those "
+            "events are taken to concern every channel."
+        )
+    rows = zip(table.text("label"), *times.values(), cells, strict=True)
+    return [Event(label, onset, length, named[cell] or ()) for label, onset, length, cell in rows]
+
+
+def _named_channels(cell: str, channels: Sequence[str]) -> tuple[str, ...] | None:
+    """Return the channels that a cell lists: none if it means all, and None if it is unclear."""
+    if cell.lower() in {"all", "[]", *MISSING}:
+        return ()
+    known = {contact_name(name).lower(): name for name in channels}
+    known |= {name.lower(): name for name in channels}
+    for separators in (r"$^", r"[,;|]", r"[,;|\s]"):
+        items = [item.strip(" '\"").lower() for item in re.split(separators, cell.strip("[]()"))]
+        if all(item in known for item in filter(None, items)):
+            return tuple(known[item] for item in filter(None, items))
+    return None
 
 
 def _entities(path: Path) -> set[str]:

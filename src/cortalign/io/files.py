@@ -2,7 +2,7 @@
 
 import errno
 import gzip
-import math
+import json
 import os
 import platform
 import re
@@ -15,16 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from charset_normalizer import from_bytes
+
+from .._core.messages import listing, warn
 
 PathLike = str | os.PathLike[str]
 
 # A hundred hours of phones make a TextGrid of about 400 MB.
 _MAX_TEXT_BYTES = 1_000_000_000
 _BLOCK_BYTES = 1 << 20
-# What Praat and Excel write, likeliest first. The library's own ranking takes UTF-8 with minus
-# signs for Windows-1252, and Spanish for Polish.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# A word with a character that differs between Windows's 8-bit encodings, as their quotes do not.
+_DOUBTFUL_CHARACTER = re.compile(r"[^\x00-\x7f\xa0‘’‚“”„–—…•«»°±µ]")
+_WORD = re.compile(r'[^\s,;"]+')
 _TEMPORARY_NAME = re.compile(r"\.cortalign-(?P<machine>\w{8})-(?P<process>\d{1,9})-\w{32}\.part")
 # Whether a writer on another machine still lives shows only in how long its file has been still.
 _ABANDONED_SECONDS = 24 * 3600
@@ -56,7 +57,7 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """Return the text of a plain or gzipped file, with Unix line ends."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     data = bytearray()
@@ -69,35 +70,60 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is truncated, or is not a gzip file: {error}.") from None
     if len(data) > _MAX_TEXT_BYTES:
         raise ValueError(f"{path} is over 1 GB, the limit for a text file. Split it by recording.")
-    text = _decoded(path, data).replace("\r\n", "\n").replace("\r", "\n")
+    text = decoded(path, bytes(data), encoding).replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise ValueError(f"{path} is empty. Export or copy it again.")
     return text
 
 
-def _decoded(path: Path, data: bytearray) -> str:
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if decoded is None:
-        raise ValueError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is a workbook, or text "
-            "in another encoding, save it as UTF-8 (in Excel, 'CSV UTF-8')."
-        )
-    return str(decoded)
+def decoded(path: Path, data: bytes, encoding: str | None) -> str:
+    """Return bytes of `path` as text. With no `encoding`, they are Unicode or else Windows-1252."""
+    try:
+        return data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
+    except (LookupError, TypeError):
+        raise ValueError(f"encoding must be a name such as 'cp1250', not {encoding!r}.") from None
+    except UnicodeError as error:
+        if encoding:
+            raise ValueError(f"{path} is not text in encoding={encoding!r}: {error}.") from None
+    text = data.decode("cp1252", "replace")
+    if "\0" in text:
+        raise ValueError(f"{path} is not text, or is damaged. Is it a workbook, with another name?")
+    words = [
+        word for word in dict.fromkeys(_WORD.findall(text)) if _DOUBTFUL_CHARACTER.search(word)
+    ]
+    message = (
+        f"{path} is not UTF-8, so its encoding is ambiguous. As Windows-1252 it holds "
+        f"{listing(repr(word[:30]) for word in words)}. Save it as UTF-8, or pass encoding=: "
+        "'cp1252' if those are right, 'cp1250' for Central European languages, 'cp1251' for "
+        "Cyrillic, 'gbk' for Chinese."
+    )
+    if "\ufffd" in text:
+        raise ValueError(message)
+    if words:
+        warn(message)
+    return text
+
+
+def parse_json(path: Path, text: str, **options: Any) -> Any:
+    """Return the contents of a JSON file."""
+    try:
+        return json.loads(text, **options)
+    except (RecursionError, ValueError) as error:
+        is_cut = getattr(error, "pos", 0) >= len(text.rstrip()) or "Unterminated" in str(error)
+        raise ValueError(f"{path} is {'truncated' if is_cut else 'not'} JSON: {error}.") from None
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
     """Add the file's name to whatever another package's reader raises."""
     try:
         yield
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
-        raise ValueError(
-            f"{path} could not be read as {kind}: it is truncated, incomplete or in another "
-            f"format ({type(error).__name__}: {error})."
-        ) from error
+        cause = f"{type(error).__name__}: {error}"
+        message = f"{path} could not be read as {kind} ({cause}). {advice}"
+        raise ValueError(message.strip()) from error
 
 
 @contextmanager

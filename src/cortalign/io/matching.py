@@ -1,5 +1,6 @@
 """Join phones to words by time, and a transcript to an aligner's words by text."""
 
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
@@ -14,6 +15,10 @@ from .._core.sequences import shared_words
 from .._core.tables import check_columns
 from .tables import name_key
 
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese, which are written without spaces.
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef]")
+# Few of their words are longer than this.
+_CHARACTERS_PER_WORD = 8
 # How many stray tokens of the aligner's may come before a word that it split.
 _LOOK_AHEAD = 4
 # Two stretches of 200 words with no phrase in common are different texts.
@@ -205,16 +210,23 @@ def timed_table(table: Any, name: str, label: str) -> pd.DataFrame:
 def check_unit(rows: pd.DataFrame, label: str, source: str, advice: str) -> None:
     """Refuse words or phones that last too long to be timed in seconds."""
     durations = (rows.offset - rows.onset).dropna()
-    if (
-        len(durations)
-        and durations.median() > _LONGEST_TYPICAL_SECONDS
-        and not are_phrases(rows[label])
-    ):
+    if len(durations) and durations.median() > _LONGEST_TYPICAL_SECONDS:
+        durations /= word_counts(rows[label])[rows.offset.notna() & rows.onset.notna()]
+    if len(durations) and durations.median() > _LONGEST_TYPICAL_SECONDS:
         raise ValueError(
             f"A typical {label} in {source} would last {durations.median():g} s. {advice}"
         )
 
 
+def word_counts(labels: pd.Series) -> pd.Series:
+    """Return about how many words each label holds. Chinese and Japanese have no spaces."""
+    counts = {
+        label: 1 + label.count(" ") + len(UNSPACED.findall(label)) // _CHARACTERS_PER_WORD
+        for label in map(str, labels.unique())
+    }
+    return labels.astype(str).map(counts)
+
+
 def are_phrases(labels: pd.Series) -> bool:
-    """Tell whether most labels hold several words."""
-    return labels.astype(str).str.contains(" ").mean() > 0.5
+    """Tell whether labels hold utterances, and not single words."""
+    return bool(word_counts(labels).mean() > 1.5)

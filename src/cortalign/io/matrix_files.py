@@ -1,29 +1,86 @@
 """Recordings that are one matrix inside a larger file: NWB and MATLAB."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._core.checks import Array, one_of, sampling_rate
-from .._core.lazy import LazySignal, bad_stretch, left_out_channels
-from .._core.messages import listing, require
+from .._core.lazy import Event, LazySignal, with_joins
+from .._core.messages import require, warn
+from .bids import channel_names
 from .files import reading
-from .recording import Recording, choose_electrodes, event_table
+from .recording import (
+    Contents,
+    Stretch,
+    distinct_names,
+    on_one_clock,
+    pauses_in,
+    relabelled,
+    stretches_of,
+    volts_in,
+)
 from .tables import name_key
 
 _RATE_NAMES = {"fs", "fsample", "sfreq", "sr", "srate", "samplerate", "samplingrate", "dataf"}
-_LABEL_NAMES = {"label", "labels", "names", "chnames", "channels", "channelnames", "chanlabels"}
+_LABEL_NAMES = {
+    *["label", "labels", "names", "chname", "chnames", "channames", "channels", "channelnames"],
+    *["chanlabels", "channellabels", "elecnames", "chanlocslabels", "channelname", "channelsname"],
+}
+_UNIT_NAMES = {"unit", "units", "chanunit", "hdrchanunit"}
+_EVENT_LABELS = ("word", "label", "transcription", "text", "trial_type", "condition", "stimulus")
+# A series with no more columns than this may be sound or triggers, and is offered as channels.
+_MOST_OTHER_COLUMNS = 8
 
 
-def read_nwb(
-    path: Path, *, variable: str | None, keep: Sequence[str], drop: Sequence[str]
-) -> Recording:
-    """Open an ElectricalSeries, honouring bad electrodes and ``invalid_times``."""
+@dataclass(frozen=True)
+class _Series:
+    """Where an NWB series lies in its file, so that it can be read without pynwb."""
+
+    path: Path
+    data: str
+    n_times: int
+    names: tuple[str, ...]
+    gains: Array
+    offset: float
+    # The first sample's time and the rate, or else the dataset of every sample's time.
+    clock: tuple[float, float] | str
+
+    def read(self, start: int, stop: int, names: Sequence[str]) -> Array:
+        import h5py
+
+        columns = np.array([self.names.index(name) for name in names])
+        first, last = columns.min(), columns.max()
+        with h5py.File(self.path, "r") as file:
+            data = file[self.data]
+            # HDF5 reads one slab far faster than a list of columns.
+            slab = data[start:stop, first : last + 1] if data.ndim == 2 else data[start:stop]
+        block = slab.reshape(stop - start, -1)[:, columns - first]
+        return block * self.gains[columns] + self.offset
+
+    def stretches(self) -> tuple[list[Stretch], float]:
+        """Return the stretches between pauses, and the rate."""
+        import h5py
+
+        if not isinstance(self.clock, str):
+            return [Stretch(self.clock[0], self.n_times, self.read)], self.clock[1]
+        with h5py.File(self.path, "r") as file:
+            times = np.asarray(file[self.clock][: self.n_times], float)
+        firsts, fs = _regular_stretches(times, f"{self.data} in {self.path}")
+        signal = LazySignal(self.read, len(times), fs, self.names)
+        return stretches_of(signal, firsts, times[firsts].tolist()), fs
+
+    def signal_from(self, start: float) -> LazySignal:
+        stretches, fs = self.stretches()
+        return on_one_clock(stretches, start, fs, self.names, self.path)
+
+
+def read_nwb(path: Path, variable: str | None) -> Contents:
+    """Open an ElectricalSeries, or failing that a TimeSeries, with the sound and the trials."""
     pynwb = require("pynwb", "recordings")
     with reading(path, "NWB"):
         reader = pynwb.NWBHDF5IO(path, "r")
@@ -33,29 +90,129 @@ def read_nwb(
         found = {
             item.data.parent.name: item
             for item in file.objects.values()
-            if getattr(item, "neurodata_type", None) == "ElectricalSeries"
+            if isinstance(item, pynwb.TimeSeries) and _holds_samples(item)
         }
-        series = found[_choose(path, list(found), variable, "ElectricalSeries")]
-        names, bad = _nwb_channels(series.electrodes)
-        if (series.data.shape[1:] or (1,)) != (len(names),):
+        electrical = [name for name, item in found.items() if hasattr(item, "electrodes")]
+        wide = [name for name, item in found.items() if _width(item) > 2]
+        choices = list(found) if variable else electrical or wide or list(found)
+        chosen = found.pop(choose_variable(path, choices, variable, "series"))
+        names, bad = _nwb_channels(path, chosen)
+        series = _located(path, chosen, names)
+        stretches, fs = series.stretches()
+        start = stretches[0].time
+        others: dict[str, Callable[[], LazySignal]] = {}
+        for item in found.values():
+            if not hasattr(item, "electrodes") and (width := _width(item)) <= _MOST_OTHER_COLUMNS:
+                columns = (
+                    [item.name] if width == 1 else [f"{item.name} {n + 1}" for n in range(width)]
+                )
+                opener = partial(_located(path, item, columns).signal_from, start)
+                others |= {name: opener for name in columns if name not in names}
+        with reading(path, "NWB"):
+            tables = {name: _intervals(table, start) for name, table in file.intervals.items()}
+    signal = on_one_clock(stretches, start, fs, names, path)
+    events = [event for name, table in tables.items() for event in _interval_events(name, table)]
+    return Contents(
+        channels=dict.fromkeys(names, signal),
+        bad=bad,
+        others=others,
+        events=sorted([*events, *pauses_in(stretches, start, fs)], key=lambda event: event.onset),
+        trials=tables.get("trials"),
+        start=start,
+    )
+
+
+def _holds_samples(series: Any) -> bool:
+    data = series.data
+    is_stored = hasattr(data, "parent") and data.dtype.kind in "iuf" and data.size > 1
+    return is_stored and data.ndim <= 2 and series.neurodata_type != "SpikeEventSeries"
+
+
+def _width(series: Any) -> int:
+    return (*series.data.shape, 1)[1]
+
+
+def _located(path: Path, series: Any, names: Sequence[str]) -> _Series:
+    per_channel = getattr(series, "channel_conversion", None)
+    gains = np.broadcast_to(1.0 if per_channel is None else per_channel[:], len(names))
+    volts = volts_in(series.unit) or 1.0
+    has_rate = series.rate is not None
+    return _Series(
+        path=path.resolve(),
+        data=series.data.name,
+        n_times=len(series.data),
+        names=tuple(names),
+        gains=series.conversion * volts * gains.astype(float),
+        offset=series.offset * volts,
+        clock=(float(series.starting_time or 0), float(series.rate))
+        if has_rate
+        else series.timestamps.name,
+    )
+
+
+def _nwb_channels(path: Path, series: Any) -> tuple[tuple[str, ...], list[str]]:
+    """Return the names of a series' columns, and those that are flagged bad."""
+    width = _width(series)
+    if not hasattr(series, "electrodes"):
+        if width > len(series.data):
             raise ValueError(
-                f"{series.name} in {path} has shape {series.data.shape}, but NWB requires (times, "
-                f"{len(names)}) for its {len(names)} electrodes."
+                f"{series.name} in {path} has shape {series.data.shape}, but NWB requires time to "
+                "be the first axis."
             )
-        start, fs = _nwb_clock(path, series)
-        per_channel = 1.0 if series.channel_conversion is None else series.channel_conversion[:]
-        gains = series.conversion * np.broadcast_to(per_channel, len(names)).astype(float)
-        read = partial(_read_hdf5, path.resolve(), series.data.name, names, gains, series.offset)
-        signal = LazySignal(read, len(series.data), fs, names)
-        invalid = file.invalid_times
-        onsets, ends = (
-            np.empty(0) if invalid is None else np.asarray(invalid[column][:]) - start
-            for column in ("start_time", "stop_time")
+        return _given_names(path, width), []
+    table, rows = series.electrodes.table, np.asarray(series.electrodes.data[:])
+    if width != len(rows):
+        raise ValueError(
+            f"{series.name} in {path} has shape {series.data.shape}, but NWB requires (times, "
+            f"{len(rows)}) for its {len(rows)} electrodes."
         )
-    stretches = tuple(map(partial(bad_stretch, fs=fs), onsets, ends - onsets))
-    recording = _recording(path, replace(signal, bad_stretches=stretches), bad, keep, drop)
-    events = event_table(["BAD_invalid_time"] * len(onsets), onsets, ends - onsets)
-    return replace(recording, events=events, start=start)
+    usual = ("label", "channel_name", "name", "electrode_name", "electrode_label", "channel_label")
+    column = next((column for column in usual if column in table.colnames), None)
+    labels = np.asarray((table.id if column is None else table[column]).data[:])[rows]
+    names = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+    names = (channel_names(path, width) if column is None else None) or names
+    is_bad = np.zeros(len(rows), bool)
+    for flag, means_bad in (("bad", True), ("good", False)):
+        if flag in table.colnames:
+            is_bad |= np.asarray(table[flag].data[:])[rows] == means_bad
+    return distinct_names(names, path), np.array(names)[is_bad].tolist()
+
+
+def _given_names(path: Path, count: int) -> tuple[str, ...]:
+    """Name the channels of a file that does not: as BIDS does, or by their numbers from 1."""
+    names = channel_names(path, count) or [str(number + 1) for number in range(count)]
+    return distinct_names(names, path)
+
+
+def _intervals(table: Any, start: float) -> pd.DataFrame:
+    """Return an NWB table of intervals in seconds from `start`, less its links to other objects."""
+    rows = table.to_dataframe(exclude={"timeseries"}, index=True).reset_index(drop=True)
+    times = {"onset": rows.pop("start_time") - start, "offset": rows.pop("stop_time") - start}
+    return pd.concat([pd.DataFrame(times), rows.drop(columns=list(times), errors="ignore")], axis=1)
+
+
+def _interval_events(name: str, table: pd.DataFrame) -> list[Event]:
+    column = next((column for column in _EVENT_LABELS if column in table), None)
+    labels = table[column].tolist() if column else [name] * len(table)
+    labels = ["BAD_invalid_time"] * len(table) if name == "invalid_times" else labels
+    rows = zip(labels, table.onset, table.offset, strict=True)
+    return [Event(str(label), onset, offset - onset) for label, onset, offset in rows]
+
+
+def _regular_stretches(times: Array, source: str) -> tuple[list[int], float]:
+    """Return the samples at which timestamps start and resume, and the one rate between them."""
+    steps = np.diff(times)
+    pauses = np.flatnonzero(steps > 1.5 * np.median(steps)) + 1
+    for firsts in ([0], [0, *pauses.tolist()]):
+        parts = np.split(times, firsts[1:])
+        period = sum(part[-1] - part[0] for part in parts) / max(len(times) - len(parts), 1)
+        errors = (part - part[0] - period * np.arange(len(part)) for part in parts)
+        if all(np.abs(error).max() < period for error in errors):
+            return firsts, float(1 / period)
+    raise ValueError(
+        f"{source} is discontinuous: its timestamps go back or drift, most after "
+        f"{times[np.abs(steps - period).argmax()]:g} s. Resample it to one steady rate."
+    )
 
 
 def read_mat(
@@ -64,10 +221,8 @@ def read_mat(
     variable: str | None,
     fs: float | None,
     time_axis: int | None,
-    keep: Sequence[str],
-    drop: Sequence[str],
-) -> Recording:
-    """Load a matrix, with the rate and the channel names that are stored beside it."""
+) -> Contents:
+    """Load a matrix, with the rate, the names, the units and the clock that are beside it."""
     one_of(time_axis, "time_axis", (None, 0, 1))
     pymatreader = require("pymatreader", "recordings")
     with reading(path, "a MATLAB file"):
@@ -80,36 +235,66 @@ def read_mat(
     matrices = [name for name, value in numeric.items() if value.ndim == 2]
     vectors = [name for name, value in numeric.items() if value.ndim == 1]
     choices = matrices if matrices and variable is None else matrices + vectors
-    chosen = _choose(path, choices, variable, "matrix")
+    chosen = choose_variable(path, choices, variable, "matrix")
     labels = _beside(values, chosen, _LABEL_NAMES, _is_names)
     matrix = _time_first(f"{chosen} in {path}", numeric[chosen], labels, time_axis)
     if fs is None and (fs := _beside(values, chosen, _RATE_NAMES, _is_number)) is None:
         raise ValueError(f"{path} gives no single sampling rate for {chosen}. Pass fs=.")
-    if labels is None or len(labels) != matrix.shape[1]:
-        labels = range(matrix.shape[1])
-    names = tuple(str(label).strip() for label in labels)
-    read = partial(_read_matrix, matrix, names)
-    return _recording(path, LazySignal(read, len(matrix), sampling_rate(fs), names), [], keep, drop)
-
-
-def _recording(
-    path: Path, signal: LazySignal, bad: list[str], keep: Sequence[str], drop: Sequence[str]
-) -> Recording:
-    if repeated := [name for name, count in Counter(signal.names).items() if count > 1]:
-        raise ValueError(f"The channels of {path} need distinct names: {listing(repeated)}.")
-    untyped = dict.fromkeys(signal.names, "ecog")
-    left_out = left_out_channels(untyped, dict.fromkeys(bad, "marked bad"))
-    names, left_out = choose_electrodes(
-        signal.names, left_out, keep=keep, drop=drop, source=str(path)
-    )
-    return Recording(
-        signal=replace(signal, names=tuple(names)),
-        left_out=left_out,
-        _open_channel=dict.fromkeys(signal.names, signal).__getitem__,
+    fs, width = sampling_rate(fs), matrix.shape[1]
+    if labels is not None and len(labels) == width:
+        names = distinct_names([str(label).strip() for label in labels], path)
+    else:
+        names = _given_names(path, width)
+        if labels is not None:
+            warn(f"{path} has {len(labels)} names for {width} channels, so the names are not used.")
+    units = np.ravel(_beside(values, chosen, _UNIT_NAMES, _is_text) or [])
+    units = np.broadcast_to(units if len(units) in (1, width) else "", width)
+    gains = {name: volts_in(unit) or 1.0 for name, unit in zip(names, units, strict=True)}
+    signal = LazySignal(partial(read_columns, matrix, names), len(matrix), fs, names)
+    signal = relabelled(signal, {}, gains)
+    stretches = _mat_stretches(values, chosen, signal)
+    start = stretches[0].time
+    return Contents(
+        channels=dict.fromkeys(names, on_one_clock(stretches, start, fs, names, path)),
+        events=[*_eeglab_events(values, chosen, fs), *pauses_in(stretches, start, fs)],
+        start=start,
     )
 
 
-def _choose(path: Path, found: list[str], variable: str | None, kind: str) -> str:
+def _mat_stretches(values: Mapping[str, Any], matrix: str, signal: LazySignal) -> list[Stretch]:
+    """Place a matrix by the seconds of its samples, as FieldTrip has them, or EEGLAB's first."""
+
+    def is_clock(value: Any) -> bool:
+        is_long = isinstance(value, np.ndarray) and value.shape == (len(signal),)
+        is_long = is_long and value.dtype.kind == "f" and value.size > 1
+        return is_long and abs(np.median(np.diff(value)) * signal.fs - 1) < 0.01
+
+    cell = name_key(matrix.partition("{")[2])
+    times = _beside(values, matrix, {f"time{cell}", "times", "timestamps", "t"}, is_clock)
+    if times is None:
+        return stretches_of(
+            signal, [0], [float(_beside(values, matrix, {"xmin"}, _is_number) or 0)]
+        )
+    firsts = [0, *(np.flatnonzero(np.diff(times) * signal.fs > 1.5) + 1).tolist()]
+    return stretches_of(signal, firsts, times[firsts].tolist())
+
+
+def _eeglab_events(values: Mapping[str, Any], matrix: str, fs: float) -> list[Event]:
+    """Return EEGLAB's events, whose latencies count samples from 1."""
+    prefix = matrix[: matrix.rfind(".") + 1] + "event."
+    count = 0
+    if f"{prefix}latency{{1}}" in values:
+        count = sum(name.startswith(f"{prefix}latency{{") for name in values)
+    columns = [
+        values.get(prefix + name, [values.get(f"{prefix}{name}{{{n + 1}}}") for n in range(count)])
+        for name in ("type", "latency")
+    ]
+    rows = zip(*map(np.ravel, columns), strict=False)
+    events = [Event(str(label), (at - 1) / fs) for label, at in rows if _is_number(at)]
+    return with_joins(events, is_eeglab=True)
+
+
+def choose_variable(path: Path, found: list[str], variable: str | None, kind: str) -> str:
     """Return the only candidate, or the one that `variable` names in full or by its last part."""
     if not found:
         raise ValueError(f"{path} holds no continuous {kind} to read as a recording.")
@@ -122,56 +307,10 @@ def _choose(path: Path, found: list[str], variable: str | None, kind: str) -> st
     return matches[0]
 
 
-def _nwb_channels(region: Any) -> tuple[tuple[str, ...], list[str]]:
-    """Return the names of a series' electrodes, and those that are flagged bad."""
-    table, rows = region.table, np.asarray(region.data[:])
-    column = next((c for c in ("label", "channel_name", "name") if c in table.colnames), None)
-    names = np.asarray((table.id if column is None else table[column]).data[:])[rows].astype(str)
-    is_bad = np.zeros(len(rows), bool)
-    for flag, means_bad in (("bad", True), ("good", False)):
-        if flag in table.colnames:
-            is_bad |= np.asarray(table[flag].data[:])[rows] == means_bad
-    return tuple(names.tolist()), names[is_bad].tolist()
-
-
-def _nwb_clock(path: Path, series: Any) -> tuple[float, float]:
-    """Return the time of the first sample, and the rate."""
-    if series.rate is not None:
-        return float(series.starting_time or 0), float(series.rate)
-    times = np.asarray(series.timestamps[:])
-    period = (times[-1] - times[0]) / (len(times) - 1)
-    if not np.abs(times - times[0] - period * np.arange(len(times))).max() < period:
-        raise ValueError(
-            f"{series.name} in {path} is discontinuous: its timestamps jump or drift, most after "
-            f"{times[np.diff(times).argmax()]:g} s. Store each stretch as a series of its own."
-        )
-    return float(times[0]), float(1 / period)
-
-
-def _read_hdf5(
-    path: Path,
-    dataset: str,
-    channels: tuple[str, ...],
-    gains: Array,
-    offset: float,
-    start: int,
-    stop: int,
-    names: Sequence[str],
-) -> Array:
-    import h5py
-
-    columns = np.array([channels.index(name) for name in names])
-    first = columns.min()
-    with h5py.File(path, "r") as file:
-        data = file[dataset]
-        # HDF5 reads one slab far faster than a list of columns.
-        slab = data[start:stop, first : columns.max() + 1] if data.ndim == 2 else data[start:stop]
-    return slab.reshape(stop - start, -1)[:, columns - first] * gains[columns] + offset
-
-
-def _read_matrix(
+def read_columns(
     matrix: Array, channels: tuple[str, ...], start: int, stop: int, names: Sequence[str]
 ) -> Array:
+    """Read a (times, channels) matrix in memory as a `LazySignal` does."""
     return matrix[start:stop, [channels.index(name) for name in names]]
 
 
@@ -196,8 +335,8 @@ def _beside(
         found = [
             value
             for name, value in values.items()
-            if name.rpartition(".")[0] == struct
-            and name_key(name.rpartition(".")[2]) in names
+            if name.startswith(prefix := f"{struct}." if struct else "")
+            and name_key(name.removeprefix(prefix)) in names
             and fits(value)
         ]
         if found:
@@ -207,6 +346,10 @@ def _beside(
 
 def _is_names(value: Any) -> bool:
     return isinstance(value, list | np.ndarray) and all(isinstance(v, str) for v in value)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, list) and _is_names(value))
 
 
 def _is_number(value: Any) -> bool:

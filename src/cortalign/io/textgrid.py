@@ -11,7 +11,7 @@ from .._core.checks import positive_number
 from .._core.messages import listing, warn
 from .files import PathLike, writing
 from .matching import timed_table
-from .tiers import Tier, interval_table, level_and_speaker
+from .tiers import Tier, interval_table
 
 # The long and the short form hold the same texts and numbers; all else is comment to Praat.
 _TOKEN = re.compile(
@@ -53,10 +53,8 @@ def _read_tier(tokens: Iterator[tuple[str, str]]) -> Tier:
         for _ in range(int(size)):
             _number(tokens), _text(tokens)
         return Tier(name, None, interval_table([]))
-    level, speaker = level_and_speaker(name)
     intervals = [(_number(tokens), _number(tokens), _text(tokens)) for _ in range(int(size))]
-    rows = interval_table((label, start, end, speaker, "") for start, end, label in intervals)
-    return Tier(name, level, rows.set_axis(rows.onset.to_numpy()), names_speaker=level is None)
+    return Tier.named(name, [(label, start, end) for start, end, label in intervals])
 
 
 def _number(tokens: Iterator[tuple[str, str]]) -> float:

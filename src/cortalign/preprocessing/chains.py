@@ -16,7 +16,7 @@ from .quality import stretch_faults
 from .references import Pairs, average_members, averaged, group_labels, pair_columns, paired
 from .resampling import decimated, hamming_kernel, high_pass_kernel, output_rate
 from .scaling import standardised
-from .segments import bad_spans, check_trim, marked, trimmed
+from .segments import Unfilled, bad_spans, check_trim, marked, trimmed
 from .spikes import Despiker
 from .streams import Stream, collect, filtered
 
@@ -202,9 +202,14 @@ def _clean_envelopes(
 ) -> Input:
     """Compute the envelope of each cleaned run."""
     fs_out = output_rate(recording, fs_out)
-    streams, names = _cleaned(recording, cleaning, bank, n_jobs, progress)
+    unfilled = [Unfilled(run, recording.fs) for run in recording.runs]
+    streams, names = _cleaned(
+        replace(recording, runs=[*unfilled]), cleaning, bank, n_jobs, progress
+    )
     streams = [envelope(stream, bank, measure, fs_out) for stream in streams]
     runs = collect(streams, n_jobs=n_jobs, progress=progress, label="Preprocessing")
+    for index, run in enumerate(unfilled):
+        run.report(recording.run_label(index))
     return replace(recording, runs=list(runs), names=names, fs=fs_out)
 
 

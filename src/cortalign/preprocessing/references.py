@@ -1,6 +1,7 @@
 """Common-average and bipolar references."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, item_list, one_of, whole_number
 from .._core.labels import electrode_labels, in_order_of, label_codes
-from .._core.lazy import is_auxiliary
+from .._core.lazy import contact_name, is_auxiliary
 from .._core.messages import listing, warn
 from .inputs import Channels, Input, Signals, Survey, survey, untimed_input
 from .quality import NOISY_CHANNEL, channel_faults
@@ -95,7 +96,8 @@ def bipolar(signal: Any, pairs: Pairs, *, names: Names | None = None) -> Signals
 def bipolar_pairs(names: Names, *, grids: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
     """Pair each contact with the next on its shaft, strip or row: ``LA1`` with ``LA2``, and so on.
 
-    No pair bridges a contact that is absent from `names`, and auxiliary inputs get none.
+    No pair bridges a contact that is absent from `names`, and auxiliary inputs get none. What an
+    export puts around a name is ignored, so ``EEG A2-Ref`` is paired with ``POL A3``.
 
     Parameters
     ----------
@@ -116,12 +118,18 @@ def bipolar_pairs(names: Names, *, grids: Mapping[str, int] | None = None) -> li
     [('LA1', 'LA2'), ('G7', 'G8')]
     """
     labels = [str(name) for name in item_list(names, "names")]
+    bare = {label: contact_name(label) for label in labels if not is_auxiliary(label)}
+    # Where only the prefix tells two channels apart, it stays.
+    counts = Counter(bare.values())
     contacts = {
         (match["shaft"], match["suffix"], int(match["number"])): label
-        for label in labels
-        if not is_auxiliary(label) and (match := _CONTACT_NAME.fullmatch(label))
+        for label, name in bare.items()
+        if (match := _CONTACT_NAME.fullmatch(name if counts[name] == 1 else label))
     }
-    row_ends = _row_ends([(shaft, number) for shaft, _, number in contacts], dict(grids or {}))
+    shafts = [(shaft, number) for shaft, _, number in contacts]
+    known = {shaft for shaft, _ in shafts}
+    rows = {k if k in known else contact_name(str(k)): v for k, v in dict(grids or {}).items()}
+    row_ends = _row_ends(shafts, rows)
     pairs = [
         (label, contacts[shaft, suffix, number + 1])
         for (shaft, suffix, number), label in contacts.items()

@@ -8,14 +8,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, finite_number, numeric_array, vector
+from .._core.messages import listing, warn
 from .._core.runs import is_runs
+from .._core.signals import Signal
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, check_spans, n_samples, to_samples
 from .inputs import Channels, Input, Signals, timed_input
-from .streams import Stream, collect
+from .streams import Stream, as_floats, collect, float_type
 
 # A run's spans are rows of (start, stop, column), in samples of the raw recording.
 _ALL_COLUMNS = -1
+# Chance does not repeat so many values. Within a run, an upsampled signal repeats for a moment.
+_FEWEST_REPEATS, _SHORTEST_FILL = 8, 0.05
 
 
 def mark_bad(
@@ -127,6 +131,63 @@ def cut_runs(signal: Any, onsets: ArrayLike, offsets: ArrayLike, *, fs: float) -
         )
     pieces = (run[start:stop, :] for start, stop in zip(starts, stops, strict=True))
     return [np.asarray(recording.like_given([piece])) for piece in pieces]
+
+
+class Unfilled:
+    """A run with NaN wherever every channel holds still, as where a writer filled it with zeros.
+
+    The step into such a stretch would ring through every filter, and set the scale of a z-score.
+    """
+
+    def __init__(self, run: Signal, fs: float) -> None:
+        self._run, self._fs, self.shape = run, fs, run.shape
+        self.dtype = float_type(run.dtype)
+        self._at_end = -(-_FEWEST_REPEATS // run.shape[1]) + 1
+        self._within = max(n_samples(_SHORTEST_FILL, fs), 2 * self._at_end)
+        self._found: set[tuple[int, int]] = set()
+
+    def __getitem__(self, index: tuple[slice, slice], /) -> Array:
+        start, stop, _ = index[0].indices(self.shape[0])
+        first = max(start - self._within, 0)
+        block = np.asarray(self._run[first : stop + self._within, :])
+        stills = [
+            (low, high)
+            for low, high in (_still_stretches(block) + first).tolist()
+            if high - low >= (self._at_end if low == 0 or high == self.shape[0] else self._within)
+            and low < stop
+            and high > start
+        ]
+        block = as_floats(block) if stills else block
+        for low, high in stills:
+            block[low - first : high - first] = np.nan
+        self._found.update(stills)
+        return block[start - first : stop - first, index[1]]
+
+    def report(self, name: str) -> None:
+        """Warn of the stretches that were found in what has been read."""
+        spans: list[list[int]] = []
+        for low, high in sorted(self._found):
+            if spans and low <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], high)
+            else:
+                spans.append([low, high])
+        if spans:
+            times = listing(f"{low / self._fs:g} to {high / self._fs:g} s" for low, high in spans)
+            warn(f"Every channel of {name} is flat at {times}, as padding is. That became NaN.")
+
+
+def _still_stretches(block: Array) -> Array:
+    """Return the start and stop of each stretch of equal rows. Missing channels do not count."""
+    # One column rules out nearly every row, at a fraction of the cost.
+    is_live = (block[0] != block[-1]) & ~np.isnan(block[0])
+    column = block[:, np.argmax(is_live)]
+    rows = np.flatnonzero((column[1:] == column[:-1]) | np.isnan(column[:-1]))
+    earlier, later = block[rows], block[rows + 1]
+    is_equal = earlier == later
+    is_still = np.zeros(len(block), bool)
+    is_still[rows] = is_equal.any(axis=1) & (is_equal | np.isnan(earlier)).all(axis=1)
+    edges = np.flatnonzero(np.diff(is_still, prepend=False)).reshape(-1, 2)
+    return edges + np.array([0, 1])
 
 
 def check_trim(recording: Input, seconds: float, name: str) -> float:

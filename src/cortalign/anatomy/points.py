@@ -10,6 +10,8 @@ import pandas as pd
 from .._core.checks import Array, item_list, vector
 from .._core.messages import listing
 from .._core.tables import check_columns
+from ..io.electrodes import are_placeholders, are_voxels, is_template, on_wrong_side
+from ..io.tables import MISSING
 
 # No implant or cortex lies wholly within this many millimetres of the origin.
 _LEAST_REACH_MM = 0.5
@@ -25,6 +27,38 @@ def positions_of(table: Any, name: str, *columns: str) -> Array:
             "are in metres, multiply them by 1000."
         )
     return positions
+
+
+def electrode_positions(electrodes: Any, *columns: str, on_template: bool | None) -> Array:
+    """Return (electrodes, 3) positions, with NaN for placeholders, if they suit their brain.
+
+    That is the template, the patient's own, or with `on_template` None, unknown.
+    """
+    positions = positions_of(electrodes, "electrodes", *columns)
+    positions[are_placeholders(positions)] = np.nan
+    spaces = set(map(str, electrodes.get("space", pd.Series()).dropna()))
+    spaces = {space for space in spaces if space.lower() not in MISSING}
+    wrong = sorted(space for space in spaces if is_template(space) != on_template)
+    if wrong and on_template is False:
+        raise ValueError(
+            f"electrodes are in the space {listing(wrong)}, but cortex is a patient's own. Use the "
+            "template's cortex, or the table of positions in the patient's scan."
+        )
+    if not on_template:
+        return positions
+    flipped = on_wrong_side(hemispheres_of(electrodes, "electrodes"), positions)
+    if wrong:
+        fault = f"their space is {listing(wrong)}"
+    elif are_voxels(positions) and not spaces:
+        fault = "none of their coordinates is negative, as with voxels"
+    elif flipped.sum() > len(flipped) / 2:
+        fault = "their hemisphere contradicts the sign of x, as in LPS, where x and y are negated"
+    else:
+        return positions
+    raise ValueError(
+        f"electrodes must be in MNI or fsaverage millimetres, but {fault}. Register them to the "
+        "template; if they are in its space, correct the column space or hemisphere to say so."
+    )
 
 
 def hemispheres_of(table: pd.DataFrame, name: str) -> Array:

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 from .._core.checks import positive_number
 from .._core.messages import listing, warn
-from .points import hemispheres_of, positions_of
+from .points import electrode_positions, hemispheres_of, positions_of
 
 
 def project_electrodes(
@@ -17,8 +17,8 @@ def project_electrodes(
     Parameters
     ----------
     electrodes : DataFrame
-        ``x``, ``y`` and ``z`` in millimetres, in the space of `cortex`. An electrode with no
-        ``hemisphere`` goes to the nearer one.
+        ``x``, ``y`` and ``z`` in millimetres, in the space of `cortex`; a column ``space`` that
+        says otherwise is an error. An electrode with no ``hemisphere`` goes to the nearer one.
     cortex : DataFrame
         Vertices, from `read_cortex`, `read_surface` or `split_region`.
     max_distance : float
@@ -44,8 +44,8 @@ def project_electrodes(
     0  aSTG       5.0
     """
     max_distance = positive_number(max_distance, "max_distance")
-    positions = positions_of(electrodes, "electrodes")
     vertices = positions_of(cortex, "cortex", "hemisphere", "vertex", "label")
+    positions = electrode_positions(electrodes, on_template=cortex.attrs.get("is_template"))
     if not len(vertices) or np.isnan(vertices).any():
         raise ValueError(
             "cortex must hold vertices, each with a position, as read_cortex gives, but it is "

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, item_list, one_of, vector
-from .points import hemispheres_of, in_region, positions_of
+from .points import electrode_positions, hemispheres_of, in_region, positions_of
 
 Direction = Literal["anterior", "posterior", "dorsal", "ventral", "lateral", "medial"]
 
@@ -93,8 +93,9 @@ def distance_from(
         Millimetres to the mean of the region's vertices. NaN for an electrode with no position,
         or whose hemisphere is unknown or lacks the region.
     """
-    positions = positions_of(electrodes, "electrodes", "hemisphere")
     vertices = positions_of(cortex, "cortex", "hemisphere", "label")
+    on_template = cortex.attrs.get("is_template")
+    positions = electrode_positions(electrodes, "hemisphere", on_template=on_template)
     sides = hemispheres_of(electrodes, "electrodes")
     centres = np.full(positions.shape, np.nan)
     for side, rows in _by_hemisphere(cortex, vertices, region).items():

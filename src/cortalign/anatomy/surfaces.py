@@ -10,10 +10,12 @@ import pandas as pd
 
 from .._core.checks import Array, one_of
 from .._core.messages import require
+from ..io.electrodes import is_template
 from ..io.files import PathLike, as_path, existing_file, format_suffix, reading
 
 Space = Literal["surface", "scanner"]
 
+_SURFACE_MAGIC = b"\xff\xff\xfe"
 _SIDE_IN_NAME = {"L": r"lh|left|hemi-l", "R": r"rh|right|hemi-r"}
 
 
@@ -88,6 +90,7 @@ def read_surface(
     positions = _read_positions(file, space)
     vertices = pd.DataFrame(positions, columns=list("xyz"), dtype=float)
     vertices = vertices.assign(hemisphere=side, vertex=np.arange(len(vertices)), label="")
+    vertices.attrs["is_template"] = _is_template(file)
     if annotation is None:
         return vertices
     label_file = existing_file(annotation)
@@ -100,6 +103,15 @@ def read_surface(
     return vertices.assign(label=labels)
 
 
+def _is_template(surface: Path) -> bool | None:
+    """Tell by its name and its folder whether a surface is a template's, a patient's, or either."""
+    folder = surface.absolute().parent
+    subject = folder.parent.name if folder.name == "surf" else folder.name
+    if surface.name.startswith("sub-") or subject.startswith("sub-"):
+        return None if is_template(surface.name) else False
+    return is_template(f"{subject} {surface.name}") or None
+
+
 def _side_in_name(path: Path) -> str | None:
     parts = re.split(r"[._]", path.name.lower())
     sides = (s for s, names in _SIDE_IN_NAME.items() if any(re.fullmatch(names, p) for p in parts))
@@ -108,7 +120,9 @@ def _side_in_name(path: Path) -> str | None:
 
 def _read_positions(path: Path, space: Space) -> Array:
     nibabel = require("nibabel", "recordings")
-    with reading(path, "a FreeSurfer or GIFTI surface"), warnings.catch_warnings():
+    with path.open("rb") as file:
+        cause = "It is truncated or damaged." if file.read(3) == _SURFACE_MAGIC else ""
+    with reading(path, "a FreeSurfer or GIFTI surface", cause), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No volume information|Unknown extension code")
         if format_suffix(path) == ".gii":
             positions, volume = nibabel.load(path).agg_data("pointset").reshape(-1, 3), {}

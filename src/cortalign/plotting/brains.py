@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from .._core.checks import Array, one_of, positive_number
 from .._core.messages import listing, warn
-from ..anatomy.points import hemispheres_of, positions_of
+from ..anatomy.points import electrode_positions, hemispheres_of
 from .canvas import Colours, Style, axes_for
 from .choices import PerElectrode, check_table, electrode_names
 from .dots import Dots
@@ -23,8 +23,8 @@ from .views import GLASS_VIEWS, VIEWS, mesh, outline, picture
 _BOX = np.array([[-90, -125, -85], [90, 90, 100]])
 # A whole brain in centimetres lies within this reach of the origin, and no implant does.
 _CENTIMETRE_REACH = 11
-# BIDS's names for spaces that have not been registered to a template.
-_OWN_SPACES = {"acpc", "scanras", "pixels", "captrak", "individual", "fsnative", "t1w"}
+# An ellipsoid about the template's brain, which every contact on it lies within.
+_BRAIN_CENTRE, _BRAIN_RADII = np.array([0, -18, 8]), np.array([90, 110, 100])
 # Registration leaves a surface electrode up to about this far under the template's surface.
 _SKIN_MM = 10
 _PANEL_MM, _DOT_MM = np.array([190, 176]), 4.5
@@ -177,19 +177,14 @@ def surface_brain(
 
 def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
     """Return each electrode's position and hemisphere, which is "" if it cannot be drawn."""
-    positions = positions_of(check_table(electrodes, "electrodes"), "electrodes")
-    if own := {str(s) for s in electrodes.get("space", []) if str(s).lower() in _OWN_SPACES}:
-        raise ValueError(
-            "electrodes must be in MNI or fsaverage millimetres, but their space is "
-            f"{listing(sorted(own))}, the patient's own. Register them to the template, or drop "
-            "the column space to draw them where they are."
-        )
+    positions = electrode_positions(check_table(electrodes, "electrodes"), on_template=True)
     known = ~np.isnan(positions).any(axis=1)
     inside = ((positions >= _BOX[0]) & (positions <= _BOX[1])).all(axis=1)
     reach = np.abs(positions[known]).max(initial=0)
     if not known.any():
         raise ValueError("No electrode has a position: x, y or z is NaN in every row.")
-    if reach < _CENTIMETRE_REACH or inside.sum() <= known.sum() / 2:
+    in_brain = inside & (np.linalg.norm((positions - _BRAIN_CENTRE) / _BRAIN_RADII, axis=1) <= 1)
+    if reach < _CENTIMETRE_REACH or in_brain.sum() <= known.sum() / 2:
         raise ValueError(
             f"electrodes must be in MNI or fsaverage millimetres, but coordinates that reach "
             f"{reach:g} do not fit that brain. Multiply centimetres by 10, and register voxel or "

@@ -47,7 +47,8 @@ def microphone(audio, *, offset, drift, seconds, aliased, snr, rng):
 def align(label, audio, words, onsets):
     """Print how the onsets compare with the reference; NaN marks a word that was not spoken."""
     try:
-        found = ca.transcripts.force_align(audio, list(words), fs=FS, progress=False)
+        transcript = words if isinstance(words, pd.DataFrame) else list(words)
+        found = ca.transcripts.force_align(audio, transcript, fs=FS, progress=False)
     except ValueError as error:
         return print(f"{label}: {error}")
     spoken, timed = ~np.isnan(onsets), found.words.onset.notna().to_numpy()
@@ -89,6 +90,47 @@ def check_faults():
         "another text": foreign,
     }.items():
         align(label, audio, table.word, table.onset.to_numpy(dtype=float))
+
+
+def check_utterances():
+    """Utterances end at pauses of 0.25 s, and their times are out by up to 0.3 s."""
+    rng = np.random.default_rng(0)
+    audio, words = speech(4)
+    words["utterance"] = (words.onset - words.offset.shift() > 0.25).cumsum()
+    first_two = words.groupby("utterance").cumcount() < 2
+    noise = signal.lfilter([1], [1, -0.9], rng.normal(size=len(audio)))
+    noisy = audio + noise * audio.std() / noise.std() * 10 ** (-10 / 20)
+    for label, sound, rows, shift in [
+        ("all utterances", audio, words, 0),
+        ("all, in noise", noisy, words, 0),
+        ("all, times 7 s late", audio, words, 7),
+        ("every third utterance", audio, words[words.utterance % 3 == 0], 0),
+        ("two words of each", audio, words[first_two], 0),
+    ]:
+        spans = {"text": ("word", " ".join), "onset": ("onset", "min"), "offset": ("offset", "max")}
+        table = rows.groupby("utterance").agg(**spans)
+        table[["onset", "offset"]] += shift + rng.uniform(-0.3, 0.3, (len(table), 2))
+        align(f"{label}, text alone", sound, rows.word, rows.onset.to_numpy())
+        align(f"{label}, with times", sound, table, rows.onset.to_numpy())
+
+
+def check_clock():
+    """How often deidentify refuses a chapter, for its longest word, with the words shifted."""
+    rng = np.random.default_rng(0)
+    runs = joined_speech(os.environ["CORTALIGN_TEST_DATA"], 90)
+    for snr in (np.inf, 20, 10):
+        refused = dict.fromkeys([0, 0.1, 0.3, 0.5, 1, 3, 12.5, 100], 0)
+        for audio, words in ((run.audio, run.words) for run in runs):
+            audio = audio + rng.normal(0, audio.std() * 10 ** (-snr / 20), len(audio))
+            audio = np.append(audio, np.resize(audio[::-1], 101 * FS))
+            name = max(words.word, key=len)
+            for shift in refused:
+                moved = words.assign(onset=words.onset + shift, offset=words.offset + shift)
+                try:
+                    ca.transcripts.deidentify(audio, moved, fs=FS, names=name)
+                except ValueError:
+                    refused[shift] += 1
+        print(f"speech {snr} dB over noise, of {len(runs)} chapters, by shift:", refused)
 
 
 def check_speech():
@@ -148,5 +190,6 @@ def check_no_match():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ca.CortalignWarning)
-    for name in sys.argv[1:] or ["chapter", "hour", "faults", "speech", "sync", "no_match"]:
+    checks = "chapter hour faults utterances clock speech sync no_match".split()
+    for name in sys.argv[1:] or checks:
         globals()[f"check_{name}"]()

@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "embeddings": {"acoustics"},
     "regression": {"stats"},
     "linguistics": {"acoustics", "io"},
-    "transcripts": {"embeddings"},
+    "transcripts": {"embeddings", "io"},
     "rnnt": {"acoustics", "embeddings", "io"},
     "datasets": {"acoustics", "linguistics"},
     "plotting": {"anatomy", "regression", "stats", "transcripts"},

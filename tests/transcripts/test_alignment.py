@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cortalign as ca
-from cortalign.transcripts.anchors import Span, cut_pieces, find_anchors
+from cortalign.transcripts.anchors import Span, _best_chain, cut_pieces, find_anchors
 from cortalign.transcripts.pronunciation import pronounce
 
 pocketsphinx = pytest.importorskip("pocketsphinx")
@@ -239,3 +239,50 @@ def test_pieces_hold_every_anchor_once(steps):
         assert span.word in piece.words
         assert 0 <= piece.start <= span.start < span.stop <= piece.stop <= frame + 50
     assert all(first.start <= second.start for first, second in pairwise(pieces))
+
+
+def as_subtitles(path, words, groups):
+    def clock(seconds):
+        return f"00:{seconds // 60:02.0f}:{seconds % 60:06.3f}".replace(".", ",")
+
+    cues = [
+        f"{n}\n{clock(rows.onset.min())} --> {clock(rows.offset.max())}\n{' '.join(rows.word)}\n"
+        for n, (_, rows) in enumerate(words.groupby(groups), 1)
+    ]
+    path.write_text("\n".join(cues), encoding="utf-8")
+    return path
+
+
+def test_a_file_of_utterances_is_aligned_to_words(opening, tmp_path):
+    audio, words = opening("weather.")
+    path = as_subtitles(tmp_path / "a.srt", words, words.index // 5)
+    with pytest.warns(ca.CortalignWarning, match="may be utterances"):
+        as_words = ca.io.read_words(path)
+    for transcript in (path, as_words, ca.io.read_utterances(path)[::-1]):
+        found = align(audio, transcript).words.sort_values("onset")
+        assert list(found.word) == list(words.word)
+        assert_close(found.onset, words.onset)
+    with pytest.warns(ca.CortalignWarning, match="do not fit the audio"):
+        found = align(audio, ca.io.read_utterances(path, clock_offset=30))
+    assert_close(found.words.onset, words.onset)
+
+
+@pytest.mark.filterwarnings("ignore:The audio and the transcript disagree")
+@pytest.mark.parametrize("playing", [0, 1, 2])
+def test_times_tell_which_playing_of_a_short_phrase_was_transcribed(opening, playing):
+    audio, words = opening("weather.")
+    said = words[1:3].assign(onset=words.onset + playing * len(audio) / FS)
+    times = {"onset": said.onset[1] - 0.2, "offset": said.onset[2] + 0.6}
+    found = align(np.tile(audio, 3), pd.DataFrame({"text": [" ".join(said.word)]} | times))
+    np.testing.assert_allclose(found.words.onset, said.onset, atol=0.08)
+
+
+@given(st.dictionaries(st.tuples(*[st.integers(0, 4)] * 2), st.sampled_from([0.25, 1]), max_size=8))
+def test_the_best_chain_is_as_heavy_as_any(weights):
+    def rises(pairs):
+        return all(a < c and b < d for (a, b), (c, d) in pairwise(pairs))
+
+    chains = (pairs for size in range(6) for pairs in combinations(sorted(weights), size))
+    best = max(sum(map(weights.get, pairs)) for pairs in chains if rises(pairs))
+    assert rises(chain := _best_chain(weights))
+    assert sum(map(weights.get, chain)) == best

@@ -61,12 +61,96 @@ def test_ordinary_words_stay():
     assert list(whole.words.word) == ["new", "shoes", "in", "[removed]", "[removed]"]
 
 
-def test_absent_and_misspelled_names_are_reported():
+def test_absent_and_similar_names_are_reported():
+    pytest.importorskip("pocketsphinx")
     with pytest.warns(ca.CortalignWarning) as caught:
-        clean(table("Katherine met Catherine in Katherineville"), names=["Katherine", "Omar"])
-    absent, similar = (str(warning.message) for warning in caught)
+        result = clean(table("Mark met Marc at the market in Markham"), names=["Mark", "Omar"])
+    absent, removed, kept = (str(warning.message) for warning in caught)
     assert "not in the transcript: Omar." in absent
-    assert "were kept: catherine, katherineville." in similar
+    assert "removed too: Marc, Markham." in removed
+    assert "were kept: market." in kept
+    assert result.words.onset.isna().tolist() == [1, 0, 1, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.filterwarnings("ignore::cortalign.CortalignWarning")
+@pytest.mark.parametrize("case", [str, str.lower, str.upper])
+@pytest.mark.parametrize(
+    "pair",
+    "Jon John,Sean Shawn,Shaun Sean,Ann Anne,Sara Sarah,Erik Eric,Jeff Geoff,Lee Leigh,Ian Iain,"
+    "Catherine Katherine,Steven Stephen,Zak Zack,Amy Aimee,Anna Hanna,Smith Smyth,Ali Aly,"
+    "Carl Karl,Mohammed Muhammad,Phil Fil,Ana Anna".split(","),
+)
+def test_another_spelling_of_a_name_goes(pair, case):
+    pytest.importorskip("pocketsphinx")
+    for name, spelling in (pair.split(), pair.split()[::-1]):
+        words = table(case(f"We soon met an old friend, {spelling} and {spelling}'s son"))
+        result = clean(words, names=name)
+        assert np.flatnonzero(result.words.onset.isna()).tolist() == [6, 8]
+        assert not result.audio[625:675].any()
+
+
+@pytest.mark.filterwarnings("ignore::cortalign.CortalignWarning")
+def test_with_no_dictionary_more_goes_and_words_can_be_spared(monkeypatch):
+    def missing():
+        raise ImportError
+
+    monkeypatch.setattr("cortalign.transcripts.names.cmu_dictionary", missing)
+    result = clean(table("shawn met the son"), names="Sean", spare="son")
+    assert list(result.words.word) == ["[removed]", "met", "the", "son"]
+
+
+@pytest.mark.parametrize("label", "asmith SmithA annas A.S. AS_01 pt-smit asmyth ann4smith".split())
+def test_a_speakers_label_that_is_made_from_a_name_goes(label):
+    words = table("hi Anna bye").assign(speaker=[label, "patient", "A"])
+    assert list(clean(words, names="Anna Smith").words.speaker) == ["speaker1", "patient", "A"]
+
+
+def read(tmp_path, words, **options):
+    words.to_csv(tmp_path / "a.csv", index=False)
+    return ca.io.read_words(tmp_path / "a.csv", **options)
+
+
+@pytest.mark.filterwarnings("ignore:Left out 1 intervals")
+@pytest.mark.parametrize(
+    "tag", ["[Anna]", "<Anna>", "{anna}", "[Anna laughs]", "++ANNA++", "<unk>"]
+)
+def test_a_name_in_a_tag_that_the_reader_left_out_is_blanked(tmp_path, tag):
+    words, audio = read(tmp_path, table(["[cough]", "hi", tag, "Anna", "bye"])), np.ones(9 * FS)
+    later = words.assign(onset=1.001 * words.onset + 2, offset=1.001 * words.offset + 2)
+    for rows, shift in ((words, 0), (later, 2)):
+        result = ca.transcripts.deidentify(audio, rows, fs=FS, names="Anna", margin=0)
+        expected = np.array([[2.25, 2.75], [3.25, 3.75]]) + shift
+        np.testing.assert_allclose(result.blanked, expected, atol=0.01)
+        assert b"anna" not in pickle.dumps(result).lower()
+    with pytest.raises(ValueError, match="left out as tags"):
+        ca.transcripts.deidentify(audio, words[1:], fs=FS, names="Anna")
+
+
+@pytest.mark.parametrize("offset", [0.6, 2.0, -1.3, 4.5])
+def test_words_on_another_clock_are_refused(tmp_path, sample, offset):
+    words = read(tmp_path, sample.words[20:400], clock_offset=offset)
+    options = {"fs": sample.fs, "names": sample.words.word[100]}
+    for rows in (words, pd.DataFrame(words.to_dict())):
+        with pytest.raises(ValueError, match="may stay audible"):
+            ca.transcripts.deidentify(sample.audio, rows, **options)
+    moved = np.roll(sample.audio, round(offset * sample.fs))
+    assert len(ca.transcripts.deidentify(moved, words, **options).blanked)
+
+
+def test_a_clock_offset_that_the_audio_cannot_confirm_is_refused(tmp_path):
+    words = read(tmp_path, table("hi Anna bye"), clock_offset=-0.7)
+    with pytest.raises(ValueError, match=r"clock_offset=-0\.7"):
+        clean(words, names="Anna")
+    assert len(clean(words, names="Anna", check_clock=False).blanked) == 1
+
+
+@pytest.mark.parametrize("background", [0, 1e-3])
+def test_each_blanked_stretch_must_have_held_sound(rng, background):
+    audio = rng.normal(size=24_000) * np.repeat([1, background, 1], 8000)
+    with pytest.raises(ValueError, match=r"silent at 1\.1–1\.9 s"):
+        ca.transcripts.deidentify(audio, table("hi Anna bye"), fs=8000, names="Anna", margin=0.15)
+    with pytest.warns(ca.CortalignWarning, match="held no sound"):
+        ca.transcripts.deidentify(audio, table("hi"), fs=8000, intervals=(1.2, 1.8))
 
 
 @pytest.mark.parametrize(

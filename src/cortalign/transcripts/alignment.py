@@ -1,17 +1,22 @@
 """Force-align a transcript to its audio, to words and phones."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, like_input
 from .._core.tables import check_table, strings
+from ..io.alignments import read_utterances
+from ..io.matching import are_phrases
 from .passes import Fault, Reading, align
 from .pronunciation import REMARK, bare, custom_dictionary, pronounce
 from .runs import each_run, one_per_run
@@ -20,7 +25,9 @@ from .sphinx import TimedWord
 
 # A bracketed remark is one token, even with spaces in it, and a dash ends a token.
 _TOKEN = re.compile(rf"(?:{REMARK.pattern}|[^\s—–])+[—–]*|[—–]+")
-_FILE_NAME = re.compile(r".*\.(txt|lab|csv|tsv|json|textgrid)", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r".{1,250}\.(txt|lab|csv|tsv|xlsx|json|textgrid|srt|vtt|eaf|cha)", re.IGNORECASE
+)
 
 
 class Alignment(Result):
@@ -77,10 +84,12 @@ def force_align(
     ----------
     audio : array, shape (samples,) or (samples, channels), or a list with one per run
         A recording of any length.
-    transcript : str, sequence of str or DataFrame, or a list with one per run
-        The text, as one string or a list of words or lines; or a table with a ``word`` column, or
-        a ``text`` column of phrases, whose times are replaced and whose other columns are kept.
-        Numbers may be in digits. Remarks in [], {} or <> keep their row and get no time.
+    transcript : str, sequence of str, DataFrame or path, or a list with one per run
+        The text, as one string or a list of words or lines; a table with a ``word`` or ``text``
+        column, whose other columns are kept; or a file that `io.read_utterances` reads. The
+        ``onset`` and ``offset`` of utterances, to about a second, show where to look for their
+        words; those of single words are ignored. Numbers may be in digits. Remarks in [], {} or
+        <> keep their row and get no time.
     fs : float
         The audio's sampling rate in Hz.
     pronunciations : mapping, optional
@@ -108,39 +117,48 @@ def force_align(
     transcripts = one_per_run(transcript, "transcript", audio)
     scripts = each_run(partial(_script, custom=custom), transcripts)
     speech = each_run(partial(Condensed, fs=fs), as_runs(audio))
-    readings = list(map(Reading, speech, [script.sounds for script in scripts]))
+    readings = [Reading(run, s.sounds, s.spans) for run, s in zip(speech, scripts, strict=True)]
     timed, faults = zip(*align(readings, n_jobs=n_jobs, progress=progress), strict=True)
     tabulate = partial(_alignment, settings={"fs": float(fs), "pronunciations": custom})
-    return like_input(each_run(tabulate, scripts, speech, timed, faults), audio)
+    return like_input(each_run(tabulate, scripts, readings, timed, faults), audio)
 
 
 class _Script(NamedTuple):
-    """A transcript's table, the words of it that are spoken, and how they may sound."""
+    """A transcript's table, the words of it that are spoken, how they may sound, and when."""
 
     words: pd.DataFrame
     said: pd.Series
     sounds: list[tuple[str, ...]]
     guessed: dict[str, str]
+    spans: Array
 
 
 def _script(transcript: Any, custom: dict[str, list[str]]) -> _Script:
-    words = _word_table(transcript)
+    words, spans = _word_table(transcript)
     spoken = {word: pronounce(word, custom) for word in words.word.unique()}
     said = words.word[[bool(spoken[word].pronunciations) for word in words.word]]
     if said.empty:
         raise ValueError(f"transcript must hold English words, but has [{listing(words.word)}].")
     guessed = {bare(word): s.pronunciations[0] for word, s in spoken.items() if s.guessed}
-    return _Script(words, said, [spoken[word].pronunciations for word in said], guessed)
+    # A file may list one speaker's utterances after another's.
+    said = said.iloc[np.argsort(spans.onset.ffill().fillna(0)[said.index], kind="stable")]
+    sounds = [spoken[word].pronunciations for word in said]
+    return _Script(words, said, sounds, guessed, spans.loc[said.index].to_numpy())
 
 
 def _alignment(
     script: _Script,
-    speech: Condensed,
+    reading: Reading,
     timed: list[TimedWord],
     faults: list[Fault],
     settings: dict[str, Any],
 ) -> Alignment:
-    words, said = script.words, script.said
+    words, said, speech = script.words, script.said, reading.speech
+    if reading.has_wrong_times:
+        warn(
+            "The transcript's own times do not fit the audio, so only its text was used. Are they "
+            "on another clock?"
+        )
     if not timed:
         raise ValueError(
             f"None of the transcript ({listing(said, 5)}) was found in the audio. Check that it is "
@@ -162,24 +180,38 @@ def _alignment(
     return alignment
 
 
-def _word_table(transcript: Any) -> pd.DataFrame:
-    is_file = isinstance(transcript, str) and _FILE_NAME.fullmatch(transcript)
-    if is_file or isinstance(transcript, bytes) or not isinstance(transcript, Iterable):
+def _word_table(transcript: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a row for each word with no times, and the times of each word's utterance."""
+    is_name = isinstance(transcript, str) and _FILE_NAME.fullmatch(transcript)
+    is_file = (is_name or isinstance(transcript, os.PathLike)) and Path(transcript).is_file()
+    if is_file and Path(transcript).suffix.lower() not in (".txt", ".lab"):
+        transcript, is_name = read_utterances(transcript), None
+    if is_name or isinstance(transcript, bytes) or not isinstance(transcript, Iterable):
         raise TypeError(
-            f"transcript must be text, a list of words or a DataFrame, but got {transcript!r:.80}. "
-            "Read a file first, with Path.read_text or io.read_words."
+            f"transcript must be text, a list of words, a DataFrame or a timed file that exists, "
+            f"but got {transcript!r:.80}. Read a file first, with Path.read_text or "
+            "io.read_utterances."
         )
     if isinstance(transcript, str):
         transcript = [transcript]
     if not isinstance(transcript, pd.DataFrame):
         transcript = pd.DataFrame({"word": _split(strings(transcript, "transcript"))})
-    elif "word" not in transcript and "text" in transcript:
+    if "word" in transcript and are_phrases(check_table(transcript, "transcript", "word").word):
+        transcript = transcript.drop(columns="text", errors="ignore").rename(
+            columns={"word": "text"}
+        )
+    if is_by_utterance := "word" not in transcript and "text" in transcript:
         phrases = strings(transcript.text.fillna(""), "transcript.text")
         split = transcript.drop(columns="text").assign(word=[_split([text]) for text in phrases])
         transcript = split.explode("word").dropna(subset="word")
     table = check_table(transcript, "transcript", "word").reset_index(drop=True)
+    given = table if is_by_utterance else table[[]]
+    spans = given.reindex(columns=["onset", "offset"]).apply(pd.to_numeric, errors="coerce")
     table = table.assign(onset=np.nan, offset=np.nan, speaker=table.get("speaker", ""))
-    return table[list(dict.fromkeys(["word", "onset", "offset", "speaker", *table]))].copy()
+    table = table[list(dict.fromkeys(["word", "onset", "offset", "speaker", *table]))].copy()
+    # The new times are on the audio's clock, whatever the old ones were on.
+    table.attrs.pop("clock_offset", None)
+    return table, spans.astype(float)
 
 
 def _split(phrases: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from .._core.checks import Array
 from .._core.parallel import count_workers, even_slices, progress_bar
 from . import sphinx
-from .anchors import Span, cut_pieces, find_anchors
+from .anchors import Span, Window, cut_pieces, find_anchors, timed_anchors
 from .speech import Condensed
 from .sphinx import TimedWord
 
@@ -43,7 +43,11 @@ class Fault(NamedTuple):
 
 
 def review(
-    timed: list[TimedWord], anchors: list[Span], n_words: int, level: Array
+    timed: list[TimedWord],
+    anchors: list[Span],
+    n_words: int,
+    level: Array,
+    windows: Sequence[Window],
 ) -> tuple[list[TimedWord], list[Fault]]:
     """Return the words to believe, and the faults between them.
 
@@ -75,6 +79,7 @@ def review(
         first = min(firm, default=stop) if start in faults else start
         last = max(firm, default=start - 1) if stop in faults else stop - 1
         is_stray = start in faults and stop in faults and len(firm) < min(_FEWEST_FIRM, n_words)
+        is_stray = is_stray and not any(_is_on_time(timed[i].span, windows) for i in firm)
         believed += [] if is_stray else timed[first : last + 1]
     return believed, list(faults_of(believed).values())
 
@@ -82,6 +87,11 @@ def review(
 def _is_firm(word: TimedWord, heard: Span | None) -> bool:
     same_place = heard is not None and heard.start < word.span.stop and word.span.start < heard.stop
     return same_place or len(word.phones) > _SHORT_WORD
+
+
+def _is_on_time(span: Span, windows: Sequence[Window]) -> bool:
+    window = windows[span.word]
+    return window is not None and window[0] <= (span.start + span.stop) / 2 <= window[1]
 
 
 def _in_order(timed: list[TimedWord]) -> list[TimedWord]:
@@ -95,10 +105,19 @@ def _in_order(timed: list[TimedWord]) -> list[TimedWord]:
 
 
 class Reading:
-    """A recording, and the pronunciations of each word that should be in it."""
+    """A recording, and the pronunciations of each word that should be in it.
 
-    def __init__(self, speech: Condensed, sounds: list[tuple[str, ...]]) -> None:
+    `spans` is (words, 2): the seconds within which each is said to be spoken, or NaN.
+    """
+
+    def __init__(self, speech: Condensed, sounds: list[tuple[str, ...]], spans: Array) -> None:
         self.speech, self.sounds = speech, sounds
+        starts = np.arange(len(speech))
+        frames = np.searchsorted(speech.times(np.column_stack([starts, starts])).onset, spans)
+        self.windows: list[Window] = [(first, last) for first, last in frames.tolist()]
+        for position in np.flatnonzero(np.isnan(spans).any(axis=1)):
+            self.windows[position] = None
+        self.has_wrong_times = False
         # Words that sound alike are one word to the recogniser.
         ids = {sound: number for number, sound in enumerate(dict.fromkeys(sounds))}
         self.vocabulary, self.word_ids = dict(enumerate(ids)), [ids[sound] for sound in sounds]
@@ -108,6 +127,14 @@ class Reading:
         clips = [(clip[0], self.speech.audio(*clip)) for clip in self.speech.clips(_CLIP_SECONDS)]
         arpa = sphinx.language_model(self.word_ids)
         return _jobs(partial(sphinx.recognise, vocabulary=self.vocabulary, arpa=arpa), clips)
+
+    def anchors(self, heard: list[Span]) -> list[Span]:
+        """Return the heard words that tie the transcript to the audio, by its times if they fit."""
+        if any(self.windows):
+            if (anchors := timed_anchors(heard, self.word_ids, self.windows)) is not None:
+                return anchors
+            self.windows, self.has_wrong_times = [None] * len(self.windows), True
+        return find_anchors(heard, self.word_ids)
 
     def timing_jobs(self, anchors: list[Span]) -> list[Job]:
         """Return the jobs that time words and phones, a few pieces each."""
@@ -125,11 +152,11 @@ def align(
     jobs = [reading.listening_jobs() for reading in readings]
     with _processes(min(count_workers(n_jobs), sum(map(len, jobs)))) as mapping:
         heard = _outputs(mapping, jobs, "Listening", progress)
-        anchors = list(map(find_anchors, heard, [reading.word_ids for reading in readings]))
+        anchors = list(map(Reading.anchors, readings, heard))
         jobs = list(map(Reading.timing_jobs, readings, anchors))
         timed = _outputs(mapping, jobs, "Aligning", progress)
     return [
-        review(words, found, len(reading.sounds), reading.speech.level)
+        review(words, found, len(reading.sounds), reading.speech.level, reading.windows)
         for reading, words, found in zip(readings, timed, anchors, strict=True)
     ]
 
@@ -163,4 +190,4 @@ def _outputs(
     every = list(chain(*jobs))
     bar = progress_bar(mapping(operator.call, every), show=progress, label=label, total=len(every))
     outputs = iter(list(bar))
-    return [list(chain(*islice(outputs, len(own)))) for own in jobs]
+    return [list(chain(*islice(outputs, len(group)))) for group in jobs]

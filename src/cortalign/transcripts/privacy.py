@@ -1,8 +1,6 @@
 """Find names and chosen stretches, and remove them from audio and its transcript together."""
 
-import difflib
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,85 +14,25 @@ from .._core.results import Result
 from .._core.runs import as_runs, is_runs, like_input
 from .._core.tables import check_table, strings
 from .._core.timebase import check_seconds, to_samples
-from .pronunciation import bare, plain
+from ..io.alignments import UNKNOWN_WORDS, left_out_tags
+from .names import Names
 from .runs import each_run, one_per_run
 from .speech import LOWEST_MICROPHONE_RATE, merge_stretches
-
-_ENDINGS = ("", "s", "es")
-# Parts of a longer name that identify no one on their own.
-_LINKS = frozenset(
-    "a an and at da de del der di dr du in la le mr mrs ms of on st the van von".split()
-)
-_SIMILARITY = 0.8
 
 _PLACEHOLDER = "[removed]"
 _TIMES = ["onset", "offset"]
 _WORD_COLUMNS = ["word", *_TIMES, "speaker"]
 _PHONE_COLUMNS = ["phone", *_TIMES, "speaker", "word", "word_index"]
 
-
-class Names:
-    """The names to remove. Text is compared as its letters and digits alone."""
-
-    def __init__(self, names: Iterable[str], *, each_part: bool) -> None:
-        self._spellings: dict[str, set[str]] = {}
-        for name in names:
-            if not (parts := _parts(name)):
-                raise ValueError(f"Each of names needs a letter or a digit, but one is {name!r}.")
-            # "Anna's" is a name for "Anna", and the parts of a number mean nothing alone.
-            whole = "".join(_parts(re.sub(r"'s$", "", bare(name))))
-            alone = {p for p in parts if each_part and p.isalpha() and len(p) > 1} - _LINKS
-            self._spellings[name] = {whole, *alone}
-        self._stems = set().union(*self._spellings.values())
-        self._forms = {stem + ending for stem in self._stems for ending in _ENDINGS}
-        self._prefixes = {form[:n] for form in self._forms for n in range(1, len(form) + 1)}
-
-    def find(self, words: Sequence[str]) -> Array:
-        """Return, for each word, whether it holds a name or a piece of one."""
-        found = np.zeros(len(words), dtype=bool)
-        for first, last, _ in self._matches(words):
-            found[first : last + 1] = True
-        return found
-
-    def absent_from(self, words: Sequence[str]) -> list[str]:
-        """Return the names of which `words` hold nothing."""
-        seen = {form for *_, form in self._matches(words)}
-        return [
-            name
-            for name, stems in self._spellings.items()
-            if not any(stem + ending in seen for stem in stems for ending in _ENDINGS)
-        ]
-
-    def lookalikes(self, words: Iterable[str]) -> list[str]:
-        """Return the words that contain a name or are spelled nearly like one."""
-        stems = [stem for stem in self._stems if len(stem) > 3]
-        return [
-            word
-            for word in dict.fromkeys(map(bare, words))
-            if any(stem in word for stem in stems)
-            or difflib.get_close_matches(word.removesuffix("'s"), stems, 1, _SIMILARITY)
-        ]
-
-    def _matches(self, words: Sequence[str]) -> list[tuple[int, int, str]]:
-        """Return the first and last row of each match, and its letters."""
-        parts = [(row, part) for row, word in enumerate(words) for part in _parts(word)]
-        matches = []
-        for start, (first, _) in enumerate(parts):
-            letters = ""
-            for last, part in (parts[i] for i in range(start, len(parts))):
-                letters += part
-                if letters not in self._prefixes:
-                    break
-                if letters in self._forms:
-                    matches.append((first, last, letters))
-        return matches
-
-
-def _parts(text: str) -> list[str]:
-    """Split at anything but letters or digits, between the two, and where a capital follows."""
-    spaced = plain(re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[DM]r)(?=[A-Z])", " ", text))
-    # "Don't" does not mention Don.
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"n't\b", "nt", spaced))
+_FRAME_SECONDS, _FEWEST_FRAME_SAMPLES = 0.04, 8
+# In dB. Silence is within the first of the background, or more than the second under loud speech.
+# Audio whose loud parts are within the third of its background shows no silence.
+_ABOVE_BACKGROUND, _UNDER_SPEECH, _LEAST_RANGE = 6.0, 50.0, 15.0
+# A word is faint if it stays this low, as a share of the way from the background to loud speech.
+_FAINT, _FAINT_BY_CHANCE = 0.4, 2
+# Shifts of the words, in seconds, that show how many would be faint on another clock.
+_SHIFTS, _NEARBY_SECONDS = np.arange(-600, 601) / 10, 5
+_MOST_WORDS_SHIFTED = 1000
 
 
 class Deidentified(Result):
@@ -137,13 +75,16 @@ def deidentify(
     phones: Any = None,
     each_part: bool = True,
     margin: float = 0.2,
+    spare: str | Iterable[str] = (),
+    check_clock: bool = True,
 ) -> Any:
     """Blank out names and intervals in the audio, the words and the phones together.
 
-    Names are found whatever their case, accents, punctuation or spacing, and as possessives and
-    plurals. A name with no time is blanked from the timed word before it to the one after it.
-    Speakers named after one of `names` are renamed. Other columns could give a name away, so they
-    are left out.
+    Names are found whatever their case, accents, punctuation or spacing, as possessives and
+    plurals, in other spellings (Jon for John), and in the tags that `io.read_words` left out. A
+    name with no time is blanked from the timed word before it to the one after it. Speakers whose
+    labels are made from `names` are renamed. Other columns could give a name away, so they are
+    left out.
 
     For several runs, give `audio`, `words`, `intervals` and `phones` as lists with an item for
     each. A renamed speaker has the same label in all of them.
@@ -166,6 +107,10 @@ def deidentify(
         Let "Anna Smith" also remove "Anna" and "Smith" where they stand alone.
     margin : float
         Seconds of audio also blanked on each side of a removed word, for errors in its times.
+    spare : str or iterable of str
+        Words to keep although they resemble a name, such as "merry" beside "Mary".
+    check_clock : bool
+        Refuse words that do not lie where the audio has sound, since the names would stay audible.
 
     Returns
     -------
@@ -185,7 +130,8 @@ def deidentify(
     fs = finite_number(fs, "fs", minimum=LOWEST_MICROPHONE_RATE)
     margin = finite_number(margin, "margin", minimum=0)
     listed = strings(item_list(names, "names"), "names")
-    wanted, sounds = Names(listed, each_part=each_part), as_runs(audio)
+    spared = strings(item_list(spare, "spare"), "spare")
+    wanted, sounds = Names(listed, each_part=each_part, spare=spared), as_runs(audio)
     tables = one_per_run(words, "words", audio)
     stretches, phone_tables = (
         [None] * len(sounds) if value is None else one_per_run(value, name, audio)
@@ -195,39 +141,61 @@ def deidentify(
     if not listed and not any(map(len, chosen)):
         raise ValueError("There is nothing to remove: give names, intervals or both.")
 
-    settings = {"fs": fs, "margin": margin, "each_part": each_part}
-    job = partial(_remove, wanted=wanted, settings=settings)
+    settings = {"fs": fs, "margin": margin, "each_part": each_part, "check_clock": check_clock}
+    texts = [word for run in each_run(_all_labels, tables) for word in run]
+    alike = wanted.lookalikes(texts) if listed else {}
+    job = partial(_remove, wanted=wanted, alike=alike, settings=settings)
     runs = each_run(job, sounds, tables, chosen, phone_tables)
     _rename_speakers([table for run in runs for table in (run.words, run.phones)], wanted)
-    _report(wanted, [word for table in tables for word in table.word], runs)
+    _report(wanted, texts, alike, runs)
     return like_input(runs, audio)
 
 
+def _all_labels(words: Any) -> list[str]:
+    return [*check_table(words, "words", "word", *_TIMES).word, *words.attrs.get("left_out", ())]
+
+
 def _remove(
-    audio: Any, words: Any, chosen: Array, phones: Any, wanted: Names, settings: dict[str, Any]
+    audio: Any,
+    given: pd.DataFrame,
+    chosen: Array,
+    phones: Any,
+    wanted: Names,
+    alike: Mapping[str, bool],
+    settings: dict[str, Any],
 ) -> Deidentified:
     """Remove the names and the chosen intervals from one run."""
     fs, margin = settings["fs"], settings["margin"]
-    n_times = len(mono_audio(audio, fs=fs))
-    duration = n_times / fs
-    words = _known_columns(words, "words", _WORD_COLUMNS, n_times, fs)
+    mono = mono_audio(audio, fs=fs)
+    n_times, duration = len(mono), len(mono) / fs
+    words = _known_columns(given, "words", _WORD_COLUMNS, n_times, fs)
     _check_intervals(chosen, duration)
 
     is_timed = (words.offset > words.onset).to_numpy()
     spans = _spans(words, is_timed, duration)
-    is_name = wanted.find(list(words.word))
+    is_name = _are_names(list(words.word), wanted, alike)
     _check_placed(spans, is_name, duration)
+    in_tags = _tag_spans(given, wanted, alike, duration)
     removed = is_name | _overlap(np.sort(spans, axis=1), chosen)
-    spoken = spans[is_name | (removed & is_timed)]
-    blanked = merge_stretches(np.vstack([spoken + np.array([-margin, margin]), chosen]))
-    blanked = blanked.clip(0, duration)
+    spoken = np.vstack([spans[is_name | (removed & is_timed)], in_tags])
+    padding = np.array([-margin, margin])
+    blanked = merge_stretches(np.vstack([spoken + padding, chosen])).clip(0, duration)
+    if settings["check_clock"]:
+        loudness, names = _Loudness(mono, fs), np.vstack([spans[is_name], in_tags]) + padding
+        if len(names):
+            shift = given.attrs.get("clock_offset", 0.0)
+            _check_clock(loudness, spans[is_timed], names.clip(0, duration), shift, margin)
+        if (silent := loudness.are_silent(chosen)).any():
+            warn(f"These intervals held no sound: {_stretches(chosen[silent])}. Check their clock.")
 
     if len(untimed := merge_stretches(spans[is_name & ~is_timed])):
-        stretches = listing(f"{start:.1f}–{stop:.1f} s" for start, stop in untimed)
-        warn(f"Some names have no time, so all the audio around them was blanked: {stretches}.")
+        warn(
+            "Some names have no time, so all the audio around them was blanked: "
+            f"{_stretches(untimed)}."
+        )
     if phones is not None:
         phones = _known_columns(phones, "phones", _PHONE_COLUMNS, n_times, fs)
-        phones = _remaining_phones(phones, removed, np.vstack([spoken, chosen]), wanted)
+        phones = _remaining_phones(phones, removed, np.vstack([spoken, chosen]), wanted, alike)
     words.loc[removed, "word"] = _PLACEHOLDER
     words.loc[removed, _TIMES] = np.nan
     return Deidentified(
@@ -237,6 +205,98 @@ def _remove(
         blanked=pd.DataFrame(blanked, columns=_TIMES),
         settings=settings,
     )
+
+
+def _are_names(words: list[str], wanted: Names, alike: Mapping[str, bool]) -> Array:
+    # What an aligner could not find in its dictionary is, more often than not, a name.
+    may_be = [alike.get(w, False) or (bool(wanted) and w.lower() in UNKNOWN_WORDS) for w in words]
+    return wanted.find(words) | np.array(may_be, dtype=bool)
+
+
+def _tag_spans(
+    words: pd.DataFrame, wanted: Names, alike: Mapping[str, bool], duration: float
+) -> Array:
+    """Return the times of the names in tags such as [Anna], which the table has no row for."""
+    tags, spans = left_out_tags(words)
+    is_name = _are_names(tags, wanted, alike)
+    starts, stops = spans.T
+    if (lost := is_name & ~((starts < stops) & (starts < duration) & (stops > 0))).any():
+        raise ValueError(
+            f"words lacks the rows of {listing(dict.fromkeys(np.array(tags)[lost].tolist()))}, "
+            "which io.read_words left out as tags. They cannot be placed in the audio, so a name "
+            "could stay audible. Pass the table with every row that was read, or write those tags "
+            "in the file as plain words."
+        )
+    return spans[is_name]
+
+
+class _Loudness:
+    """Which frames hold sound, and which are loud. If none stands out, all but zeros are."""
+
+    def __init__(self, audio: Array, fs: float) -> None:
+        length = min(max(round(_FRAME_SECONDS * fs), _FEWEST_FRAME_SAMPLES), len(audio))
+        frames = audio[: len(audio) // length * length].reshape(-1, length)
+        means = frames.mean(axis=1)
+        # A microphone channel may have a large offset.
+        blocks = (
+            frames[at : at + 1000] - means[at : at + 1000, None]
+            for at in range(0, len(frames), 1000)
+        )
+        power = np.concatenate([np.einsum("fs,fs->f", block, block) for block in blocks])
+        is_sound = is_loud = (power > 0) | (means != 0)
+        if np.count_nonzero(power) > is_sound.sum() / 2:
+            level = 10 * np.log10(power + 1e-30)
+            background, loud = np.percentile(level[power > 0], [2, 99])
+            background = max(background, loud - _UNDER_SPEECH)
+            if loud - background > _LEAST_RANGE:
+                is_sound = level > background + _ABOVE_BACKGROUND
+                is_loud = level > background + _FAINT * (loud - background)
+        self._rate = fs / length
+        self._sound_before, self._loud_before = (
+            np.append(0, np.cumsum(x)) for x in (is_sound, is_loud)
+        )
+
+    def are_silent(self, spans: Array) -> Array:
+        """Return, for each of (spans, 2) in seconds, whether it holds no sound."""
+        return self._hold_none(self._sound_before, spans, np.zeros(1))[0]
+
+    def count_faint(self, spans: Array, shifts: Array) -> Array:
+        """Return, for each shift in seconds, how many spans then hold no loud frame."""
+        return np.count_nonzero(self._hold_none(self._loud_before, spans, shifts), axis=1)
+
+    def _hold_none(self, before: Array, spans: Array, shifts: Array) -> Array:
+        starts, stops = (spans * self._rate + [0, 1]).astype(int).T
+        moves = np.round(shifts * self._rate).astype(int)[:, np.newaxis]
+        return before.take(starts + moves, mode="clip") == before.take(stops + moves, mode="clip")
+
+
+def _check_clock(
+    loudness: _Loudness, words: Array, names: Array, clock_offset: float, margin: float
+) -> None:
+    """Refuse to blank stretches that may not be where the names are spoken."""
+    words = words[:: len(words) // _MOST_WORDS_SHIFTED + 1]
+    faint = loudness.count_faint(words, _SHIFTS)
+    as_given = faint[np.abs(_SHIFTS) <= margin / 2].min()
+    (unshifted,) = loudness.count_faint(words, np.array([-clock_offset]))
+    # On the right clock, fewer words are faint than on most others, and about as few as on any.
+    fewest, usual = faint.min(), np.median(faint[np.abs(_SHIFTS) <= _NEARBY_SECONDS])
+    most = min(0.8 * usual, fewest + 0.15 * (usual - fewest)) + _FAINT_BY_CHANCE
+    if (silent := loudness.are_silent(names)).any():
+        fault = f"The audio is silent at {_stretches(names[silent])}, where words has a name"
+    elif as_given > most:
+        fault = f"{as_given / len(words):.0%} of the words lie in pauses of the audio"
+    elif abs(clock_offset) > margin / 2 and unshifted <= 1.25 * as_given + _FAINT_BY_CHANCE:
+        fault = f"words was read with clock_offset={clock_offset:g}, and fits no better for it"
+    else:
+        return
+    raise ValueError(
+        f"{fault}, so the names may stay audible. Give words on this audio's clock, before any "
+        "clock_offset or sync.to_recording. If they are on it, pass check_clock=False."
+    )
+
+
+def _stretches(spans: Array) -> str:
+    return listing(f"{start:.1f}–{stop:.1f} s" for start, stop in spans)
 
 
 def _known_columns(
@@ -299,7 +359,7 @@ def _overlap(spans: Array, stretches: Array) -> Array:
 
 
 def _remaining_phones(
-    phones: pd.DataFrame, removed: Array, stretches: Array, wanted: Names
+    phones: pd.DataFrame, removed: Array, stretches: Array, wanted: Names, alike: Mapping[str, bool]
 ) -> pd.DataFrame:
     # Times, word numbers and labels each suffice, so that one stale column cannot leak a name.
     spans = phones[_TIMES].to_numpy()
@@ -307,12 +367,9 @@ def _remaining_phones(
     if "word_index" in phones:
         drop |= phones.word_index.isin(np.flatnonzero(removed)).to_numpy()
     if "word" in phones:
-        drop |= phones.word.isin(_mentions(phones.word, wanted)).to_numpy()
+        labels = [w for w in phones.word.unique() if _are_names([str(w)], wanted, alike)[0]]
+        drop |= phones.word.isin(labels).to_numpy()
     return phones[~drop].reset_index(drop=True)
-
-
-def _mentions(labels: Iterable[Any], wanted: Names) -> list[Any]:
-    return [label for label in dict.fromkeys(labels) if wanted.find([str(label)])[0]]
 
 
 def _rename_speakers(tables: list[Any], wanted: Names) -> None:
@@ -321,7 +378,8 @@ def _rename_speakers(tables: list[Any], wanted: Names) -> None:
     free = (
         name for n in range(1, 2 * len(speakers) + 1) if (name := f"speaker{n}") not in speakers
     )
-    renamed = dict(zip(_mentions(speakers, wanted), free, strict=False))
+    named = [label for label in dict.fromkeys(speakers) if wanted.is_in_label(str(label))]
+    renamed = dict(zip(named, free, strict=False))
     for table in tables:
         table["speaker"] = [renamed.get(speaker, speaker) for speaker in table.speaker]
 
@@ -334,11 +392,19 @@ def _silence(audio: Any, stretches: Array) -> Array:
     return silenced
 
 
-def _report(wanted: Names, texts: list[str], runs: list[Deidentified]) -> None:
+def _report(
+    wanted: Names, texts: list[str], alike: Mapping[str, bool], runs: list[Deidentified]
+) -> None:
     if absent := wanted.absent_from(texts):
         warn(f"These names are not in the transcript: {listing(absent, 50)}. Check their spelling.")
-    kept = [word for run in runs for word in run.words.word if word != _PLACEHOLDER]
-    if similar := wanted.lookalikes(kept):
+    exact = {word for word, is_name in zip(texts, wanted.find(texts), strict=True) if is_name}
+    if others := [word for word, may_be in alike.items() if may_be and word not in exact]:
+        warn(
+            f"These words may be other spellings of a name, and were removed too: "
+            f"{listing(others, 50)}. List in spare= any that must stay."
+        )
+    kept = {word for run in runs for word in run.words.word}
+    if similar := [word for word in alike if word in kept]:
         warn(
             f"These words resemble a name and were kept: {listing(similar, 50)}. Add to names any "
             "that must go."

@@ -63,7 +63,7 @@ def recognise(clips: Sequence[tuple[int, Array]], vocabulary: Vocabulary, arpa: 
 def time_words(pieces: Sequence[tuple[Piece, Array, Vocabulary]]) -> list[TimedWord]:
     """Return the words found in pieces of audio, each with its phones and their frames."""
     fillers = "".join(f"+{phone}+ {phone}\n" for phone in _FILLER_PHONES)
-    vocabulary = {word: sounds for *_, own in pieces for word, sounds in own.items()}
+    vocabulary = {word: sounds for *_, words in pieces for word, sounds in words.items()}
     decoder = _decoder(
         vocabulary, {"fdict": fillers}, lm=None, fillprob=_FILLER_PROBABILITY, **_BEAMS
     )

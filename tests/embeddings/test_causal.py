@@ -180,7 +180,7 @@ def test_limits_of_the_model_are_explained(make_causal, gpt2, tokenizer, llama_t
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"words": pd.DataFrame({"word": ["we"]})}, TypeError, "column of a table"),
+        ({"words": pd.DataFrame({"text": ["we"]})}, ValueError, "needs the columns word"),
         ({"words": [["we"], ["can", None]]}, TypeError, r"words\[1\] must hold strings"),
         ({"context": 0}, ValueError, "context must be at least 1"),
         ({"pooling": "max"}, ValueError, "'last', 'mean'"),

@@ -1,5 +1,6 @@
 """Checks of a user's words: their tables, their text, and their times, where NaN is no time."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -112,6 +113,14 @@ def word_types(words: Any, name: str) -> Array:
     """Return each word without its case and the punctuation around it; "" for a missing one."""
     text = pd.Series(strings(words, name, missing=""), dtype=object)
     return text.str.casefold().str.replace(r"^\W+|\W+$", "", regex=True).to_numpy()
+
+
+def word_codes(words: Any, name: str) -> Array:
+    """Return a number for each word that is the same for its type in every run and call."""
+    rows, types = pd.factorize(word_types(words, name))
+    spellings = (word.encode(errors="surrogatepass") for word in types)
+    hashes = b"".join(hashlib.blake2b(word, digest_size=8).digest() for word in spellings)
+    return (np.frombuffer(hashes, "<u8") >> np.uint64(1)).astype(np.int64)[rows]
 
 
 def onset_runs(onsets: Any, n_runs: int) -> list[Array]:

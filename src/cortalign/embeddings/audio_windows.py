@@ -9,7 +9,7 @@ import numpy as np
 from .._core.audio import Sound, resampled_span, source_spans, speech_runs
 from .._core.checks import Array, one_of
 from .._core.messages import listing, warn
-from .._core.runs import run_label
+from .._core.runs import matching_runs, run_label
 from .._core.timebase import check_seconds
 from .cache import Cache, digest
 from .rows import shard_edges
@@ -129,6 +129,7 @@ def checked_speech(
 ) -> Speech:
     """Check the runs of `audio`, and keep the `ends` of the words that begin within their run."""
     pads_left = one_of(padding, "padding", ("left", "right")) == "left"
+    matching_runs(audio=audio, onsets=onsets)
     runs, kept_ends, outside = speech_runs(audio, fs), [], []
     for index, (sound, onset, end) in enumerate(zip(runs, onsets, ends, strict=True)):
         audio_name = run_label("audio", index, len(audio))

@@ -4,31 +4,54 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
 import pandas as pd
 import torch
 
 from .._core.checks import Array, one_of, whole_number
+from .._core.described import Signal, made_by
 from .._core.devices import Device
-from .._core.runs import as_runs, like_input
+from .._core.runs import like_input
+from .arguments import Layer, Run, Running, Runs, WordFeatures, layer_depths, read_words
 from .causal_models import causal_runner, is_plain_gpt2, layer_widths, load_causal
-from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
-from .loading import load_tokenizer
+from .extraction import Engine, Extraction, Folder, Network
+from .loading import load_tokenizer, model_name
 from .rows import fill_rows
-from .text_windows import (
-    TextWindows,
-    Tokens,
-    opening_ids,
-    prefix_tokens,
-    tokenize,
-    word_runs,
-)
+from .text_windows import TextWindows, Tokens, opening_ids, prefix_tokens, tokenize
 
 _DEFAULT_MODEL = "openai-community/gpt2"
 
 
+class _Keywords(Running, total=False):
+    model: Any
+    context: int
+    punctuation: bool
+    prefix: Sequence[str] | None
+    tokenizer: Any
+    precision: str
+
+
+class _StateKeywords(_Keywords, total=False):
+    pooling: str
+    position: str
+
+
+@overload
+def causal_lm(words: Run, *, layer: int = ..., **keywords: Unpack[_StateKeywords]) -> Signal: ...
+@overload
+def causal_lm(
+    words: Run, *, layer: Sequence[int], **keywords: Unpack[_StateKeywords]
+) -> dict[int, Signal]: ...
+@overload
+def causal_lm(
+    words: Runs, *, layer: int = ..., **keywords: Unpack[_StateKeywords]
+) -> list[Signal]: ...
+@overload
+def causal_lm(
+    words: Runs, *, layer: Sequence[int], **keywords: Unpack[_StateKeywords]
+) -> dict[int, list[Signal]]: ...
 def causal_lm(
     words: Any,
     *,
@@ -45,7 +68,7 @@ def causal_lm(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> WordFeatures:
     """Return a causal language model's embedding of each word.
 
     Each token's state comes from the `context` tokens that end with it: the window slides one
@@ -53,7 +76,7 @@ def causal_lm(
 
     Parameters
     ----------
-    words : sequence of str, or a list with one per run
+    words : word table or sequence of str, or a list with one per run
         The words in reading order, with any case and punctuation that the model should see.
     model : str, path or transformers model
         GPT-2 of any size, or another causal model. A loaded model is left unchanged.
@@ -80,9 +103,9 @@ def causal_lm(
 
     Returns
     -------
-    array of shape (words, width)
+    Signal of shape (words, width)
         With ``position="previous"`` and ``prefix=[]``, a run's first word is NaN.
-        Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
+        Runs give a list, and a sequence of layers a dict with an entry for each.
 
     Examples
     --------
@@ -98,16 +121,16 @@ def causal_lm(
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     averaged = one_of(pooling, "pooling", ("last", "mean")) == "mean"
-    own = one_of(position, "position", ("own", "previous")) == "own"
+    reads_word = one_of(position, "position", ("own", "previous")) == "own"
     context = whole_number(context, "context")
-    texts = word_runs(as_runs(words))
+    texts, rows = read_words(words)
 
     loaded = load_causal(model, extraction.dtype, with_head=False)
     tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
     if not averaged:
-        chosen = tokens.last if own else tokens.first
+        chosen = tokens.last if reads_word else tokens.first
         tokens = replace(tokens, first=chosen, last=chosen)
-    windows = _plan(tokens, opening, context, loaded, own=own)
+    windows = _plan(tokens, opening, context, loaded, reads_word=reads_word)
     all_widths = layer_widths(loaded)
     depths = layer_depths(layer, len(all_widths) - 1)
     widths = {depth: all_widths[depth] for depth in sorted(depths.values())}
@@ -116,9 +139,23 @@ def causal_lm(
 
     pooled = tokens.counts if averaged else None
     states = fill_rows(extraction, network, windows, widths, label="Language model", pooled=pooled)
-    return as_requested(states, layer, depths, [len(text) for text in texts], words)
+    record = made_by(
+        "causal_lm",
+        model=model_name(model),
+        context=context,
+        pooling=pooling,
+        position=position,
+        punctuation=punctuation,
+        prefix=prefix,
+        precision=precision,
+    )
+    return rows.describe(states, layer, depths, record)
 
 
+@overload
+def word_surprisal(words: Run, **keywords: Unpack[_Keywords]) -> pd.DataFrame: ...
+@overload
+def word_surprisal(words: Runs, **keywords: Unpack[_Keywords]) -> list[pd.DataFrame]: ...
 def word_surprisal(
     words: Any,
     *,
@@ -151,11 +188,11 @@ def word_surprisal(
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     context = whole_number(context, "context")
-    texts = word_runs(as_runs(words))
+    texts, rows = read_words(words)
 
     loaded = load_causal(model, extraction.dtype, with_head=True)
     tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
-    windows = _plan(tokens, opening, context, loaded, own=False)
+    windows = _plan(tokens, opening, context, loaded, reads_word=False)
     windows = replace(windows, targets=windows.ids[windows.stops])
     *beneath, width = layer_widths(loaded)
     network = _network(extraction, _scores, loaded, width, [len(beneath)])
@@ -171,8 +208,8 @@ def word_surprisal(
             "entropy": nats["entropy"][tokens.word_edges, 0] / math.log(2),
         }
     )
-    rows_by_run = np.split(np.arange(len(table)), np.cumsum([len(text) for text in texts])[:-1])
-    return like_input([table.iloc[rows].reset_index(drop=True) for rows in rows_by_run], words)
+    rows_by_run = np.split(np.arange(len(table)), np.cumsum(rows.sizes)[:-1])
+    return like_input([table.iloc[run].reset_index(drop=True) for run in rows_by_run], words)
 
 
 def _network(
@@ -212,14 +249,16 @@ def _read(
     return tokens, prefix_tokens(tokenizer, prefix)
 
 
-def _plan(tokens: Tokens, prefix: list[int], context: int, model: Any, *, own: bool) -> TextWindows:
+def _plan(
+    tokens: Tokens, prefix: list[int], context: int, model: Any, *, reads_word: bool
+) -> TextWindows:
     """Return a window for each token of each word, which ends with it or else just before it."""
     if context <= len(prefix):
         raise ValueError(
             f"context={context} leaves no room for a word after the tokens that open each window. "
             f"Pass context={len(prefix) + 1} to read each token by itself."
         )
-    stops = tokens.places + own
+    stops = tokens.places + reads_word
     starts = np.maximum(np.repeat(tokens.run_start, tokens.counts), stops - context + len(prefix))
     windows = TextWindows(tokens.ids, prefix, starts, stops)
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or context

@@ -1,29 +1,24 @@
-"""What all extractors share: their options, the `layer` argument, and where the network runs."""
+"""What all extractors share: their options, and where the network runs."""
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Self, TypeAlias
 
-import numpy as np
 import torch
 
 from .._core.checks import Array, one_of
 from .._core.cluster import Spread, is_spread, spread_maps
 from .._core.devices import Device, fitting_bytes, torch_device
 from .._core.parallel import count_workers
-from .._core.runs import like_input
 from .cache import Cache, digest
 from .loading import Packed, model_digest
 
 # Positions in a batch: what stays near a core's cache, and what is enough to keep a card busy.
 CPU_POSITIONS = 1024
 CARD_POSITIONS = 32768
-
-Layer = int | Sequence[int]
 
 Folder: TypeAlias = str | os.PathLike[str]
 
@@ -52,39 +47,6 @@ class Engine:
             return CPU_POSITIONS
         room = fitting_bytes(self.device, CARD_POSITIONS * position_bytes)
         return max(1, int(room / position_bytes))
-
-
-def layer_depths(layer: Any, n_blocks: int) -> dict[int, int]:
-    """Map each layer as the caller wrote it to the number of blocks beneath it."""
-    given = list(layer) if _is_several(layer) else [layer]
-    if not given or any(isinstance(item, bool) or not isinstance(item, Integral) for item in given):
-        raise TypeError(f"layer must be a whole number or a sequence of them, but got {layer!r}.")
-    for item in given:
-        if not -n_blocks - 1 <= item <= n_blocks:
-            raise ValueError(
-                f"layer must lie between 0 (the input to the first block) and {n_blocks}, or count "
-                f"back from -1, but got {item}."
-            )
-    return {int(item): int(item) % (n_blocks + 1) for item in given}
-
-
-def as_requested(
-    features: Mapping[int, Array],
-    layer: Any,
-    depths: Mapping[int, int],
-    run_sizes: Sequence[int],
-    given: Any,
-) -> Any:
-    """Split each depth's rows into runs like `given`, in a dict if `layer` named several."""
-    edges = np.cumsum(run_sizes)[:-1]
-    outputs = {
-        name: like_input(np.split(features[depth], edges), given) for name, depth in depths.items()
-    }
-    return outputs if _is_several(layer) else outputs[layer]
-
-
-def _is_several(layer: Any) -> bool:
-    return isinstance(layer, Iterable) and not isinstance(layer, str)
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack, overload
 
 import torch
 import transformers
 from torch import Tensor
 
 from .._core.audio import zero_padded
+from .._core.described import Signal, made_by
 from .._core.devices import Device
 from .alterations import body_of, is_plain
+from .arguments import FrameFeatures, Framing, Layer, Run, Runs, layer_depths
 from .audio_windows import RATE, SAMPLES_PER_STATE
-from .extraction import Engine, Extraction, Folder, Layer, Network, layer_depths
-from .loading import drop_upper_blocks, load_model, private_copy
+from .extraction import Engine, Extraction, Folder, Network
+from .loading import drop_upper_blocks, load_model, model_name, private_copy
 from .pieces import Clip, FrameGrid, Hearing, Piece, Timeline, overlapping_windows
 from .whisper_model import (
     DEFAULT_WHISPER,
@@ -28,10 +30,20 @@ _WAVEFORM_WINDOW_SECONDS = 30
 _CONTEXT_SHARE = 6  # a sixth of each end of a window is context only
 
 
+class _Keywords(Framing, total=False):
+    model: Any
+    layer: Layer | None
+    precision: str
+
+
+@overload
+def speech_layers(audio: Run, **keywords: Unpack[_Keywords]) -> dict[str, Signal]: ...
+@overload
+def speech_layers(audio: Runs, **keywords: Unpack[_Keywords]) -> dict[str, list[Signal]]: ...
 def speech_layers(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Any = DEFAULT_WHISPER,
     layer: Layer | None = None,
     fs_out: float = 100,
@@ -41,7 +53,7 @@ def speech_layers(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> dict[str, Any]:
+) -> FrameFeatures:
     """Return the layers of a speech encoder on the time base of a signal.
 
     None of these models is causal. A run of up to 30 s is heard whole, and a longer one in windows
@@ -49,10 +61,8 @@ def speech_layers(
 
     Parameters
     ----------
-    audio : array (samples,), or a list of runs
+    audio, fs
         As in `whisper_speech`.
-    fs : float
-        The audio's rate in Hz.
     model : str, path or transformers model
         A Whisper, wav2vec2, HuBERT or WavLM checkpoint. A loaded model is left unchanged.
     layer : int or sequence of int, optional
@@ -60,18 +70,19 @@ def speech_layers(
     fs_out : float
         The signal's rate in Hz. Each sample repeats the latest of the model's 50 Hz frames that is
         centred at or before it.
-    n_times : int, or one per run, optional
+    n_times : int for all runs, or one per run, optional
         The signal's length, with silence after the audio's end. By default, the audio's duration.
     precision, cache, device, n_jobs, progress
         As in `whisper_speech`.
 
     Returns
     -------
-    dict of str to float32 array (times, units), or to a list of runs
+    dict of str to float32 Signal (times, units), or to a list of runs
         ``"L0"`` is the input to the first block and ``"L1"`` its output, in order of depth.
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     timeline = Timeline(audio, fs, fs_out, n_times)
+    record = made_by("speech_layers", model=model_name(model), precision=precision)
     model, settings = load_model(model), {}
     builder: Callable[..., Any]
     config = model.config
@@ -112,6 +123,7 @@ def speech_layers(
         {f"L{depth}": config.hidden_size for depth in depths},
         grid,
         lambda store: hearing.run(store.write, "Speech layers"),
+        record,
     )
 
 

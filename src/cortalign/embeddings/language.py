@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
 import pandas as pd
 import torch
 
 from .._core.checks import Array, one_of
+from .._core.described import Signal, made_by, rate_of
 from .._core.devices import Device
 from .._core.english import check_english
-from .._core.runs import matching_runs
-from .._core.tables import check_lengths, word_spans
+from .._core.runs import as_runs
 from .alterations import is_plain
+from .arguments import Layer, Run, Running, Runs, WordFeatures, layer_depths, read_timed_words
 from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
 from .cache import Cache, digest
-from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
-from .loading import load_tokenizer
+from .extraction import Engine, Extraction, Folder, Network
+from .loading import load_tokenizer, model_name
 from .rows import Windows, fill_rows
-from .text_windows import TextWindows, tokenize, word_runs
+from .text_windows import TextWindows, tokenize
 from .whisper_model import (
     DEFAULT_WHISPER,
     count_blocks,
@@ -32,10 +33,60 @@ from .whisper_model import (
 _CONTEXT_SECONDS = 30.0
 
 
+class _Keywords(Running, total=False):
+    model: Any
+    language: str | None
+    prefix: Sequence[str] | None
+    tokenizer: Any
+    precision: str
+
+
+class _FullKeywords(_Keywords, total=False):
+    fs: float | None
+    audio_until: str
+    padding: str
+
+
+@overload
+def whisper_language(
+    words: Run,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: int | None = ...,
+    **keywords: Unpack[_Keywords],
+) -> Signal: ...
+@overload
+def whisper_language(
+    words: Run,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: Sequence[int],
+    **keywords: Unpack[_Keywords],
+) -> dict[int, Signal]: ...
+@overload
+def whisper_language(
+    words: Runs,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: int | None = ...,
+    **keywords: Unpack[_Keywords],
+) -> list[Signal]: ...
+@overload
+def whisper_language(
+    words: Runs,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: Sequence[int],
+    **keywords: Unpack[_Keywords],
+) -> dict[int, list[Signal]]: ...
 def whisper_language(
     words: Any,
-    onsets: Any,
-    offsets: Any,
+    onsets: Any = None,
+    offsets: Any = None,
     *,
     model: Any = DEFAULT_WHISPER,
     layer: Layer | None = None,
@@ -47,7 +98,7 @@ def whisper_language(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> WordFeatures:
     """Return Whisper's language embedding of each word, as defined by Goldstein et al.
 
     The decoder, with its cross-attention heads zeroed, reads every word that began between 30 s
@@ -55,11 +106,12 @@ def whisper_language(
 
     Parameters
     ----------
-    words : sequence of str, or a list with one per run
+    words : word table or sequence of str, or a list with one per run
         The words of all speakers, with any case and punctuation that the model should see.
-    onsets, offsets : array of shape (words,), or a list with one per run
-        Seconds from the start of the run. The model reads words in order of onset, and tied words
-        in the order given. A word whose onset is NaN is read after the word in the row above.
+    onsets, offsets : array of shape (words,), or a list with one per run, optional
+        Seconds from the start of the run; by default those of the table. The model reads words in
+        order of onset, and tied words in the order given. A word whose onset is NaN is read after
+        the word in the row above.
     model : str, path or transformers model
         Any Whisper checkpoint. A loaded model is left unchanged.
     layer : int or sequence of int, optional
@@ -77,26 +129,74 @@ def whisper_language(
 
     Returns
     -------
-    array of shape (words, width)
-        A row for each word, in the order given. Runs give a list of arrays, and a sequence of
-        layers a dict with an entry for each.
+    Signal of shape (words, width)
+        A row for each word, in the order given. Runs give a list, and a sequence of layers
+        a dict with an entry for each.
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
-    texts, starts, ends = _timed_words(*matching_runs(words=words, onsets=onsets, offsets=offsets))
+    texts, starts, ends, rows = read_timed_words(words, onsets, offsets)
     whisper = load_whisper(model)
     layer, depths = _decoder_depths(layer, whisper)
     windows = _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix)
     features = _decode(extraction, _reading, whisper, depths, windows, "Whisper language")
-    return as_requested(features, layer, depths, [len(text) for text in texts], words)
+    record = made_by(
+        "whisper_language",
+        model=model_name(model),
+        context=_CONTEXT_SECONDS,
+        language=language,
+        prefix=prefix,
+        precision=precision,
+    )
+    return rows.describe(features, layer, depths, record)
 
 
+@overload
+def whisper_full(
+    audio: Run,
+    words: Any,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: int | None = ...,
+    **keywords: Unpack[_FullKeywords],
+) -> Signal: ...
+@overload
+def whisper_full(
+    audio: Run,
+    words: Any,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: Sequence[int],
+    **keywords: Unpack[_FullKeywords],
+) -> dict[int, Signal]: ...
+@overload
+def whisper_full(
+    audio: Runs,
+    words: Any,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: int | None = ...,
+    **keywords: Unpack[_FullKeywords],
+) -> list[Signal]: ...
+@overload
+def whisper_full(
+    audio: Runs,
+    words: Any,
+    onsets: Any = ...,
+    offsets: Any = ...,
+    *,
+    layer: Sequence[int],
+    **keywords: Unpack[_FullKeywords],
+) -> dict[int, list[Signal]]: ...
 def whisper_full(
     audio: Any,
     words: Any,
-    onsets: Any,
-    offsets: Any,
+    onsets: Any = None,
+    offsets: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Any = DEFAULT_WHISPER,
     layer: Layer | None = None,
     audio_until: str = "offset",
@@ -109,7 +209,7 @@ def whisper_full(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> WordFeatures:
     """Return the decoder's state at each word while it also attends to the audio.
 
     This is `whisper_language` with cross-attention intact: the full model of Goldstein et al.
@@ -128,14 +228,14 @@ def whisper_full(
 
     Returns
     -------
-    array of shape (words, width)
+    Signal of shape (words, width)
         A row for each word, in the order given; NaN for a word with no time or outside the audio.
-        Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
+        Runs give a list, and a sequence of layers a dict with an entry for each.
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     until_offset = one_of(audio_until, "audio_until", ("offset", "onset")) == "offset"
-    sounds, *table = matching_runs(audio=audio, words=words, onsets=onsets, offsets=offsets)
-    texts, starts, ends = _timed_words(*table)
+    fs, sounds = rate_of(fs, audio=audio), as_runs(audio)
+    texts, starts, ends, rows = read_timed_words(words, onsets, offsets, n_runs=len(sounds))
     heard_until = ends if until_offset else [start + SECONDS_HEARD for start in starts]
     speech = checked_speech(sounds, fs, starts, heard_until, padding)
 
@@ -146,7 +246,17 @@ def whisper_full(
         _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix),
     )
     features = _decode(extraction, _hearing, whisper, depths, windows, "Whisper, full model")
-    return as_requested(features, layer, depths, [len(text) for text in texts], words)
+    record = made_by(
+        "whisper_full",
+        model=model_name(model),
+        context=_CONTEXT_SECONDS,
+        audio_until=audio_until,
+        padding=padding,
+        language=language,
+        prefix=prefix,
+        precision=precision,
+    )
+    return rows.describe(features, layer, depths, record)
 
 
 @dataclass(frozen=True)
@@ -200,14 +310,6 @@ def _hearing(engine: Engine, whisper: Any, *, depths: list[int]) -> Callable[...
         return decoder(windows.text.gather(engine, rows, share=False), audio)
 
     return embed
-
-
-def _timed_words(
-    words: list[Any], onsets: list[Any], offsets: list[Any]
-) -> tuple[list[list[str]], list[Array], list[Array]]:
-    texts, (starts, ends) = word_runs(words), word_spans(onsets, offsets)
-    check_lengths(words=texts, onsets=starts)
-    return texts, starts, ends
 
 
 def _decoder_depths(layer: Layer | None, whisper: Any) -> tuple[Layer, dict[int, int]]:

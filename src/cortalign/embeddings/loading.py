@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,8 +22,20 @@ from .cache import digest
 # Where a model came from and how it was saved, which change nothing that it computes.
 _PROVENANCE = {"_name_or_path", "architectures", "dtype", "transformers_version"}
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# An attribute that tells a control from the trained model whose name it has.
+_UNTRAINED = "_cortalign_untrained"
 
 _loading = threading.Lock()
+
+
+def model_name(model: Any) -> str:
+    """Return what a record calls a model: its hub name, the name of its folder, or its class."""
+    given = model if isinstance(model, str | os.PathLike) else getattr(model, "name_or_path", "")
+    name = os.fspath(given) or type(model).__name__
+    if not _HUB_NAME.fullmatch(name) or Path(name).exists():
+        name = Path(name).absolute().name
+    return f"untrained {name}" if getattr(model, _UNTRAINED, False) else name
 
 
 def model_digest(model: Any) -> str:
@@ -84,7 +97,7 @@ def seeded_torch(seed: Any) -> Iterator[None]:
         yield
 
 
-def untrained(model: Any, *, rng: Seed = 0) -> Any:
+def untrained(model: Any, *, rng: Seed = 0) -> "transformers.PreTrainedModel":
     """Return a model of the same architecture with fresh random weights, as a control.
 
     It shows how much of a result is owed to the architecture and the input, and not to training.
@@ -119,7 +132,9 @@ def untrained(model: Any, *, rng: Seed = 0) -> Any:
         config, build = copy.deepcopy(loaded.config), type(loaded)
     config.dtype = torch.float32
     with seeded_torch(rng):
-        return build(config).eval()
+        control = build(config).eval()
+    setattr(control, _UNTRAINED, True)
+    return control
 
 
 def load_model(model: Any, *, auto_class: str = "AutoModel", dtype: Any = torch.float32) -> Any:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.audio import resampled_span, source_spans, speech_runs, zero_padded
 from .._core.checks import Array
+from .._core.described import Signal, rate_of
 from .._core.parallel import even_slices, progress_bar
 from .._core.runs import as_runs, like_input
 from ..acoustics.frames import count_frames
@@ -109,9 +111,12 @@ class Timeline:
     """The runs of audio, continued in silence to the end of the signal that they go with."""
 
     def __init__(
-        self, audio: Any, fs: float, fs_out: float, n_times: Any, *, any_level: bool = False
+        self, audio: Any, fs: float | None, fs_out: float, n_times: Any, *, any_level: bool = False
     ) -> None:
+        fs = rate_of(fs, audio=audio)
         self.given, self.runs = audio, speech_runs(as_runs(audio), fs, any_level=any_level)
+        if n_times is not None and np.ndim(n_times) == 0:
+            n_times = [n_times] * len(self.runs)
         self.lengths = count_frames(self.runs, n_times, fs=fs, fs_out=fs_out)
         self.fs, self.fs_out = float(fs), float(fs_out)
         self.n_samples = [
@@ -145,6 +150,7 @@ class Timeline:
         widths: Mapping[str, int],
         grid: FrameGrid,
         fill: Callable[[LayerStore], None],
+        record: Mapping[str, Any],
     ) -> dict[str, Any]:
         """Return the layers that `fill` writes. `key` names all but the audio and the time base."""
         audio_keys = [self.run_key(run, cache) for run in range(len(self.runs))]
@@ -154,7 +160,11 @@ class Timeline:
             lambda sheets: fill(LayerStore(sheets, widths, self.lengths, self.fs_out, grid)),
         )
         edges = np.cumsum(self.lengths)[:-1]
-        return {name: like_input(np.split(arrays[name], edges), self.given) for name in widths}
+        layers = {}
+        for name in widths:
+            describe = partial(Signal, fs=self.fs_out, record={**record, "layer": name})
+            layers[name] = like_input([*map(describe, np.split(arrays[name], edges))], self.given)
+        return layers
 
 
 @dataclass(frozen=True)

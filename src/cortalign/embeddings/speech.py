@@ -1,16 +1,17 @@
 """Speech embeddings: the states of Whisper's encoder as it hears each word."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack, overload
 
 import numpy as np
 import torch
 
 from .._core.checks import Array
+from .._core.described import Signal, made_by, rate_of
 from .._core.devices import Device
-from .._core.runs import matching_runs
-from .._core.tables import time_runs, word_spans
+from .._core.runs import as_runs
 from .alterations import is_plain
+from .arguments import Layer, Run, Running, Runs, WordFeatures, layer_depths, read_times
 from .audio_windows import (
     RATE,
     SAMPLES_PER_STATE,
@@ -19,7 +20,8 @@ from .audio_windows import (
     AudioWindows,
     checked_speech,
 )
-from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
+from .extraction import Engine, Extraction, Folder, Network
+from .loading import model_name
 from .rows import fill_rows
 from .whisper_model import DEFAULT_WHISPER, audio_encoder, count_blocks, load_whisper
 
@@ -27,11 +29,35 @@ from .whisper_model import DEFAULT_WHISPER, audio_encoder, count_blocks, load_wh
 _TWO_STATE_SAMPLES = 840
 
 
+class _Keywords(Running, total=False):
+    fs: float | None
+    model: Any
+    precision: str
+    offsets: Any
+    padding: str
+
+
+@overload
+def whisper_speech(
+    audio: Run, onsets: Any, *, layer: int = ..., **keywords: Unpack[_Keywords]
+) -> Signal: ...
+@overload
+def whisper_speech(
+    audio: Run, onsets: Any, *, layer: Sequence[int], **keywords: Unpack[_Keywords]
+) -> dict[int, Signal]: ...
+@overload
+def whisper_speech(
+    audio: Runs, onsets: Any, *, layer: int = ..., **keywords: Unpack[_Keywords]
+) -> list[Signal]: ...
+@overload
+def whisper_speech(
+    audio: Runs, onsets: Any, *, layer: Sequence[int], **keywords: Unpack[_Keywords]
+) -> dict[int, list[Signal]]: ...
 def whisper_speech(
     audio: Any,
     onsets: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Any = DEFAULT_WHISPER,
     layer: Layer = -1,
     precision: str = "float32",
@@ -41,7 +67,7 @@ def whisper_speech(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> WordFeatures:
     """Return Whisper's speech embedding of each word, as defined by Goldstein et al.
 
     For each word the encoder hears the 30 s that end 232.5 ms after its onset, and nothing later.
@@ -52,10 +78,11 @@ def whisper_speech(
     audio : array of shape (samples,) or (samples, channels), or a list with one per run
         Floats within ±1, or integers. Channels are averaged. A memory map, or the audio of
         ``io.read_audio(path, lazy=True)``, is read as it is needed.
-    onsets : array of shape (words,), or a list with one per run
-        Seconds from the start of the run, in any order. NaN marks a word with no time.
-    fs : float
-        The audio's rate in Hz.
+    onsets : word table or array of shape (words,), or a list with one per run
+        Seconds from the start of the run, in any order. NaN marks a word with no time. With
+        several runs of audio, one number serves them all, and a number per run is one word each.
+    fs : float, optional
+        The audio's rate in Hz. Not needed for a `Signal` or lazy audio, which know theirs.
     model : str, path or transformers model
         Any Whisper checkpoint. A loaded model is left unchanged.
     layer : int or sequence of int
@@ -63,7 +90,7 @@ def whisper_speech(
         attention; -1 is the encoder's output.
     precision : {"float32", "bfloat16"}
         The precision of the products. The result is float32 either way.
-    offsets : array of shape (words,), or a list with one per run, optional
+    offsets : word table or array of shape (words,), or a list with one per run, optional
         If given, the audio ends at each word's offset instead, and the embedding is the mean of
         the states within the word, of shape (words, width).
     padding : {"left", "right"}
@@ -82,9 +109,9 @@ def whisper_speech(
 
     Returns
     -------
-    array of shape (words, 10 × width)
+    Signal of shape (words, 10 × width)
         A row for each word, in the order given; NaN for a word with no time or outside the audio.
-        Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
+        Runs give a list, and a sequence of layers a dict with an entry for each.
 
     Examples
     --------
@@ -94,19 +121,15 @@ def whisper_speech(
     >>> from transformers import WhisperConfig, WhisperModel
     >>> config = WhisperConfig(d_model=12, encoder_layers=1, decoder_layers=1)
     >>> sample = ca.datasets.load_sample()
-    >>> onsets, model = sample.words.onset[:3], WhisperModel(config)
-    >>> ca.embeddings.whisper_speech(sample.audio, onsets, fs=sample.fs, model=model).shape
+    >>> words, model = sample.words[:3], WhisperModel(config)
+    >>> ca.embeddings.whisper_speech(sample.audio, words, fs=sample.fs, model=model).shape
     (3, 120)
     """
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
-    if offsets is None:
-        audio_runs, starts = matching_runs(audio=audio, onsets=onsets)
-        starts = time_runs(starts, "onsets")
-        ends = [start + SECONDS_HEARD for start in starts]
-    else:
-        audio_runs, starts, ends = matching_runs(audio=audio, onsets=onsets, offsets=offsets)
-        starts, ends = word_spans(starts, ends)
-    speech = checked_speech(audio_runs, fs, starts, ends, padding)
+    fs, sounds = rate_of(fs, audio=audio), as_runs(audio)
+    starts, ends, rows = read_times(onsets, offsets, n_runs=len(sounds))
+    heard_until = ends or [start + SECONDS_HEARD for start in starts]
+    speech = checked_speech(sounds, fs, starts, heard_until, padding)
     averaged = offsets is not None
     n_states = _states_within(speech.ends - np.concatenate(starts)) if averaged else STATES_PER_WORD
 
@@ -125,7 +148,15 @@ def whisper_speech(
     windows = speech.windows(config.max_source_positions, n_states)
     widths = dict.fromkeys(depths.values(), config.d_model * (1 if averaged else STATES_PER_WORD))
     features = fill_rows(extraction, network, windows, widths, label="Whisper speech")
-    return as_requested(features, layer, depths, [len(start) for start in starts], onsets)
+    record = made_by(
+        "whisper_speech",
+        model=model_name(model),
+        context=config.max_source_positions * SAMPLES_PER_STATE / RATE,
+        audio_until="offset" if averaged else "onset",
+        padding=padding,
+        precision=precision,
+    )
+    return rows.describe(features, layer, depths, record)
 
 
 def _speech_states(

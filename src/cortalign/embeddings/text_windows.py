@@ -15,8 +15,6 @@ import numpy as np
 from torch import Tensor
 
 from .._core.checks import Array, item_list
-from .._core.runs import run_label
-from .._core.tables import strings
 from .cache import Cache, digest
 from .extraction import Engine
 from .rows import shard_edges
@@ -59,19 +57,6 @@ class Tokens:
     def sum_by_word(self, values: Array) -> Array:
         """Add up each word's rows of `values`, which has a row for each of `places`."""
         return np.add.reduceat(values, self.word_edges)
-
-
-def word_runs(runs: list[Any]) -> list[list[str]]:
-    """Return each run as a list of words with no space around them."""
-    return [_words(run, run_label("words", index, len(runs))) for index, run in enumerate(runs)]
-
-
-def _words(run: Any, name: str) -> list[str]:
-    words = [word.strip() for word in strings(run, name)]
-    if "" in words:
-        row = words.index("")
-        raise ValueError(f"{name} must hold words, but item {row} is blank. Remove that row.")
-    return words
 
 
 def tokenize(

@@ -3,17 +3,20 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._core.checks import Array, one_of, whole_number
+from .._core.described import Signal, made_by
 from .._core.devices import Device
 from .._core.runs import is_runs, like_input, run_label
+from ..embeddings.arguments import FrameFeatures, Framing, Run, Runs, column_of
 from ..embeddings.cache import digest
 from ..embeddings.extraction import Extraction, Folder
+from ..embeddings.loading import model_name
 from ..embeddings.pieces import LayerStore, Timeline
 from .alignment import align
 from .alphabets import decode_text, encode_text
@@ -34,10 +37,33 @@ from .model import Transducer
 _WIDEST_BEAM = 1000
 
 
+class _Keywords(Framing, total=False):
+    layer: str | Sequence[str] | None
+    transcript: Any
+    alignment: str | None
+    aligner: Transducer | str | Path | None
+
+
+class _TextKeywords(TypedDict, total=False):
+    fs: float | None
+    beam: int | None
+    device: Device
+    n_jobs: int
+    progress: bool
+
+
+@overload
+def activations(
+    audio: Run, *, model: Transducer | str | Path, **keywords: Unpack[_Keywords]
+) -> dict[str, Signal]: ...
+@overload
+def activations(
+    audio: Runs, *, model: Transducer | str | Path, **keywords: Unpack[_Keywords]
+) -> dict[str, list[Signal]]: ...
 def activations(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Transducer | str | Path,
     layer: str | Sequence[str] | None = None,
     fs_out: float = 100,
@@ -49,7 +75,7 @@ def activations(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> dict[str, Any]:
+) -> FrameFeatures:
     """Return the activations of a transducer's layers on the time base of a signal.
 
     By default, a unidirectional model's sample k depends only on the audio before ``k / fs_out``.
@@ -59,17 +85,17 @@ def activations(
     audio : array (samples,), or a list of runs
         At any level. Each run starts from a fresh state. A memory map, or the audio of
         ``io.read_audio(path, lazy=True)``, is read as it is needed.
-    fs : float
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's rate in Hz. Not needed for a `Signal` or lazy audio, which know theirs.
     model : Transducer, or the folder of one
     layer : str or list of str, optional
         Some of ``"T1"``, ``"T2"``, ... (the encoder) and ``"P"`` (the prediction network). By
         default, all.
     fs_out : float
         The signal's rate in Hz. Each sample repeats the latest of the model's 50 Hz frames.
-    n_times : int, or one per run, optional
+    n_times : int for all runs, or one per run, optional
         The signal's length, with silence after the audio's end. By default, the audio's duration.
-    transcript : str or list of words, or one per run, optional
+    transcript : str, list of words or word table, or one per run, optional
         The text that P reads. By default, the model's own.
     alignment : {"emission", "lattice"}, optional
         When P reads each character. ``"emission"`` is when greedy decoding writes it, which is
@@ -83,7 +109,7 @@ def activations(
 
     Returns
     -------
-    dict of str to float32 array (times, units), or to a list of runs
+    dict of str to float32 Signal (times, units), or to a list of runs
         In order of depth.
 
     Examples
@@ -98,11 +124,18 @@ def activations(
     """
     extraction = Extraction.create("float32", cache, device, n_jobs, progress)
     timeline = Timeline(audio, fs, fs_out, n_times, any_level=True)
+    use_lattice = _uses_lattice(alignment, transcript)
+    record = made_by(
+        "activations",
+        model=model_name(model),
+        alignment="lattice" if use_lattice else "emission",
+        has_transcript=transcript is not None,
+        aligner=None if aligner is None else model_name(aligner),
+    )
     model = _transducer(model, "model")
     aligner = model if aligner is None else _transducer(aligner, "aligner")
     config, n_runs = model.config, len(timeline.runs)
     widths = layer_widths(layer, config.encoder_layers, model.width, config.prediction_units)
-    use_lattice = _uses_lattice(alignment, transcript)
     texts = _transcript_labels(transcript, audio, n_runs, config.alphabet)
     if aligner.config.alphabet != config.alphabet:
         raise ValueError(
@@ -110,13 +143,15 @@ def activations(
         )
     # One pass serves both the encoder's layers and P, unless another model aligns P.
     depths, one_pass = encoder_depths(widths), "P" in widths and aligner is model
-    own = listen(extraction, model, timeline, depths, joint=one_pass)
-    aligning = own if aligner is model else listen(extraction, aligner, timeline, [], joint=True)
+    hearing = listen(extraction, model, timeline, depths, joint=one_pass)
+    aligning = (
+        hearing if aligner is model else listen(extraction, aligner, timeline, [], joint=True)
+    )
     timing_keys = [digest(use_lattice, text) for text in texts]
 
     def fill(store: LayerStore) -> None:
         if depths and not one_pass:
-            own.run(store.write, "Activations")
+            hearing.run(store.write, "Activations")
         if "P" in widths:
             reader, timer = (
                 Decoder.of(on_device(each, extraction.local_device)) for each in (model, aligner)
@@ -127,20 +162,28 @@ def activations(
             joint_units = aligner.config.joint_units
             store_with_predictions(store, aligning, joint_units, reader, timing, timing_keys)
 
-    key = digest(own.network.key, aligning.network.key, timing_keys)
-    return timeline.layers(extraction.cache, key, widths, own.grid, fill)
+    key = digest(hearing.network.key, aligning.network.key, timing_keys)
+    return timeline.layers(extraction.cache, key, widths, hearing.grid, fill, record)
 
 
+@overload
+def transcribe(
+    audio: Run, *, model: Transducer | str | Path, **keywords: Unpack[_TextKeywords]
+) -> str: ...
+@overload
+def transcribe(
+    audio: Runs, *, model: Transducer | str | Path, **keywords: Unpack[_TextKeywords]
+) -> list[str]: ...
 def transcribe(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Transducer | str | Path,
     beam: int | None = None,
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> str | list[str]:
     """Return the text that a transducer writes.
 
     Parameters
@@ -207,6 +250,7 @@ def _uses_lattice(alignment: str | None, transcript: Any) -> bool:
 def _transcript_labels(transcript: Any, audio: Any, n_runs: int, alphabet: str) -> list[Any]:
     if transcript is None:
         return [None] * n_runs
+    transcript = column_of(transcript, "transcript", "word")
     texts = list(transcript) if is_runs(audio) and not isinstance(transcript, str) else [transcript]
     if len(texts) != n_runs:
         raise ValueError(

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, overload
 
 import torch
 import transformers
 from torch import Tensor
 
 from .._core.checks import Array
+from .._core.described import Signal, made_by
 from .._core.devices import Device
 from ..embeddings.alterations import is_intercepted
+from ..embeddings.arguments import FrameFeatures, Framing, Run, Runs
 from ..embeddings.extraction import Engine, Extraction, Folder, Network
-from ..embeddings.loading import load_model, private_copy
+from ..embeddings.loading import load_model, model_name, private_copy
 from ..embeddings.pieces import (
     Clip,
     FrameGrid,
@@ -47,10 +49,21 @@ _CHUNK = 128
 _STREAM_PIECE = 64 * _CHUNK
 
 
+class _Keywords(Framing, total=False):
+    model: Any
+    layer: str | Sequence[str] | None
+
+
+@overload
+def pretrained_activations(audio: Run, **keywords: Unpack[_Keywords]) -> dict[str, Signal]: ...
+@overload
+def pretrained_activations(
+    audio: Runs, **keywords: Unpack[_Keywords]
+) -> dict[str, list[Signal]]: ...
 def pretrained_activations(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Any = "nvidia/parakeet-tdt-0.6b-v3",
     layer: str | Sequence[str] | None = None,
     fs_out: float = 100,
@@ -59,7 +72,7 @@ def pretrained_activations(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> dict[str, Any]:
+) -> FrameFeatures:
     """Return the layers of a pretrained transducer on the time base of a signal.
 
     Parakeet is not causal: it hears windows of 30 s, with at least 5 s on either side of each
@@ -69,8 +82,8 @@ def pretrained_activations(
     ----------
     audio : array (samples,), or a list of runs
         Floats within ±1, or integers.
-    fs : float
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's rate in Hz. Not needed for a `Signal` or lazy audio, which know theirs.
     model : str, path or transformers model
         A Parakeet RNN-T or TDT, or a Nemotron streaming RNN-T. A loaded model is left unchanged.
     layer : str or list of str, optional
@@ -81,11 +94,12 @@ def pretrained_activations(
 
     Returns
     -------
-    dict of str to float32 array (times, units), or to a list of runs
+    dict of str to float32 Signal (times, units), or to a list of runs
         In order of depth.
     """
     extraction = Extraction.create("float32", cache, device, n_jobs, progress)
     timeline = Timeline(audio, fs, fs_out, n_times)
+    record = made_by("pretrained_activations", model=model_name(model))
     model = _load_transducer(model)
     shape, joint_units = model.config.encoder_config, model.config.decoder_hidden_size
     widths = layer_widths(layer, shape.num_hidden_layers, shape.hidden_size, joint_units)
@@ -112,7 +126,7 @@ def pretrained_activations(
         timing, keys = partial(emission_timing, decoder), [None] * len(timeline.runs)
         return store_with_predictions(store, hearing, joint_units, decoder, timing, keys)
 
-    return timeline.layers(extraction.cache, network.key, widths, grid, fill)
+    return timeline.layers(extraction.cache, network.key, widths, grid, fill, record)
 
 
 def _load_transducer(model: Any) -> Any:

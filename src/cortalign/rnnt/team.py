@@ -51,9 +51,9 @@ class Team:
         """Give each parameter the sum of its gradients, also where a process had no clips."""
         if self.size > 1:
             parameters = list(parameters)
-            own = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-            summed = self.total(nn.utils.parameters_to_vector(own))
-            for p, part in zip(parameters, summed.split([p.numel() for p in own]), strict=True):
+            local = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+            summed = self.total(nn.utils.parameters_to_vector(local))
+            for p, part in zip(parameters, summed.split([p.numel() for p in local]), strict=True):
                 p.grad = part.view_as(p)
 
 

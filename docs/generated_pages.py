@@ -48,7 +48,9 @@ def api_page():
     lines = [API_INTRODUCTION]
     for name, subpackage in subpackages().items():
         stub = ast.parse((PACKAGE / name / "__init__.pyi").read_text(encoding="utf-8"))
-        modules = {alias.name: line.module for line in stub.body for alias in line.names}
+        modules = {
+            alias.name: line.module.replace(".", "/") for line in stub.body for alias in line.names
+        }
         lines += [f"## {name}\n", f"{subpackage.__doc__}\n", "| Name | Summary |", "|---|---|"]
         lines += [
             f"| [`{public}`](../src/cortalign/{name}/{modules[public]}.py) | {summary(member)} |"

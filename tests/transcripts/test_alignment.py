@@ -168,6 +168,7 @@ def test_real_speech_agrees_with_the_reference(real_data):
         (pd.DataFrame({"token": ["the"]}), {}, ValueError, "needs the columns word"),
         ("the", {"pronunciations": {"the": "ðə"}}, ValueError, "must be ARPAbet phones"),
         ("the", {"pronunciations": ["the"]}, TypeError, "must map words to phones"),
+        ("nous ne savons pas", {}, ValueError, "not English"),
     ],
 )
 def test_bad_input(opening, transcript, options, error, message):

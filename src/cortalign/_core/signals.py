@@ -6,15 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from . import described
 from .checks import Array, Names, item_list, numeric_array
-from .described import rate_of
+from .described import Signal, rate_of
 from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_signal
 from .messages import listing, warn
 from .runs import as_runs, run_label
 
 
-class Signal(Protocol):
+class Samples(Protocol):
     """An array, memory map or lazy reader. Read it as ``signal[start:stop, columns]``."""
 
     @property
@@ -34,7 +33,7 @@ def signal_runs(
     *,
     names: Names | None = None,
     fs: float | None = None,
-) -> tuple[list[Signal], Array]:
+) -> tuple[list[Samples], Array]:
     """Return the runs of `signal`, each two-dimensional and still unread, and its column names.
 
     A one-dimensional run is one electrode. Names come from the signal itself, else from `names`,
@@ -46,7 +45,7 @@ def signal_runs(
         rate_of(fs, **{name: signal})
     if is_epochs(signal):
         trials = trials_of(signal, name)
-        signal = [described.Signal(trial, names=trials.names) for trial in np.asarray(trials)]
+        signal = [Signal(trial, names=trials.names) for trial in np.asarray(trials)]
     given = [_electrodes_of(run, name) for run in as_runs(signal)]
     if all(isinstance(run, LazySignal) for run in given):
         given = lined_up(given, name)
@@ -66,11 +65,11 @@ def is_epochs(value: Any) -> bool:
     return any(base.__name__ == "BaseEpochs" for base in type(value).__mro__)
 
 
-def trials_of(epochs: Any, name: str) -> described.Signal:
+def trials_of(epochs: Any, name: str) -> Signal:
     """Return the good electrodes of MNE's Epochs, shape (epochs, times, electrodes)."""
     good = _good_channels(epochs, name)
     values = np.ascontiguousarray(epochs.get_data(picks=good).swapaxes(1, 2))
-    return described.Signal(values, names=good, lags=epochs.times)
+    return Signal(values, names=good, lags=epochs.times)
 
 
 def _good_channels(run: Any, name: str) -> list[str]:
@@ -100,7 +99,7 @@ def lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:
     ]
 
 
-def _as_signal(run: Any, name: str) -> Signal:
+def _as_signal(run: Any, name: str) -> Samples:
     is_lazy = (
         isinstance(getattr(run, "dtype", None), np.dtype)
         and not isinstance(run, np.ndarray)
@@ -118,7 +117,7 @@ def _as_signal(run: Any, name: str) -> Signal:
     return array
 
 
-def _check_orientation(runs: list[Signal], name: str) -> None:
+def _check_orientation(runs: list[Samples], name: str) -> None:
     advice = f"Time is the first axis; if yours is the last, pass the transpose ({name}.T)."
     if len({run.shape[1] for run in runs}) > 1:
         raise ValueError(
@@ -160,7 +159,7 @@ def column_names(runs: list[Any], name: str, names: Names | None, count: int) ->
 
 def column_labels(run: Any) -> list[str]:
     """Return the names of a signal's or table's columns; none if they are only their positions."""
-    if isinstance(run, LazySignal | described.Signal):
+    if isinstance(run, LazySignal | Signal):
         return list(run.names or [])
     labels = list(getattr(run, "columns", []))
     return [] if labels == list(range(len(labels))) else [str(label) for label in labels]

@@ -16,7 +16,7 @@ from scipy.signal import periodogram
 
 from .. import transcripts
 from .._core.checks import Array, Names, one_of, positive_number, vector
-from .._core.signals import Signal, signal_runs
+from .._core.signals import Samples, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
 from .canvas import (
@@ -203,7 +203,7 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     return finish(ax, "Time in the audio (s)", "Residual delay (ms)", zero="y")
 
 
-def _spectrum(runs: list[Signal], fs: float) -> tuple[Array, Array]:
+def _spectrum(runs: list[Samples], fs: float) -> tuple[Array, Array]:
     """Return the frequencies, and the electrodes' 10th, 50th and 90th percentiles in dB."""
     length = min(n_samples(_SEGMENT_SECONDS, fs), max(run.shape[0] for run in runs))
     if length < _FEWEST_SAMPLES:
@@ -227,7 +227,7 @@ def _spectrum(runs: list[Signal], fs: float) -> tuple[Array, Array]:
     return hertz[1:-1], np.percentile(decibels[1:-1], [10, 50, 90], axis=1)
 
 
-def _relative_ranges(run: Signal, fs: float) -> Array:
+def _relative_ranges(run: Samples, fs: float) -> Array:
     """Return the range in each window over the median range, shape (windows, electrodes)."""
     n_times, n_electrodes = run.shape
     shortest = max(n_samples(_WINDOW_SECONDS, fs), _FEWEST_SAMPLES)

@@ -11,7 +11,7 @@ import numpy as np
 from .._core.checks import Array, Names, item_list, sampling_rate
 from .._core.messages import listing
 from .._core.runs import as_runs, like_input, run_label
-from .._core.signals import Signal, signal_runs
+from .._core.signals import Samples, signal_runs
 from .streams import Stream, as_floats, block_bounds, float_type, mapped, source
 
 Channels = str | int | Iterable[str | int]
@@ -27,7 +27,7 @@ class Input:
     """The runs of a signal, still unread."""
 
     given: Any
-    runs: list[Signal]
+    runs: list[Samples]
     names: Array
     fs: float
 
@@ -122,7 +122,7 @@ class Survey:
     flat: Array
 
 
-def survey(run: Signal) -> Survey:
+def survey(run: Samples) -> Survey:
     """Summarise a run from rows spread over it, or from all the rows of a short one."""
     rows = _spread_rows(run.shape[0], int(np.clip(run.shape[0] // 8, *_ROWS_FOR_SURVEY)))
     pairs = _read_rows(run, np.column_stack([rows, np.minimum(rows + 1, run.shape[0] - 1)]))
@@ -131,7 +131,7 @@ def survey(run: Signal) -> Survey:
     return Survey(median, high - low, roughness, largest == 0)
 
 
-def level(run: Signal) -> Array:
+def level(run: Samples) -> Array:
     """Return a rough offset per electrode. Taking it away keeps float32 arithmetic accurate."""
     values = _read_rows(run, _spread_rows(run.shape[0], _ROWS_FOR_LEVEL))
     return np.nan_to_num(quantiles(values, [0.5])[0])
@@ -156,7 +156,7 @@ def _spread_rows(n_times: int, count: int) -> Array:
     return ((np.arange(count) + jitter) * (n_times / count)).astype(int)
 
 
-def _read_rows(run: Signal, rows: Array) -> Array:
+def _read_rows(run: Samples, rows: Array) -> Array:
     """Gather rows, which ascend along their first axis, reading no more than a block at once."""
     values = np.empty((*rows.shape, run.shape[1]), float_type(run.dtype))
     firsts = rows.reshape(len(rows), -1)[:, 0]

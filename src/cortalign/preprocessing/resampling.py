@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from .._core.checks import Array, positive_number, sampling_rate
 from .._core.memory import check_memory
-from .._core.signals import Signal
+from .._core.signals import Samples
 from .._core.timebase import n_samples
 from .inputs import Input, Signals, timed_input
 from .streams import Stream, collect, filtered, float_type, read_mirrored, source
@@ -171,7 +171,7 @@ def decimation_factor(fs: float, highest: float) -> int:
     return max(1, int(fs / (_SAMPLES_PER_CYCLE * highest)))
 
 
-def decimated(run: Signal, fs: float, highest: float, offset: Array) -> Stream:
+def decimated(run: Samples, fs: float, highest: float, offset: Array) -> Stream:
     """Stream ``run - offset`` in float32, at the lowest rate that spares `highest` Hz and below."""
     step = decimation_factor(fs, highest)
     kernel = np.ones(1)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .._core.checks import Array, Names, finite_number, numeric_array, vector
 from .._core.messages import listing, warn
 from .._core.runs import is_runs
-from .._core.signals import Signal
+from .._core.signals import Samples
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, check_spans, n_samples, to_samples
 from .inputs import Channels, Input, Signals, timed_input
@@ -139,7 +139,7 @@ class Unfilled:
     The step into such a stretch would ring through every filter, and set the scale of a z-score.
     """
 
-    def __init__(self, run: Signal, fs: float) -> None:
+    def __init__(self, run: Samples, fs: float) -> None:
         self._run, self._fs, self.shape = run, fs, run.shape
         self.dtype = float_type(run.dtype)
         self._at_end = -(-_FEWEST_REPEATS // run.shape[1]) + 1

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .._core.checks import Array
 from .._core.parallel import count_workers, parallel_map
-from .._core.signals import Signal
+from .._core.signals import Samples
 
 _BLOCK_VALUES = 2**21
 _BLOCK_REACHES = 12  # so that the margins stay a small part of each block
@@ -37,7 +37,7 @@ class Stream:
     reach: float = 0.0  # seconds either side of a sample that it depends on
 
 
-def source(run: Signal, fs: float) -> Stream:
+def source(run: Samples, fs: float) -> Stream:
     """Stream a run's samples as they are stored."""
     n_times, n_columns = run.shape
     return Stream(

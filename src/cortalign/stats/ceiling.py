@@ -9,7 +9,7 @@ from .._core.checks import Array, Names, no_infinity
 from .._core.messages import listing, warn
 from .._core.parallel import even_slices
 from .._core.results import Result, axes, labels_of
-from .._core.signals import Signal, signal_runs
+from .._core.signals import Samples, signal_runs
 
 _VALUES_AT_ONCE = 2**15
 
@@ -92,7 +92,7 @@ def noise_ceiling(repeats: Sequence[Any], *, names: Names | None = None) -> Nois
     )
 
 
-def _level(run: Signal, pieces: list[slice]) -> Array:
+def _level(run: Samples, pieces: list[slice]) -> Array:
     """Return each electrode's mean, which for a flat one is exactly its value."""
     total, count = np.zeros((2, run.shape[1]))
     some = np.full(run.shape[1], np.nan)

@@ -9,7 +9,7 @@ from .._core.checks import Array, Names, one_of, sampling_rate, vector
 from .._core.messages import listing, warn
 from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs, run_label
-from .._core.signals import Signal, signal_runs
+from .._core.signals import Samples, signal_runs
 from .._core.timebase import check_seconds, n_samples, to_samples
 from .means import Alternative, check_alternative, t_p
 from .pvalues import check_level, fdr
@@ -152,7 +152,7 @@ def _bins(window: Any, name: str, test: str, fs: float) -> tuple[Array, int]:
     return edges[0] + width * np.arange(count), n_samples(width, fs)
 
 
-def _trial_onsets(runs: list[Signal], onsets: Any, fs: float, span: float) -> list[Array]:
+def _trial_onsets(runs: list[Samples], onsets: Any, fs: float, span: float) -> list[Array]:
     given = [[onsets]] * len(runs) if isinstance(onsets, Real) else onsets
     _, given = matching_runs(signal=runs, onsets=given)
     trials = []
@@ -169,7 +169,7 @@ def _trial_onsets(runs: list[Signal], onsets: Any, fs: float, span: float) -> li
 
 
 def _bin_means(
-    runs: list[Signal], trials: list[Array], lags: Array, length: int, fs: float
+    runs: list[Samples], trials: list[Array], lags: Array, length: int, fs: float
 ) -> Array:
     """Return (trials, bins, electrodes) means; NaN for a trial with no time or outside its run."""
     events = [(run, onset) for run, onsets in zip(runs, trials, strict=True) for onset in onsets]

@@ -18,7 +18,7 @@ from .._core.tables import check_table, strings
 from ..io.alignments import read_utterances
 from ..io.matching import are_phrases
 from .passes import Fault, Reading, align
-from .pronunciation import REMARK, bare, custom_dictionary, pronounce
+from .pronunciation import REMARK, bare, check_pronounceable, custom_dictionary, pronounce
 from .runs import each_run, one_per_run
 from .speech import Condensed
 from .sphinx import TimedWord
@@ -135,6 +135,7 @@ class _Script(NamedTuple):
 
 def _script(transcript: Any, custom: dict[str, list[str]]) -> _Script:
     words, spans = _word_table(transcript)
+    check_pronounceable(words.word, custom)
     spoken = {word: pronounce(word, custom) for word in words.word.unique()}
     said = words.word[[bool(spoken[word].pronunciations) for word in words.word]]
     if said.empty:

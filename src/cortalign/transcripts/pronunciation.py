@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import groupby, islice, product
-from pathlib import Path
 from typing import NamedTuple
 
 from .._core.english import check_english
 from .._core.messages import require
+from ..io.lexicons import read_cmudict
 
 NUMERAL = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?(st|nd|rd|th|'?s)?(?![a-z\d])|\d+")
 
@@ -121,11 +121,7 @@ class Spoken(NamedTuple):
 def cmu_dictionary() -> dict[str, list[str]]:
     """Return the pronunciations that come with pocketsphinx, by word."""
     path = require("pocketsphinx", "align").get_model_path("en-us/cmudict-en-us.dict")
-    entries: dict[str, list[str]] = {}
-    for line in Path(path).read_text(encoding="utf-8").splitlines():
-        word, phones = line.split(" ", 1)
-        entries.setdefault(word.partition("(")[0], []).append(phones)
-    return entries
+    return {word: list(map(" ".join, sounds)) for word, sounds in read_cmudict(path).items()}
 
 
 def plain(text: str) -> str:

@@ -11,7 +11,7 @@ from ..._core.checks import Array
 from ..._core.messages import listing
 from ..._core.parallel import parallel_map
 from ..._core.runs import run_label
-from ..._core.signals import Signal
+from ..._core.signals import Samples
 
 _CHUNK_VALUES = 2**20
 _LONG_ROW = 2048
@@ -52,7 +52,7 @@ class Columns:
 
 
 def survey(
-    runs: Sequence[Signal], name: str, *, run_group: Array | None = None, n_jobs: int
+    runs: Sequence[Samples], name: str, *, run_group: Array | None = None, n_jobs: int
 ) -> Columns:
     """Describe the columns of `runs`, refusing infinite values.
 

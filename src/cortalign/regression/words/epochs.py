@@ -23,8 +23,7 @@ from ..._core.memory import check_memory, memory_limit
 from ..._core.messages import listing
 from ..._core.parallel import count_workers, even_slices, parallel_map, progress_bar
 from ..._core.runs import as_runs, like_input, matching_runs, run_label
-from ..._core.signals import Signal as Samples
-from ..._core.signals import column_names, is_epochs, signal_runs, trials_of
+from ..._core.signals import Samples, column_names, is_epochs, signal_runs, trials_of
 from ..._core.tables import onset_runs
 from ..._core.timebase import check_seconds, n_samples, window_starts
 from ..engine.budget import items_per_step

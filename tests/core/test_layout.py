@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "anatomy": {"io"},
     "preprocessing": set(),
     "embeddings": {"acoustics"},
-    "regression": {"stats"},
+    "regression": {"acoustics", "stats"},
     "linguistics": {"acoustics", "io"},
     "transcripts": {"embeddings", "io"},
     "rnnt": {"acoustics", "embeddings", "io"},

@@ -1,3 +1,5 @@
+from .compare.controls import ControlTests as ControlTests
+from .compare.controls import control_tests as control_tests
 from .compare.electrodes import Comparison as Comparison
 from .compare.electrodes import compare_conditions as compare_conditions
 from .compare.electrodes import compare_models as compare_models

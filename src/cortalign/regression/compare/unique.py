@@ -15,12 +15,12 @@ from ...stats.means import t_p
 from ...stats.pvalues import check_level, holm
 from ..engine.diagnostics import MOST_SHIFTS, reachable_level
 from ..engine.moments import argmax_ignoring_nan, mean_over_folds
-from ..words.added import Answer, weigh
+from ..words.added import Answer, plain_encoding, weigh
 from ..words.encoding import encode
 from ..words.inputs import FeatureSet, WordOptions, locate_words, named_models
 from ..words.predictors import build_predictors
+from .controls import without_timing
 from .scores import Fitted, check_same_folds, check_testable, fold_variance, lined_up
-from .timing import without_timing
 
 
 class UniqueTest(EncodingTest):
@@ -165,7 +165,7 @@ def unique_test(
 
     See Also
     --------
-    cortalign.linguistics.control_tests : The usual controls in one call.
+    control_tests : The usual controls in one call.
 
     References
     ----------
@@ -191,8 +191,7 @@ def unique_test(
     tested = without_timing(words, onsets) if timing else words
     question = words.models[0], [features for sets in words.models[1:] for features in sets]
     (answer,) = weigh(tested, [question], n_flips, seed)
-    alone = replace(words, models=words.models[:1], nuisance=[])
-    (encoding,) = encode(alone, build_predictors(alone))
+    encoding = plain_encoding(words)
     settings = {"timing": tested is not words, "n_flips": n_flips, "level": level, "seed": seed}
     inputs = encoding.settings["inputs"] | {
         "given": words.settings(question[1])["inputs"]["features"]

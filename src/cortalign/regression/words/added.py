@@ -3,7 +3,7 @@
 The arithmetic is in `engine.blocks`. This module reduces the features and streams the responses.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -14,8 +14,10 @@ from ...stats.pvalues import max_statistic_p, permutation_p
 from ..engine.blocks import FEWEST_BLOCKS, AddedScores, contiguous_blocks, orthonormal
 from ..engine.folds import too_few_rows
 from ..engine.pca import FeatureRows
+from .encoding import WordEncoding, encode
 from .epochs import Epochs, map_epochs
 from .inputs import FeatureSet, Words
+from .predictors import build_predictors
 
 # The sets that are controlled for keep all their directions, up to this share of the words.
 _MOST_GIVEN = 0.5
@@ -111,6 +113,12 @@ def weigh(words: Words, questions: list[Question], n_flips: int, seed: int) -> l
         Answer(np.hstack([part.share for part in of]), np.hstack([part.z for part in of]))
         for of in zip(*parts, strict=True)
     ]
+
+
+def plain_encoding(words: Words) -> WordEncoding:
+    """Return the first model's encoding, with nothing controlled for."""
+    alone = replace(words, models=words.models[:1], nuisance=[])
+    return encode(alone, build_predictors(alone))[0]
 
 
 def fitted_widths(widths: dict[FeatureSet, int], room: int) -> dict[FeatureSet, int]:

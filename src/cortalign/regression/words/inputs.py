@@ -271,6 +271,13 @@ def locate_words(
     return words
 
 
+def with_given(words: Words, sets: Mapping[str, Array]) -> Words:
+    """Add complete (words, columns) sets to control for, which leave the folds as they are."""
+    layout = words.responses, words.split.run_group, None, words.options
+    added = [[_feature_set(values, name, *layout)] for name, values in sets.items()]
+    return replace(words, models=[*words.models, *added])
+
+
 def _feature_set(
     given: Any,
     name: str,

@@ -111,9 +111,9 @@ to_sound = ca.regression.fit_trf(features.groups["spectrogram"], signal, **windo
 electrodes["latency"] = ca.regression.peak_latency(to_sound)
 electrodes["distance"] = ca.anatomy.distance_from(electrodes, electrodes, "pmHG")
 measures = electrodes[["improvement", "latency", "distance"]]
-downstream = ca.stats.depth_correlations(electrodes.depth, measures, patients=electrodes.patient)
+downstream = ca.stats.depth_correlations(electrodes, measures, patients=electrodes.patient)
 sides = ca.stats.hemisphere_test(
-    electrodes.depth, electrodes.hemisphere, regions=electrodes.label, patients=electrodes.patient
+    electrodes, electrodes.hemisphere, regions=electrodes.label, patients=electrodes.patient
 )
 print(downstream.round(4), sides.round(3), sep="\n\n")
 

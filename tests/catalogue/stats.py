@@ -68,11 +68,21 @@ entry(
 )
 entry(
     "stats.depth_correlations",
-    lambda d: call(Numbers(per_site(d)), {"x": Numbers(per_site(d, 1))}, patients=patients(d)),
+    lambda d: call(
+        Numbers(per_site(d)),
+        {"x": Numbers(per_site(d, 1))},
+        patients=patients(d),
+        strength=Numbers(per_site(d, 2)),
+    ),
 )
 entry(
     "stats.hemisphere_test",
-    lambda d: call(Numbers(per_site(d)), sides(d, "L", "R"), patients=patients(d)),
+    lambda d: call(
+        Numbers(per_site(d)),
+        sides(d, "L", "R"),
+        patients=patients(d),
+        strength=Numbers(per_site(d, 2)),
+    ),
 )
 entry(
     "stats.peak_lag_test",
@@ -121,6 +131,7 @@ entry(
 entry("regression.compare_conditions", lambda d: call(*tests(d)))
 entry("regression.average_regions", lambda d: call(for_each_patient(tests(d)[0]), regions(d)))
 entry("regression.compare_regions", both)
+entry("regression.long_table", lambda d: call(for_each_patient(tests(d)[0]), regions(d)))
 entry(
     "regression.electrode_table",
     with_places,

@@ -47,7 +47,10 @@ entry(
     "regression.fit_trf",
     lambda d: fitting(d, groups(d, Features), banded=True, n_candidates=16, **d.if_tiny(**FEW)),
     variant="banded",
-    excuse={"stimulus in another unit": "Only that group's weights change, by its unit."},
+    excuse={
+        "stimulus in another unit": "Only that group's weights change, by its unit.",
+        "stimulus constant": "The result reports that group's value as its padding.",
+    },
     tiny=10,
 )
 entry("regression.fit_backward", lambda d: fitting(d, tmax=0.08, **d.if_tiny(**FEW)), tiny=10)

@@ -60,3 +60,13 @@ words(
 )
 words("transfer", lambda d: fitting(d, Features(d.features), Labels(is_odd(d)), Labels(~is_odd(d))))
 words("data_size_curve", lambda d: fitting(d, Features(d.features), fractions=[0.5, 1]))
+
+
+words("shift_tests", lambda d: fitting(d, two_sets(d), n_electrodes=4, **d.if_tiny(n_shifts=20)))
+words("unique_test", lambda d: fitting(d, Features(d.features), given=two_sets(d)["second"]))
+words("control_tests", lambda d: fitting(d, Features(d.features)))
+words(
+    "anticipation_test",
+    lambda d: fitting(d, Features(d.features), **d.if_tiny(lags=[-0.2, 0], n_components=1)),
+)
+words("cut_epochs", lambda d: call(Signal(d.signal[:, :8].copy()), Seconds(d.onsets), fs=d.fs))

@@ -116,7 +116,7 @@ def test_a_nested_result_loads_back_equal(tmp_path, rng):
     with h5py.File(tmp_path / "result.h5") as file:
         np.testing.assert_array_equal(file["encoding/r"], test.encoding.r)
         assert dict(file.attrs) == {
-            "cortalign_format": 1,
+            "cortalign_format": 2,
             "cortalign_version": cortalign.__version__,
             "result": "regression.ShiftTest",
         }
@@ -128,6 +128,34 @@ def test_a_file_of_format_1_still_opens(encoding):
     assert encoding.lags.tolist() == [-0.5, 0, 0.5]
     assert encoding.r[1, 0] == pytest.approx(1, abs=1e-4)
     assert (encoding.settings["fs"], encoding.weights) == (10, None)
+
+
+def test_results_of_format_1_predict_compare_and_save_again(tmp_path):
+    old = io.load_result(FORMAT_1.with_name("results_format_1.h5"))
+    for model, given in (("trf", "x"), ("backward", "y")):
+        predicted = regression.predict(old[model], old[given])
+        np.testing.assert_allclose(predicted, old[f"from_{given}"], atol=1e-5)
+    pair = [old["parts"].encodings[name] for name in "ab"]
+    difference = regression.compare_models(*pair).difference
+    np.testing.assert_allclose(difference, old["comparison"].difference)
+    assert regression.layer_fractions(old["layers"], ["HG", "HG"]).HG.sum() == 1
+    assert old["test"].best_r.shape == (2,)
+    with pytest.raises(ValueError, match="Fit it again"):
+        regression.compare_models(old["layers"], old["layers"])
+    with pytest.raises(ValueError, match="Compute it again"):
+        old["ceiling"].corrected([0.1, 0.1], "mean")
+    for name in ("trf_test", "layers", "parts", "comparison", "test", "ceiling"):
+        assert len(old[name].to_frame())
+    assert saved_and_loaded(tmp_path, old).keys() == old.keys()
+
+
+def test_a_signal_keeps_its_description(tmp_path):
+    signal = cortalign.Signal(
+        np.ones((5, 2), np.float32), fs=50, names=["G1", "G2"], record={"function": "f"}
+    )
+    loaded = saved_and_loaded(tmp_path, signal)
+    assert (loaded.fs, loaded.names, loaded.record) == (50, ["G1", "G2"], {"function": "f"})
+    np.testing.assert_array_equal(loaded, signal, strict=True)
 
 
 def edited(folder, edit):
@@ -167,7 +195,7 @@ def test_dicts_lists_and_tables(tmp_path, encoding):
     assert loaded == study
     with h5py.File(tmp_path / "result.h5") as file:
         np.testing.assert_array_equal(file["sub-01/speech/r"], encoding.r)
-        assert (file.attrs["cortalign_format"], file.attrs["result"]) == (1, "dict")
+        assert (file.attrs["cortalign_format"], file.attrs["result"]) == (2, "dict")
     io.save_result(tmp_path / "table.h5", TABLE)
     assert_identical(io.load_result(tmp_path / "table.h5"), TABLE)
 
@@ -193,8 +221,8 @@ def test_only_results_are_ever_built(tmp_path, name):
 def test_files_that_cannot_be_loaded(tmp_path):
     path = edited(tmp_path, dict)
     with h5py.File(path, "r+") as file:
-        file.attrs["cortalign_format"] = 2
-    with pytest.raises(ValueError, match=r"edited\.h5 is in format 2.*Upgrade"):
+        file.attrs["cortalign_format"] = 3
+    with pytest.raises(ValueError, match=r"edited\.h5 is in format 3.*Upgrade"):
         io.load_result(path)
     path.write_bytes(FORMAT_1.read_bytes()[:-100])
     with pytest.raises(ValueError, match=r"edited\.h5.*truncated"):

@@ -78,6 +78,54 @@ def test_the_noise_ceiling_is_what_the_true_signal_scores(rng):
         noise_ceiling(true)
 
 
+def test_the_ceilings_interval_covers_the_truth_and_corrected_noise_stays_small(rng):
+    true = ca.datasets.slow_noise((10_000, 400), fs=100, rng=rng) * np.repeat([0.5, 0], 200)
+    repeats = [true + ca.datasets.slow_noise(true.shape, fs=100, rng=rng) for _ in range(4)]
+    ceiling = noise_ceiling(repeats)
+    assert (
+        np.mean((ceiling.mean_low < 0.5**0.5) & (ceiling.mean_high > 0.5**0.5), where=true[0] != 0)
+        > 0.88
+    )
+    assert np.mean(ceiling.single_low[200:] > 0) < 0.05
+    model = true + rng.standard_normal(true.shape) * (true[0] == 0)
+    r = np.array(
+        [np.corrcoef(a, b)[0, 1] for a, b in zip(model.T, np.mean(repeats, 0).T, strict=True)]
+    )
+    corrected = ceiling.corrected(r, "mean")
+    assert corrected[:200].mean() == pytest.approx(1, abs=0.03)
+    assert np.abs(corrected[200:]).max() < 0.3
+
+
+def weak_electrodes_seem_shallow(rng, effect=0):
+    """Far and right electrodes are weak. All follow layer 4, but for `effect`."""
+    distance, is_left = rng.random(200), rng.random(200) < 0.5
+    strength = 0.6 * rng.random(200) * (1.1 - distance) * (1 + is_left) / 2
+    scores = strength[:, None] * np.exp(
+        -(((np.arange(6) - 4 + effect * distance[:, None]) / 2) ** 2)
+    )
+    scores += 0.01 * rng.standard_normal((200, 6)) - 0.004 * np.arange(6)
+    table = pd.DataFrame({"depth": scores.argmax(1), "best_r": scores.max(1), "distance": distance})
+    sides = np.where(is_left, "L", "R")
+    return table.assign(predicted=table.best_r > 0.04, side=sides, patient=np.arange(200) // 25)
+
+
+def test_depth_is_compared_at_equal_strength(rng):
+    p = []
+    for _ in range(100):
+        table = weak_electrodes_seem_shallow(rng)
+        for strength in (None, False):
+            options = {"patients": table.patient, "strength": strength}
+            p.append(depth_correlations(table, table[["distance"]], **options).p[0])
+            p.append(hemisphere_test(table, table.side, **options).p[0])
+    ours, plain = (np.reshape(p, (100, 2, 2)) <= 0.05).sum(axis=0)
+    assert (ours <= stats.binom.ppf(0.995, 100, 0.05)).all()
+    assert (plain > 20).all()
+    table = weak_electrodes_seem_shallow(rng, effect=2)
+    assert depth_correlations(table, table[["distance"]], patients=table.patient).p[0] < 1e-3
+    with pytest.warns(ca.CortalignWarning, match="may only reflect strength"):
+        depth_correlations(table.depth, table[["distance"]], patients=table.patient)
+
+
 def kernel_cka(x, y, debiased):
     """The definition, on n × n kernels."""
 
@@ -155,8 +203,10 @@ def test_only_tests_across_patients_hold_their_level_when_patients_differ(rng):
         errors.append(
             [
                 [
-                    depth_correlations(depth, {"latency": latency}, patients=given).p[0],
-                    hemisphere_test(depth, side, patients=given).p[0],
+                    depth_correlations(
+                        depth, {"latency": latency}, patients=given, strength=False
+                    ).p[0],
+                    hemisphere_test(depth, side, patients=given, strength=False).p[0],
                 ]
                 for given in (patients, None)
             ]
@@ -170,5 +220,11 @@ def test_tests_across_patients_find_planted_effects(rng):
     patients = np.repeat(np.arange(12), 15)
     distance, is_left = rng.standard_normal(180), patients < 6
     depth = distance + 2 * is_left + rng.standard_normal(180)
-    assert depth_correlations(depth, {"distance": distance}, patients=patients).p[0] < 1e-4
-    assert hemisphere_test(depth, np.where(is_left, "L", "R"), patients=patients).p[0] < 1e-3
+    assert (
+        depth_correlations(depth, {"distance": distance}, patients=patients, strength=False).p[0]
+        < 1e-4
+    )
+    assert (
+        hemisphere_test(depth, np.where(is_left, "L", "R"), patients=patients, strength=False).p[0]
+        < 1e-3
+    )

@@ -23,15 +23,17 @@ import pandas as pd
 import cortalign
 
 from .._core.checks import Array
+from .._core.described import Signal
 from .._core.memory import check_memory
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .files import PathLike, existing_file, reading, writing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STRUCTURE = ".structure"
 _WRITE_BYTES = 1 << 26
 _PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
+_DESCRIPTION = "fs", "names", "lags", "word_codes", "record"
 _CLOCKS: dict[str, Any] = {
     "datetime": datetime.datetime,
     "date": datetime.date,
@@ -50,7 +52,7 @@ def save_result(path: PathLike, result: Any, *, overwrite: bool = False) -> None
     path : path
         The file to write, usually ending in ``.h5``. It appears only once it is complete: a full
         disk raises OSError, and neither that nor Ctrl-C changes any file.
-    result : result, DataFrame, dict or list
+    result : result, Signal, DataFrame, dict or list
         What an analysis returned. Dicts and lists may nest, as by patient and then by model.
     overwrite : bool
         Replace the file if it exists.
@@ -67,7 +69,7 @@ def save_result(path: PathLike, result: Any, *, overwrite: bool = False) -> None
     ...     ca.io.load_result(pathlib.Path(folder, "trfs.h5")) == trfs
     True
     """
-    if not isinstance(result, Result | pd.DataFrame | Mapping | list):
+    if not isinstance(result, Result | Signal | pd.DataFrame | Mapping | list):
         raise TypeError(
             "result must be what a cortalign analysis returns, or a dict or list of those, but got "
             f"a {type(result).__name__}. The path comes first; for a plain array, use numpy.save."
@@ -163,7 +165,7 @@ def load_result(path: PathLike) -> Any:
 
     Returns
     -------
-    result, DataFrame, dict or list
+    result, Signal, DataFrame, dict or list
         Equal to the one saved. A field that was added since takes its default, or None.
     """
     source = existing_file(path)
@@ -213,6 +215,9 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
             return {"kind": "range", "bounds": [value.start, value.stop, value.step]}
         case PurePath():
             return {"kind": "path", "text": str(value)}
+        case Signal():
+            described = {name: getattr(value, name) for name in _DESCRIPTION}
+            return {"kind": "signal", **each(values=np.asarray(value), description=described)}
         case np.ndarray() if value.dtype.kind in "biufcU":
             is_text = value.dtype.kind == "U"
             arrays[where] = value.astype(h5py.string_dtype()) if is_text else value
@@ -303,6 +308,8 @@ def _decode(node: Any, file: h5py.File) -> Any:
             return Path(text)
         case {"kind": "array", "dataset": name, "is_text": is_text}:
             return _read_array(file[name], is_text)
+        case {"kind": "signal", "values": values, "description": description}:
+            return Signal(values, **description)
         case {"kind": "times", "dtype": dtype, "ticks": ticks}:
             return ticks.astype(dtype)
         case {"kind": "missing", "is_time": is_time}:
@@ -377,6 +384,7 @@ def _subclasses(cls: type[Result]) -> Iterator[type[Result]]:
 def _build(cls: type[Result], stored: dict[str, Any]) -> Result:
     """Make a result from the fields of an older or a newer release."""
     stored = {_RENAMED.get(f"{_public_name(cls)}.{key}", key): v for key, v in stored.items()}
+    stored = _completed(_public_name(cls), stored)
     known = {item.name: item for item in fields(cls)}
     if unknown := [name for name in stored if name not in known]:
         warn(f"Left out {listing(unknown)}: this release's {cls.__name__} has no such field.")
@@ -386,3 +394,15 @@ def _build(cls: type[Result], stored: dict[str, Any]) -> Result:
         if name in stored or (item.default is MISSING and item.default_factory is MISSING)
     }
     return cls(**values)
+
+
+def _completed(name: str, stored: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what format 1 did not store."""
+    if name == "regression.TRF" and "padding" not in stored:
+        return stored | {"padding": np.zeros(stored["weights"].shape[1])}
+    if name == "regression.LayerEncoding" and "predicted" not in stored:
+        # Its folds' best scores were not kept, so only their mean's sign can be told.
+        return stored | {"predicted": stored["best_r"] > 0}
+    if name == "regression.BackwardModel":
+        return stored | {"settings": {"centre_runs": True} | (stored["settings"] or {})}
+    return stored

@@ -176,6 +176,8 @@ def control_tests(
     table, sound = _joined(words), None
     if audio is not None:
         sound = _spectrograms(plain, audio, rate_of(fs_audio, "fs_audio", audio=audio))
+    elif fs_audio is not None:
+        raise TypeError("fs_audio is given, but no audio.")
     built = _word_controls(plain, table)
     plain = with_given(plain, built)
     given = dict(zip([*map(str, controls), *built], plain.models[1:], strict=True))
@@ -303,7 +305,7 @@ def without_timing(words: Words, onsets: Any, sound: list[Array] | None = None) 
 
 
 def _timing_events(words: Words, table: pd.DataFrame, runs: list["_Binned"]) -> list[Array]:
-    """Return each run's (bins, 3 × speakers) word onsets, utterance onsets and speech."""
+    """Return each run's (bins, events): three for each speaker, and the ends of silences."""
     responses, onset = words.responses, words.responses.onset
     offset, speaker = np.full(len(onset), np.nan), np.zeros(len(onset), int)
     if "offset" in table:
@@ -314,17 +316,26 @@ def _timing_events(words: Words, table: pd.DataFrame, runs: list["_Binned"]) -> 
         speaker[words.split.left_out.get("not in the subset", [])] = 1
     events = []
     for index, run in enumerate(runs):
-        columns = []
+        columns, is_here = [], (responses.run == index) & ~np.isnan(onset)
         for who in range(speaker.max() + 1):
-            rows = np.flatnonzero((responses.run == index) & (speaker == who) & ~np.isnan(onset))
-            starts, ends = (times[rows[np.argsort(onset[rows])]] for times in (onset, offset))
-            guessed = np.minimum(starts + _LONGEST_WORD, np.append(starts[1:], np.inf))
-            ends = np.where(ends >= starts, ends, guessed)
-            opens = starts - np.append(-np.inf, ends[:-1]) >= _PAUSE
-            first, last = run.impulses(starts * responses.fs), run.impulses(ends * responses.fs)
-            columns += [first, run.impulses(starts[opens] * responses.fs), np.cumsum(first - last)]
+            rows = is_here & (speaker == who)
+            spans = _speech_spans(onset[rows], offset[rows])
+            first, opens, last = (run.impulses(times * responses.fs) for times in spans)
+            columns += [first, opens, np.cumsum(first - last)]
+        if speaker.any():
+            columns.append(
+                run.impulses(_speech_spans(onset[is_here], offset[is_here])[1] * responses.fs)
+            )
         events.append(np.column_stack(columns).astype(np.float32))
     return events
+
+
+def _speech_spans(onset: Array, offset: Array) -> tuple[Array, Array, Array]:
+    """Return the words' starts, those of them that follow a pause, and their ends."""
+    starts, ends = np.sort(onset), offset[np.argsort(onset)]
+    guessed = np.minimum(starts + _LONGEST_WORD, np.append(starts[1:], np.inf))
+    ends = np.where(ends >= starts, ends, guessed)
+    return starts, starts[starts - np.append(-np.inf, ends[:-1]) >= _PAUSE], ends
 
 
 def _sound_events(frames: Array, n_bins: int, fs: float, room: int) -> Array:

@@ -1,15 +1,8 @@
 """Any encoding result as held-out scores, and the test of whether two of them are equally good.
 
 Two tests serve. Where both results have it, the attainable R² is compared, with a jackknife over
-contiguous blocks (see `engine.blocks`). Otherwise held-out r is compared over the K folds. Those
-are not independent: each fold's noise counts once when it is tested, and again in the weights that
-the others are tested with. For a model that fits only noise the two paths are equally strong, so
-any two folds' scores correlate by 1 / (K - 1), and
-
-    Var(mean) = 2 (K - 1) / (K - 2) · s² / K.
-
-Signal weakens the second path, so that is a bound, as in Nadeau and Bengio, "Inference for the
-generalization error".
+contiguous blocks (see `engine.blocks`). Otherwise held-out r is compared over the folds, with a
+bound on its variance (see `engine.moments.fold_variance`).
 """
 
 from dataclasses import dataclass
@@ -22,7 +15,7 @@ from ..._core.messages import listing
 from ..._core.results import EncodingTest
 from ...stats.means import t_p
 from ..engine.crossval import at_best
-from ..engine.moments import R_RESOLUTION, mean_over_folds
+from ..engine.moments import FEWEST_FOLDS, R_RESOLUTION, fold_variance, mean_over_folds
 from ..layers.encoding import LayerEncoding
 from ..trf.fit import TRF
 from ..trf.shift_test import TRFShiftTest
@@ -31,7 +24,6 @@ from ..words.shift_test import ShiftTest
 
 Fitted = WordEncoding | ShiftTest | TRF | TRFShiftTest | LayerEncoding
 
-FEWEST_FOLDS = 3
 # Numbers of rows within this ratio train about equally good models.
 _LIKE_SIZES = 1.1
 
@@ -197,19 +189,3 @@ def jackknife_variance(without: Array) -> tuple[Array, Array]:
     values = np.ma.masked_invalid(without.astype(float))
     df = np.where(values.count(axis=0) > 1, values.count(axis=0) - 1, np.nan)
     return np.maximum(df * values.var(axis=0).filled(np.nan), R_RESOLUTION**2), df
-
-
-def fold_variance(fold_scores: Array, fold_n: Array) -> tuple[Array, Array]:
-    """Return a bound on the variance of the weighted mean of (folds, lags, electrodes), and df."""
-    is_scored = ~np.isnan(fold_scores)
-    sizes, scores, n_folds = (
-        is_scored * fold_n[:, np.newaxis],
-        np.nan_to_num(fold_scores),
-        is_scored.sum(axis=0),
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        weights = sizes / sizes.sum(axis=0)
-        deviations = weights * (scores - (weights * scores).sum(axis=0))
-        variance = 2 * (n_folds - 1) / (n_folds - 2) * (deviations**2 / (1 - weights)).sum(axis=0)
-        df = 1 / (weights**2).sum(axis=0) - 1
-    return np.maximum(np.where(n_folds < FEWEST_FOLDS, np.nan, variance), R_RESOLUTION**2), df

@@ -14,13 +14,13 @@ from ..._core.results import EncodingTest, Result, axes, labels_of
 from ...stats.means import t_p
 from ...stats.pvalues import check_level, holm
 from ..engine.diagnostics import MOST_SHIFTS, reachable_level
-from ..engine.moments import argmax_ignoring_nan, mean_over_folds
+from ..engine.moments import argmax_ignoring_nan, fold_variance, mean_over_folds
 from ..words.added import Answer, plain_encoding, weigh
 from ..words.encoding import encode
 from ..words.inputs import FeatureSet, WordOptions, locate_words, named_models
 from ..words.predictors import build_predictors
 from .controls import without_timing
-from .scores import Fitted, check_same_folds, check_testable, fold_variance, lined_up
+from .scores import Fitted, check_same_folds, check_testable, lined_up
 
 
 class UniqueTest(EncodingTest):

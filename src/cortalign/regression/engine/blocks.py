@@ -36,7 +36,7 @@ FEWEST_BLOCKS = 10
 _NEGLIGIBLE = 1e-9
 # B adds no direction of which A leaves less than this share, and y has none left below it.
 _EXPLAINED = 1e-6
-_MOST_LEVERAGE = 0.99
+_MOST_LEVERAGE, _TIE = 0.99, 1e-3
 # The simulated noise: its correlations from row to row, and the columns for each.
 _MEMORIES, _SIMULATED_COLUMNS = (0, 0.5, 0.8, 0.95), 128
 
@@ -164,6 +164,8 @@ class AddedScores:
         statistic, far = statistic * is_left, far * is_left[:, np.newaxis]
         spread = 2 * np.sqrt(np.einsum("tp,tp->t", far, far, dtype=np.float64))
         z = np.vstack([statistic, 2 * self._flips @ far.T]) / np.where(spread > 0, spread, np.inf)
+        # A draw that flips no sign may equal the observed value, and must count despite rounding.
+        z[0] -= _TIE
         return Evidence(self._gain * statistic / np.where(total > 0, total, np.nan), z)
 
     def _statistic(self, targets: Array) -> tuple[Array, Array, Array, Array]:

@@ -17,6 +17,7 @@ from ..._core.checks import Array
 from .linalg import Operator, Tensor, cast, dots, like, namespace, precision, quadratic_form
 
 MIN_TEST_ROWS = 3
+FEWEST_FOLDS = 3  # for a test over folds
 # Large models are solved in float32, which leaves this much rounding error in r.
 R_RESOLUTION = 1e-6
 
@@ -267,3 +268,29 @@ def mean_over_folds(scores: Array, counts: Array) -> Array:
 def argmax_ignoring_nan(scores: Array, axis: int) -> Array:
     """Return the position of the best score, which is 0 where all are NaN."""
     return np.where(np.isnan(scores), -np.inf, scores).argmax(axis=axis)
+
+
+def fold_variance(fold_scores: Array, fold_n: Array) -> tuple[Array, Array]:
+    """Return a bound on the variance of the weighted mean of (folds, lags, electrodes), and df.
+
+    The K folds are not independent: each one's noise counts once when it is tested, and again in
+    the weights that the others are tested with. For a model that fits only noise the two paths are
+    equally strong, so any two folds' scores correlate by 1 / (K - 1), and
+
+        Var(mean) = 2 (K - 1) / (K - 2) · s² / K.
+
+    Signal weakens the second path, so that is a bound, as in Nadeau and Bengio, "Inference for the
+    generalization error".
+    """
+    is_scored = ~np.isnan(fold_scores)
+    sizes, scores, n_folds = (
+        is_scored * fold_n[:, np.newaxis],
+        np.nan_to_num(fold_scores),
+        is_scored.sum(axis=0),
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        weights = sizes / sizes.sum(axis=0)
+        deviations = weights * (scores - (weights * scores).sum(axis=0))
+        variance = 2 * (n_folds - 1) / (n_folds - 2) * (deviations**2 / (1 - weights)).sum(axis=0)
+        df = 1 / (weights**2).sum(axis=0) - 1
+    return np.maximum(np.where(n_folds < FEWEST_FOLDS, np.nan, variance), R_RESOLUTION**2), df

@@ -25,6 +25,7 @@ from ..._core.parallel import even_slices, parallel_map
 from ..._core.results import Result, axes, check_result, labels_of
 from ..._core.signals import signal_runs
 from ...stats.electrodes import group_means
+from ...stats.means import t_p
 from ..engine.budget import items_per_step, product_dtype
 from ..engine.columns import shared_patterns, survey
 from ..engine.crossval import check_nesting, cross_validate, cross_validate_in_bases
@@ -37,7 +38,7 @@ from ..engine.diagnostics import (
 )
 from ..engine.folds import Split, group_runs, split_rows
 from ..engine.linalg import Tensor, empty, gram_matrix, to_numpy
-from ..engine.moments import CellSums, StoredMoments
+from ..engine.moments import CellSums, StoredMoments, fold_variance
 from ..engine.pca import fold_bases
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
 from ..lagged.gram import column_groups
@@ -67,11 +68,13 @@ class LayerEncoding(Result):
     fold_n : array, shape (folds, electrodes)
     best_layer, depth : array, shape (electrodes,)
         The best layer's name and its position, from 0; "" and NaN for an electrode with no score.
-        Noise has a best layer too, so check `best_r` first.
+        Noise has a best layer too, so summaries take only the `predicted` electrodes.
     best_r : array, shape (electrodes,)
         Held-out correlation with the layer, too, chosen on each fold's training data.
     best_fold_r : array, shape (folds, electrodes)
         The folds' scores that `best_r` averages.
+    predicted : array, shape (electrodes,)
+        Whether `best_r` is above zero by a one-sided test over folds, uncorrected, at 0.05.
     margin : array, shape (electrodes,)
         The best layer's `r` minus the highest of the others'.
     stability : array, shape (electrodes,)
@@ -98,6 +101,7 @@ class LayerEncoding(Result):
     depth: Array = axes("electrode")
     best_r: Array = axes("electrode")
     best_fold_r: Array = axes("fold", "electrode")
+    predicted: Array = axes("electrode")
     margin: Array = axes("electrode")
     stability: Array = axes("electrode")
     baseline_r: Array | None = axes("electrode")
@@ -257,6 +261,7 @@ def encode_layers(
         depth=np.where(unscored, np.nan, choice.best),
         best_r=choice.best_score,
         best_fold_r=choice.best_fold_score,
+        predicted=_above_zero(choice.best_score, choice.best_fold_score, fold_n),
         margin=r[choice.best, each] - runner_up,
         stability=choice.stability,
         baseline_r=None if baseline is None else choice.score[-1],
@@ -266,8 +271,18 @@ def encode_layers(
     )
 
 
+def _above_zero(r: Array, fold_r: Array, fold_n: Array) -> Array:
+    """Test held-out r. With too few folds for that, its sign decides."""
+    (variance,), (df,) = fold_variance(fold_r[:, np.newaxis], fold_n)
+    return (r > 0) & ~(t_p(r / np.sqrt(variance), df, "greater") > 0.05)
+
+
 def layer_fractions(
-    encoding: LayerEncoding, regions: Any, *, normalize: Literal["sum", "max"] | None = None
+    encoding: LayerEncoding,
+    regions: Any,
+    *,
+    normalize: Literal["sum", "max"] | None = None,
+    predicted_only: bool = True,
 ) -> pd.DataFrame:
     """Return the fraction of each region's electrodes that each layer predicts best.
 
@@ -277,6 +292,8 @@ def layer_fractions(
     regions : array, shape (electrodes,), or a dict or Series by electrode name
     normalize : {"sum", "max"}, optional
         Divide each layer's row by its sum or its maximum.
+    predicted_only : bool
+        Count only the electrodes that are `predicted`, since noise has a best layer too.
 
     Returns
     -------
@@ -284,9 +301,8 @@ def layer_fractions(
     """
     check_result(encoding, "encoding", LayerEncoding)
     regions = in_order_of(encoding.names, regions, "regions")
-    is_best = np.where(
-        np.isnan(encoding.depth), np.nan, encoding.layers[:, np.newaxis] == encoding.best_layer
-    )
+    counts = encoding.predicted if predicted_only else ~np.isnan(encoding.depth)
+    is_best = np.where(counts, encoding.layers[:, np.newaxis] == encoding.best_layer, np.nan)
     return group_means(is_best, regions, rows=encoding.layers.tolist(), normalize=normalize)
 
 

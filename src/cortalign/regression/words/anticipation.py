@@ -33,7 +33,7 @@ _DEFAULT_LAGS = (-0.4, 1.2)
 _MARGIN = 0.05
 # The model of what follows a word has at most this many columns, and this share of the bins.
 _MOST_COLUMNS, _MOST_SHARE = 3000, 1 / 4
-_BYTES_PER_VALUE = 16
+_MOST_BINS, _BYTES_PER_VALUE = 200, 16
 
 
 class AnticipationTest(Result):
@@ -116,7 +116,7 @@ def anticipation_test(
     subset : boolean array, shape (words,), or a list with one per run, optional
         The words whose anticipation is tested. The responses to the others are still fitted.
     folds, gap
-        Only negative labels in `folds` matter, and act as `subset` does.
+        These only leave words untested: those with negative labels, and any in a `gap`.
     n_components, centre_runs, names, device, n_jobs, progress
         As in `encode_words`.
 
@@ -136,7 +136,7 @@ def anticipation_test(
     array([ True, False])
     """
     span = np.array(_DEFAULT_LAGS) if lags is None else lags
-    options = WordOptions.among(locals(), lags=span, gap=0)
+    options = WordOptions.among(locals(), lags=span, gap=gap or 0)
     level = reachable_level(level, whole_number(n_flips, "n_flips", maximum=MOST_SHIFTS))
     if onsets is None:
         raise TypeError("onsets are needed: overlapping responses are fitted to the whole signal.")
@@ -151,6 +151,11 @@ def anticipation_test(
     n_after = int(np.ceil(max(responses.lags.max(), _DEFAULT_LAGS[1]) / step - 1e-9))
     if n_before < 1:
         raise ValueError(f"lags must start at least one window ({step:g} s) before the onset.")
+
+    if max(n_before, n_after) > _MOST_BINS:
+        raise ValueError(
+            f"lags may reach at most {_MOST_BINS} windows of {step:g} s from the onset."
+        )
 
     rows, block = in_blocks(words)
     bins = _Bins(words, rows, block, step, n_before, n_after)
@@ -218,7 +223,7 @@ class _Bins:
         # Each word's onset in bins from its run's start, and the first bin that ends after it.
         position = np.nan_to_num(
             (responses.onset - _MARGIN) / step + 0.5 / responses.fs / step, nan=-1e9
-        )
+        ).clip(-1e9, 1e9)
         self._first, self._late = np.floor(position).astype(int), position % 1
         block_of = np.full(self._edges[-1], -1)
         for lag in sorted(range(-n_before, n_after), key=abs, reverse=True):

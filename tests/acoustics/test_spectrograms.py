@@ -27,7 +27,7 @@ def plain_log_mel(audio, fs, fs_out, n_mels, width, n_fft):
     padded = np.pad(audio, width)
     rows = []
     for k in range(round(len(audio) / fs * fs_out)):
-        frame = padded[round(k / fs_out * fs) :][:width]
+        frame = padded[int(k * fs / fs_out + 0.5) :][:width]
         power = np.abs(np.fft.rfft((frame - frame.mean()) * taper, n_fft)) ** 2
         rows.append(filters @ power * 2 / n_fft / np.sum(taper**2))
     return 10 * np.log10(np.maximum(rows, 1e-8))
@@ -134,6 +134,8 @@ def test_the_auditory_spectrogram_is_naplibs_on_our_time_base():
     fractional = acoustics.auditory_spectrogram(audio, fs=FS, fs_out=100 / 3, n_times=40)
     np.testing.assert_array_equal(fractional[:34], ours[::3])
     assert not fractional[34:].any()
+    heard = acoustics.auditory_spectrogram(tone(440), fs=FS)
+    assert heard.names[np.argmax(heard.mean(axis=0))] == "440 Hz"
 
 
 @pytest.mark.parametrize(

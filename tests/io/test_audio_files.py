@@ -88,7 +88,7 @@ def test_lazy_audio_notices_what_is_wrong(tmp_path):
     lazy, _ = io.read_audio(path, lazy=True)
     with pytest.raises(ValueError, match="holds NaN"):
         lazy[:5]
-    with pytest.raises(ValueError, match="fs is 16000, but audio is at 8000 Hz"):
+    with pytest.raises(ValueError, match="fs is 16000 Hz, but audio was recorded at 8000"):
         acoustics.log_mel(lazy, fs=16000)
     with pytest.raises(TypeError, match=r"got the path .* io\.read_audio"):
         acoustics.log_mel(path, fs=8000)

@@ -145,9 +145,9 @@ def test_bids_runs_with_different_bad_channels_get_the_same_names(tmp_path, volt
         text = "\n".join(["name\ttype\tstatus", *rows])
         (tmp_path / f"sub-1_run-{run}_channels.tsv").write_text(text)
     runs = io.read_recording(paths)
-    assert [run.names for run in runs] == [["G2", "G3", "PR1", "G1"]] * 3
-    expected = np.tile(volts[0, [2, 4, 5, 0]], (3, 1))
-    expected[0, 3] = expected[1, 1] = np.nan
+    assert [run.names for run in runs] == [["G1", "G2", "G3", "PR1"]] * 3
+    expected = np.tile(volts[0, [0, 2, 4, 5]], (3, 1))
+    expected[0, 0] = expected[1, 2] = np.nan
     np.testing.assert_allclose([run.signal[0] for run in runs], expected, atol=1e-8)
     assert (runs[0].left_out["G1"], len(runs[0].channel("G1")[0])) == ("marked bad", 600)
     with pytest.raises(ValueError, match="empty list"):
@@ -265,10 +265,10 @@ def test_channels_left_out_by_name_alone_are_reported(volts):
 def test_recordings_are_lined_up_by_name(volts):
     first, second = (io.from_mne(make_raw(volts), drop=[name]) for name in ("G1", "PR1"))
     runs, names = signal_runs([first, second])
-    assert names.tolist() == ["G2", "G3", "PR1", "G1"]
-    np.testing.assert_array_equal(runs[1][:, [0, 1, 3]], volts[:, [2, 4, 0]])
-    assert np.isnan(runs[0][:, 3]).all()
-    assert np.isnan(runs[1][:]).all(axis=0).tolist() == [False, False, True, False]
+    assert names.tolist() == ["G1", "G2", "G3", "PR1"]
+    np.testing.assert_array_equal(runs[1][:, :3], volts[:, [0, 2, 4]])
+    assert np.isnan(runs[0][:, 0]).all()
+    assert np.isnan(runs[1][:]).all(axis=0).tolist() == [False, False, False, True]
     slower = io.from_mne(make_raw(volts).resample(100, verbose="error"))
     with pytest.raises(ValueError, match="one sampling rate"):
         signal_runs([first, slower])

@@ -52,7 +52,7 @@ def test_events_outside_their_run_are_reported():
         ({"values": [1, np.inf]}, "values holds infinite"),
         ({"offsets": [0.05, 0.05]}, "If the offsets are durations"),
         ({"offsets": [0.95]}, "2 onsets but 1 offsets"),
-        ({"onsets": [[0.1], [0.9]]}, "one number for each of the 2 runs"),
+        ({"onsets": [[0.1], [0.9]], "n_times": [100]}, "one number for each of the 2 runs"),
     ],
 )
 def test_bad_input_is_named(change, message):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cortalign import CortalignWarning, transcripts
+from cortalign import CortalignWarning, Signal, transcripts
 
 FS = 16_000
 
@@ -86,3 +86,20 @@ def test_messages_name_the_run():
     assert caught[0].filename == __file__
     with pytest.raises(ValueError, match="a list of pairs for each"):
         transcripts.deidentify(audio, words, fs=FS, intervals=[(0, 1), (1, 2)])
+
+
+def test_audio_that_knows_its_rate_needs_none(sample):
+    audio = Signal(sample.audio[: 20 * sample.fs], fs=sample.fs)
+    words = sample.words[sample.words.offset < 20]
+    sync = transcripts.synchronize(audio, audio[sample.fs :: 32])
+    assert sync.offset == pytest.approx(-1, abs=0.005)
+    assert sync.audio_to_recording(audio).fs == sample.fs
+    for job in (
+        lambda **rate: transcripts.find_speech(audio, **rate),
+        lambda **rate: transcripts.deidentify(audio, words, names="ferry", **rate).blanked,
+    ):
+        assert job().equals(job(fs=sample.fs))
+        with pytest.raises(ValueError, match="Leave fs out"):
+            job(fs=8000)
+    with pytest.raises(ValueError, match="Leave fs_microphone out"):
+        transcripts.synchronize(audio, audio[::32], fs_microphone=512)

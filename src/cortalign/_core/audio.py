@@ -11,7 +11,8 @@ import numpy as np
 import soxr
 
 from .checks import Array, numeric_array, sampling_rate
-from .runs import run_label
+from .described import rate_of
+from .runs import as_runs, run_label
 
 _MAX_CHANNELS = 8
 _LOWEST_SPEECH_RATE = 4000
@@ -92,7 +93,7 @@ def mono_audio(
 
     An inverted channel is turned over first. For a part of longer audio, give the whole's `signs`.
     """
-    fs = _rate_of(audio, fs, name)
+    fs = audio_rate(audio, fs, name)
     samples = numeric_array(audio, name)
     if samples.ndim not in (1, 2) or samples.size == 0:
         raise ValueError(
@@ -155,7 +156,7 @@ def _check_level(audio: Sound, name: str) -> None:
 
 
 def _sound(run: Any, fs: float, name: str) -> Sound:
-    _rate_of(run, fs, name)
+    audio_rate(run, fs, name)
     if isinstance(run, np.memmap) and run.ndim and len(run) > fs:
         is_mixed = run.ndim == 2 and 0 < run.shape[1] <= _MAX_CHANNELS
         signs = channel_signs(lambda i, j: run[i:j], len(run)) if is_mixed else None
@@ -194,16 +195,15 @@ def zero_padded(audio: Sound, start: int, stop: int) -> Array:
     return stretch
 
 
-def _rate_of(audio: Any, fs: float, name: str) -> float:
-    if isinstance(audio, os.PathLike | str):
-        raise TypeError(
-            f"{name} must hold samples, but got the path {str(audio)!r}. Open it with "
-            "io.read_audio, and lazy=True if it is long."
-        )
-    fs = sampling_rate(fs)
-    if isinstance(audio, LazyAudio) and audio.fs != fs:
-        raise ValueError(f"fs is {fs:g}, but {name} is at {audio.fs:g} Hz. Pass its own rate.")
-    return fs
+def audio_rate(audio: Any, fs: float | None, name: str = "audio") -> float:
+    """Return `fs`, or the rate that the runs of `audio` carry. The two must agree."""
+    for run in as_runs(audio):
+        if isinstance(run, os.PathLike | str):
+            raise TypeError(
+                f"{name} must hold samples, but got the path {str(run)!r}. Open it with "
+                "io.read_audio, and lazy=True if it is long."
+            )
+    return rate_of(fs, **{name: audio})
 
 
 def _full_scale(mono: Array, dtype: np.dtype[Any], name: str) -> Array:

@@ -81,6 +81,8 @@ class LazySignal:
     bad_stretches: tuple[BadStretch, ...] = ()
     # Electrodes that other runs have and this one lacks.
     absent: frozenset[str] = frozenset()
+    # Every channel of the file, good or not, which gives the order of electrodes among runs.
+    file_order: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -139,7 +141,7 @@ def raw_signal(raw: Any, names: Sequence[str]) -> LazySignal:
     """Return channels of an MNE Raw, with NaN wherever an annotation says that they are bad."""
     signal = raw_samples(raw)
     stretches = bad_stretches(raw_events(raw), signal.fs)
-    return replace(signal, names=tuple(names), bad_stretches=stretches)
+    return replace(signal, names=tuple(names), bad_stretches=stretches, file_order=signal.names)
 
 
 def raw_samples(raw: Any) -> LazySignal:

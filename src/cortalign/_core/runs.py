@@ -1,13 +1,36 @@
 """Runs: trials or conversations, given as a list with one array per run."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
 
 from .lazy import is_recording
+from .messages import CortalignWarning, warn
 
 Item = TypeVar("Item")
+Rest = ParamSpec("Rest")
+
+
+class PerRun(Protocol[Rest, Item]):
+    """The overloads of a function that gives an item for one run, and a list for a list of runs."""
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, run: Sequence[float], /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> Item: ...
+    @overload
+    def __call__(
+        self, runs: Sequence[object], /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> list[Item]: ...
+    @overload
+    def __call__(self, run: object, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Item: ...
+
+
+def per_run(function: Callable[Concatenate[Any, Rest], Item | list[Item]]) -> PerRun[Rest, Item]:
+    """Give a function the overloads of `PerRun`. Only type checkers see a change."""
+    return cast(PerRun[Rest, Item], function)
 
 
 def is_runs(value: Any) -> bool:
@@ -44,3 +67,42 @@ def run_label(name: str, index: int, n_runs: int) -> str:
 def like_input(outputs: Sequence[Item], given: Any) -> Item | list[Item]:
     """Return a list of runs if `given` was one, and the only run otherwise."""
     return list(outputs) if is_runs(given) else outputs[0]
+
+
+def one_per_run(value: Any, name: str, audio: Any) -> list[Any]:
+    """Return `value` as a list with an item for each run of `audio`. An item may be a string."""
+    if not is_runs(audio):
+        return [value]
+    if not isinstance(value, list | tuple) or len(value) != len(audio):
+        got = f"{len(value)} items" if isinstance(value, list | tuple) else type(value).__name__
+        raise ValueError(
+            f"audio has {len(audio)} runs, so {name} must be a list with one item per run, but "
+            f"got {got}."
+        )
+    return list(value)
+
+
+def each_run(
+    job: Callable[..., Item], *arguments: Sequence[Any], name: str = "audio"
+) -> list[Item]:
+    """Call `job` on each run's arguments, and name the run in its errors and warnings."""
+    runs = list(zip(*arguments, strict=True))
+    if len(runs) == 1:
+        return [job(*runs[0])]
+    return [_labelled(f"For {name}[{index}]: ", job, run) for index, run in enumerate(runs)]
+
+
+def _labelled(label: str, job: Callable[..., Item], arguments: tuple[Any, ...]) -> Item:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CortalignWarning)
+        try:
+            output = job(*arguments)
+        except (TypeError, ValueError) as error:
+            error.args = (f"{label}{error}",)
+            raise
+    for item in caught:
+        if item.category is CortalignWarning:
+            warn(f"{label}{item.message}")
+        else:
+            warnings.warn_explicit(item.message, item.category, item.filename, item.lineno)
+    return output

@@ -1,6 +1,7 @@
 """Signals of shape (times, electrodes), in memory or read on demand, and electrode names."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -44,8 +45,7 @@ def signal_runs(
     if fs is not None:
         rate_of(fs, **{name: signal})
     if is_epochs(signal):
-        trials = trials_of(signal, name)
-        signal = [Signal(trial, names=trials.names) for trial in np.asarray(trials)]
+        signal = epoch_runs(signal, name)
     given = [_electrodes_of(run, name) for run in as_runs(signal)]
     if all(isinstance(run, LazySignal) for run in given):
         given = lined_up(given, name)
@@ -72,6 +72,12 @@ def trials_of(epochs: Any, name: str) -> Signal:
     return Signal(values, names=good, lags=epochs.times)
 
 
+def epoch_runs(epochs: Any, name: str) -> list[Signal]:
+    """Return the good electrodes of MNE's Epochs as a run per epoch."""
+    trials, fs = trials_of(epochs, name), epochs.info["sfreq"]
+    return [Signal(trial, fs=fs, names=trials.names) for trial in np.asarray(trials)]
+
+
 def _good_channels(run: Any, name: str) -> list[str]:
     left_out = raw_left_out(run)
     good = [channel for channel in run.ch_names if channel not in left_out]
@@ -89,14 +95,28 @@ def _good_channels(run: Any, name: str) -> list[str]:
 
 
 def lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:
-    """Give every run the same electrodes, with NaN where it lacks one."""
+    """Give every run the same electrodes, in the files' order, with NaN where it lacks one."""
     rates = [run.fs for run in runs]
     if not np.allclose(rates, rates[0], rtol=1e-7):
         raise ValueError(f"The runs of {name} need one sampling rate, but have {listing(rates)}.")
-    names = tuple(dict.fromkeys(electrode for run in runs for electrode in run.names))
+    good = {electrode for run in runs for electrode in run.names}
+    order = _merged_order(dict.fromkeys(run.file_order or run.names for run in runs))
+    names = tuple(channel for channel in order if channel in good)
     return [
         replace(run, names=names, absent=run.absent | (set(names) - set(run.names))) for run in runs
     ]
+
+
+def _merged_order(orders: Iterable[tuple[str, ...]]) -> list[str]:
+    """Put each channel that the earlier files lack after the one that it follows in its own."""
+    merged: list[str] = []
+    for order in orders:
+        place = 0 if set(order) & set(merged) else len(merged)
+        for channel in order:
+            if channel not in merged:
+                merged.insert(place, channel)
+            place = merged.index(channel) + 1
+    return merged
 
 
 def _as_signal(run: Any, name: str) -> Samples:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .checks import Array, vector
 from .messages import listing
-from .runs import as_runs, is_runs, run_label
+from .runs import as_runs, is_runs, matching_runs, run_label
 from .timebase import check_spans
 
 # No language has words that typically last this many seconds.
@@ -123,16 +123,32 @@ def word_codes(words: Any, name: str) -> Array:
     return (np.frombuffer(hashes, "<u8") >> np.uint64(1)).astype(np.int64)[rows]
 
 
-def onset_runs(onsets: Any, n_runs: int) -> list[Array]:
-    """Return each run's onsets, from word tables or seconds.
+def onset_runs(onsets: Any, n_runs: int, column: str = "onset") -> list[Array]:
+    """Return each run's onsets, or its times in another `column`, from word tables or seconds.
 
-    Among several runs, one number serves them all, and a number per run is one onset each.
+    Among several runs, one number serves them all, and a number per run is one time each.
     """
+    name = f"{column}s"
     runs = [
-        check_columns(run, "onsets", "onset")["onset"] if isinstance(run, pd.DataFrame) else run
+        check_columns(run, name, column)[column] if isinstance(run, pd.DataFrame) else run
         for run in as_runs(onsets)
     ]
-    times = time_runs(runs, "onsets")
+    times = time_runs(runs, name)
     if n_runs > 1 and not is_runs(onsets) and (np.ndim(onsets) == 0 or len(times[0]) == n_runs):
         return list(np.broadcast_to(times[0], n_runs)[:, np.newaxis])
     return times
+
+
+def span_runs(onsets: Any, offsets: Any, n_runs: int, name: str) -> tuple[list[Array], list[Array]]:
+    """Return each run's onsets and offsets of `name`. A table as `onsets` holds both."""
+    if offsets is None and not all(isinstance(run, pd.DataFrame) for run in as_runs(onsets)):
+        raise TypeError(
+            "offsets is needed, unless onsets is a table with the columns onset and offset."
+        )
+    starts, ends = matching_runs(
+        onsets=onset_runs(onsets, n_runs),
+        offsets=onset_runs(onsets if offsets is None else offsets, n_runs, "offset"),
+    )
+    for start, end in zip(starts, ends, strict=True):
+        check_spans(start, end, name)
+    return starts, ends

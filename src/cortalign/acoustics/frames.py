@@ -1,4 +1,4 @@
-"""Cut audio into causal frames: frame k ends at k / fs_out seconds."""
+"""Cut audio into causal frames, of which frame k ends at k / fs_out s, and describe the result."""
 
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
@@ -8,7 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .._core.audio import mono_audio, zero_padded
 from .._core.checks import Array, positive_number, sampling_rate, whole_number
-from .._core.runs import as_runs, run_label
+from .._core.described import Signal, made_by
+from .._core.runs import as_runs, like_input, run_label
 from .._core.timebase import n_samples, to_samples
 
 # Frames are handled in blocks that stay in the processor's cache.
@@ -50,13 +51,30 @@ def count_frames(runs: Sequence[Sized], n_times: Any, *, fs: float, fs_out: floa
 
 
 def run_lengths(n_times: Any, n_runs: int) -> list[int]:
-    """Return `n_times` as one whole number per run."""
-    lengths = [n_times] if np.ndim(n_times) == 0 else list(n_times)
+    """Return `n_times` as a whole number for each run. One number serves for all."""
+    lengths = [n_times] * n_runs if np.ndim(n_times) == 0 else list(n_times)
     if len(lengths) != n_runs:
         raise ValueError(
             f"n_times needs one number for each of the {n_runs} runs, but has {len(lengths)}."
         )
     return [whole_number(length, "n_times", maximum=_MOST_FRAMES) for length in lengths]
+
+
+def as_signals(
+    outputs: Sequence[Array],
+    given: Any,
+    function: str,
+    rate: float | None,
+    names: Sequence[str] | None,
+    /,
+    **settings: Any,
+) -> Signal | list[Signal]:
+    """Describe what `function` made of each run of `given`, as a list if that was one."""
+    signals = [
+        Signal(output, fs=rate, names=names, record=made_by(function, run, **settings))
+        for output, run in zip(outputs, as_runs(given), strict=True)
+    ]
+    return like_input(signals, given)
 
 
 def hann_taper(window: float, fs: float) -> Array:

@@ -9,13 +9,15 @@ from typing import Any, Literal, get_args
 import numpy as np
 import soxr
 
-from .._core.audio import mono_audio
-from .._core.checks import Array, one_of, vector
+from .._core.audio import audio_rate, mono_audio
+from .._core.checks import Array, one_of
+from .._core.described import Signal
 from .._core.messages import require
 from .._core.parallel import parallel_map
-from .._core.runs import like_input, matching_runs
-from .._core.timebase import check_seconds, check_spans, to_samples
-from .frames import audio_runs, count_frames
+from .._core.runs import matching_runs, per_run
+from .._core.tables import span_runs
+from .._core.timebase import check_seconds, to_samples
+from .frames import as_signals, audio_runs, count_frames
 
 Method = Literal["dio", "harvest"]
 
@@ -31,23 +33,26 @@ _MARGIN_FRAMES = 100
 _DITHER = 1e-4
 
 
+@per_run
 def pitch(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     fs_out: float = 100,
     method: Method = "dio",
     n_times: int | Sequence[int] | None = None,
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> Signal | list[Signal]:
     """Return the pitch contour (F0), between 71 and 800 Hz. Frames are centred, not causal.
 
     Parameters
     ----------
     audio : array (samples,), or a list of runs
-    fs, fs_out : float
-        The sampling rates of the audio and of the contour, in Hz.
+    fs : float, optional
+        The audio's sampling rate in Hz, unless it carries it.
+    fs_out : float
+        The contour's rate in Hz.
     method : {"dio", "harvest"}
         WORLD's estimator. Harvest misses fewer voiced frames, marks more unvoiced ones as voiced,
         and takes far longer. DIO's estimate is refined by StoneMask.
@@ -60,45 +65,50 @@ def pitch(
 
     Returns
     -------
-    float32 array (times,), or a list of runs
+    float32 Signal (times,), or a list of runs
         In Hz; NaN where there is no voice.
     """
+    fs = audio_rate(audio, fs)
     runs = audio_runs(audio, fs)
     lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
     outputs = []
     for track, length in zip(_tracks(runs, fs, method, n_jobs, progress), lengths, strict=True):
         nearest = to_samples(np.arange(length) / fs_out, _TRACK_RATE)
         outputs.append(np.append(track, np.nan)[nearest.clip(max=len(track))].astype(np.float32))
-    return like_input(outputs, audio)
+    return as_signals(outputs, audio, "pitch", fs_out, ["pitch"], fs=fs, method=method)
 
 
+@per_run
 def mean_pitch(
     audio: Any,
     onsets: Any,
-    offsets: Any,
+    offsets: Any = None,
     *,
-    fs: float,
+    fs: float | None = None,
     method: Method = "dio",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> Signal | list[Signal]:
     """Return the mean pitch of the voiced frames in each interval, such as each phone.
 
     Parameters
     ----------
     audio : array (samples,), or a list of runs
     onsets, offsets : array (intervals,), or a list of runs
-        In seconds from the start of their run.
+        In seconds from the start of their run. A table of words or phones, as `onsets`, gives both.
+        Among several runs, one number serves them all, and a number per run is one interval each.
     fs, method, n_jobs, progress
         As in `pitch`.
 
     Returns
     -------
-    array (intervals,), or a list of runs
+    Signal (intervals,), or a list of runs
         In Hz; NaN for an interval with no voiced frame, or with no time.
     """
-    _, *bounds = matching_runs(audio=audio, onsets=onsets, offsets=offsets)
+    fs = audio_rate(audio, fs)
     runs = audio_runs(audio, fs)
+    bounds = span_runs(onsets, offsets, len(runs), "the intervals")
+    matching_runs(audio=audio, onsets=bounds[0])
     intervals = [_frame_intervals(*given, fs=fs) for given in zip(runs, *bounds, strict=True)]
     outputs = []
     for track, frames in zip(_tracks(runs, fs, method, n_jobs, progress), intervals, strict=True):
@@ -106,14 +116,11 @@ def mean_pitch(
         running = np.pad(np.cumsum([np.nan_to_num(track), track > 0], axis=1), ((0, 0), (1, 0)))
         total, voiced = running[:, stops] - running[:, starts]
         outputs.append(np.divide(total, voiced, out=np.full(len(total), np.nan), where=voiced > 0))
-    return like_input(outputs, audio)
+    return as_signals(outputs, audio, "mean_pitch", None, ["pitch"], fs=fs, method=method)
 
 
-def _frame_intervals(run: Array, onsets: Any, offsets: Any, *, fs: float) -> Array:
+def _frame_intervals(run: Array, starts: Array, stops: Array, *, fs: float) -> Array:
     """Return the (2, intervals) first and past-the-end frames; an untimed interval is empty."""
-    starts = vector(onsets, "onsets", allow_nan=True)
-    stops = vector(offsets, "offsets", allow_nan=True)
-    check_spans(starts, stops, "the intervals")
     for times, name in ((starts, "onsets"), (stops, "offsets")):
         check_seconds(times, name, n_times=len(run), fs=fs, of="audio")
     return to_samples(np.where(np.isnan(starts + stops), 0, [starts, stops]), _TRACK_RATE)
@@ -136,7 +143,7 @@ def _tracks(
         f0 = _estimate(world, sound[(first - lead) * _HOP : stop * _HOP], method)
         return f0[lead : lead + _BLOCK_FRAMES]
 
-    blocks = [(sound, first) for sound, own in zip(sounds, firsts, strict=True) for first in own]
+    blocks = [(sound, first) for run, sound in enumerate(sounds) for first in firsts[run]]
     pieces = list(
         parallel_map(track_block, blocks, n_jobs=n_jobs, progress=progress, label="Pitch")
     )

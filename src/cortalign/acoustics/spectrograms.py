@@ -7,31 +7,37 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from .._core.audio import mono_audio
+from .._core.audio import audio_rate, mono_audio
 from .._core.checks import Array, finite_number, whole_number
+from .._core.described import Signal
 from .._core.messages import require
-from .._core.runs import as_runs, like_input
+from .._core.runs import as_runs, per_run
 from .._core.timebase import to_samples
-from .frames import audio_runs, count_frames, hann_taper, map_frames
+from .frames import as_signals, audio_runs, count_frames, hann_taper, map_frames
 
+_N_MELS, _BAND = 128, (20, 8000)
+_WINDOW, _BASELINE_WINDOW = 0.025, 0.064
 _FLOOR_DB = -80.0
 # A usual level for recorded speech. Its loudest band then lies about 65 dB above the floor.
 _SPEECH_RMS = 0.05
 _MAX_MELS = 1024
 _COCHLEA_RATE = 16000
+# The tone that drives each of naplib's channels most.
+_COCHLEA_CENTRES = 440 * 2 ** ((np.arange(128) - 30) / 24)
 
 
+@per_run
 def log_mel(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     fs_out: float = 100,
-    n_mels: int = 128,
-    window: float = 0.025,
-    band: tuple[float, float] = (20, 8000),
+    n_mels: int = _N_MELS,
+    window: float = _WINDOW,
+    band: tuple[float, float] = _BAND,
     floor: float = _FLOOR_DB,
     n_times: int | Sequence[int] | None = None,
-) -> Any:
+) -> Signal | list[Signal]:
     """Return a strictly causal log-mel spectrogram.
 
     Frame k depends on the `window` seconds before ``k / fs_out`` and on nothing else, so it trails
@@ -41,8 +47,8 @@ def log_mel(
     ----------
     audio : array (samples,), or a list of runs
         Floats with a full scale of ±1, or integers. Channels, if any, are averaged.
-    fs : float
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's sampling rate in Hz, unless it carries it.
     fs_out : float
         Frames per second; may be fractional.
     n_mels : int
@@ -60,8 +66,9 @@ def log_mel(
 
     Returns
     -------
-    float32 array (times, n_mels), or a list of runs
+    float32 Signal (times, n_mels), or a list of runs
         Power in dB relative to full scale. Before the logarithm, bands sum to the mean square.
+        Each is named by its centre, such as ``440 Hz``.
 
     Examples
     --------
@@ -71,6 +78,7 @@ def log_mel(
     >>> ca.acoustics.log_mel(audio, fs=16000, n_mels=32).shape
     (100, 32)
     """
+    fs = audio_rate(audio, fs)
     runs = audio_runs(audio, fs)
     lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
     taper = hann_taper(window, fs)
@@ -88,12 +96,18 @@ def log_mel(
         map_frames(measure, run, taper, n_frames=length, fs=fs, fs_out=fs_out)
         for run, length in zip(runs, lengths, strict=True)
     ]
-    return like_input(outputs, audio)
+    settings = {"fs": fs, "n_mels": n_mels, "window": window, "band": band, "floor": floor}
+    return as_signals(outputs, audio, "log_mel", fs_out, _band_names(corners[1:-1]), **settings)
 
 
+@per_run
 def spectrogram_baseline(
-    audio: Any, *, fs: float, fs_out: float = 100, n_times: int | Sequence[int] | None = None
-) -> Any:
+    audio: Any,
+    *,
+    fs: float | None = None,
+    fs_out: float = 100,
+    n_times: int | Sequence[int] | None = None,
+) -> Signal | list[Signal]:
     """Return the acoustic baseline that Keshishian et al. compare each model layer with.
 
     Parameters
@@ -105,24 +119,41 @@ def spectrogram_baseline(
 
     Returns
     -------
-    float32 array (times, 256), or a list of runs
+    float32 Signal (times, 256), or a list of runs
         128 log-mel bands from a 64 ms window, then the same one frame earlier, in dB above silence.
     """
-    mels = mel_above_silence(audio, fs=fs, fs_out=fs_out, window=0.064, n_times=n_times)
-    return like_input([np.hstack([mel, np.pad(mel[:-1], ((1, 0), (0, 0)))]) for mel in mels], audio)
+    fs = audio_rate(audio, fs)
+    mels = mel_above_silence(audio, fs=fs, fs_out=fs_out, window=_BASELINE_WINDOW, n_times=n_times)
+    outputs = [np.hstack([mel, np.pad(mel[:-1], ((1, 0), (0, 0)))]) for mel in mels]
+    bands = _band_names(_mel_corners(_N_MELS, _BAND, fs)[1:-1])
+    names = [*bands, *(f"{band}, previous" for band in bands)]
+    settings = {"fs": fs, "n_mels": _N_MELS, "window": _BASELINE_WINDOW, "band": _BAND}
+    return as_signals(outputs, audio, "spectrogram_baseline", fs_out, names, **settings)
 
 
-def mel_above_silence(audio: Any, *, fs: float, **options: Any) -> list[Array]:
+def mel_above_silence(
+    audio: Any,
+    *,
+    fs: float,
+    fs_out: float,
+    n_times: int | Sequence[int] | None,
+    n_mels: int = _N_MELS,
+    window: float = _WINDOW,
+) -> list[Array]:
     """Return each run's log-mel at a fixed level, with silence at zero as it is beyond a run."""
-    mels = log_mel(as_runs(normalize_level(audio, fs=fs)), fs=fs, **options)
-    for mel in mels:
-        mel -= _FLOOR_DB
-    return mels
+    levelled = normalize_level(as_runs(audio), fs=fs)
+    mels = log_mel(levelled, fs_out=fs_out, n_mels=n_mels, window=window, n_times=n_times)
+    return [np.subtract(mel, _FLOOR_DB, out=mel) for mel in map(np.asarray, mels)]
 
 
+@per_run
 def auditory_spectrogram(
-    audio: Any, *, fs: float, fs_out: float = 100, n_times: int | Sequence[int] | None = None
-) -> Any:
+    audio: Any,
+    *,
+    fs: float | None = None,
+    fs_out: float = 100,
+    n_times: int | Sequence[int] | None = None,
+) -> Signal | list[Signal]:
     """Return naplib's cochlear-model spectrogram, with frame k ending at ``k / fs_out``.
 
     Parameters
@@ -132,9 +163,10 @@ def auditory_spectrogram(
 
     Returns
     -------
-    float32 array (times, 128), or a list of runs
+    float32 Signal (times, 128), or a list of runs
         The amplitude in each cochlear channel, proportional to the audio's.
     """
+    fs = audio_rate(audio, fs)
     runs = audio_runs(audio, fs)
     lengths = count_frames(runs, n_times, fs=fs, fs_out=fs_out)
     cochlea = require("naplib.features", "naplib").auditory_spectrogram
@@ -148,10 +180,13 @@ def auditory_spectrogram(
         frames = np.pad(frames, ((1, 1), (0, 0)))
         elapsed = to_samples(np.arange(length) / fs_out, _COCHLEA_RATE) // hop
         outputs.append(frames[np.minimum(elapsed, len(frames) - 1)])
-    return like_input(outputs, audio)
+    return as_signals(
+        outputs, audio, "auditory_spectrogram", fs_out, _band_names(_COCHLEA_CENTRES), fs=fs
+    )
 
 
-def normalize_level(audio: Any, *, fs: float) -> Any:
+@per_run
+def normalize_level(audio: Any, *, fs: float | None = None) -> Signal | list[Signal]:
     """Scale audio to a usual speech level, 26 dB below full scale, by one gain for all runs.
 
     This is the one step that looks at the whole recording. It takes a single number from it,
@@ -160,24 +195,32 @@ def normalize_level(audio: Any, *, fs: float) -> Any:
     Parameters
     ----------
     audio : array (samples,), or a list of runs
-    fs : float
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's sampling rate in Hz, unless it carries it.
 
     Returns
     -------
-    float32 array (samples,), or a list of runs
+    float32 Signal (samples,), or a list of runs
     """
+    fs = audio_rate(audio, fs)
     runs = audio_runs(audio, fs)
     energy = sum(_energy_about_mean(run) for run in runs)
     rms = np.sqrt(energy / sum(len(run) for run in runs))
     gain = np.float32(_SPEECH_RMS / rms if rms > 0 else 1)
-    return like_input([run * gain for run in runs], audio)
+    return as_signals(
+        [run * gain for run in runs], audio, "normalize_level", fs, None, rms=_SPEECH_RMS
+    )
 
 
 def _energy_about_mean(run: Array) -> float:
     mean = run.mean(dtype=np.float64)
     blocks = np.array_split(run, 1 + len(run) // 2**16)
     return sum(float(np.square(block.astype(np.float64) - mean).sum()) for block in blocks)
+
+
+def _band_names(centres: Array) -> list[str]:
+    decimals = 0 if np.diff(centres).min(initial=np.inf) > 1 else 1
+    return [f"{centre:.{decimals}f} Hz" for centre in centres]
 
 
 def _mel_corners(n_mels: int, band: tuple[float, float], fs: float) -> Array:

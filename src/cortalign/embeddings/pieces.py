@@ -115,8 +115,6 @@ class Timeline:
     ) -> None:
         fs = rate_of(fs, audio=audio)
         self.given, self.runs = audio, speech_runs(as_runs(audio), fs, any_level=any_level)
-        if n_times is not None and np.ndim(n_times) == 0:
-            n_times = [n_times] * len(self.runs)
         self.lengths = count_frames(self.runs, n_times, fs=fs, fs_out=fs_out)
         self.fs, self.fs_out = float(fs), float(fs_out)
         self.n_samples = [

@@ -192,6 +192,7 @@ def assemble(
         fs,
         tuple(electrodes),
         bad_stretches(contents.events, fs),
+        file_order=tuple(channels),
     )
     return Recording(
         signal=signal,

@@ -8,15 +8,25 @@ from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, one_of, positive_number
 from .._core.messages import listing, warn
-from .components import artefact_matrix, unmixed
+from .._core.runs import per_run
+from .components import artefact_matrix, ica_record, unmixed
 from .envelopes import MEASURES, FilterBank, Measure, design_bank, envelope
 from .inputs import Channels, Input, Signals, level, survey, timed_input
 from .line_noise import check_line_freq, notched
 from .quality import stretch_faults
-from .references import Pairs, average_members, averaged, group_labels, pair_columns, paired
+from .references import (
+    Pairs,
+    average_members,
+    average_record,
+    averaged,
+    group_labels,
+    named_by_pair,
+    pair_columns,
+    paired,
+)
 from .resampling import decimated, hamming_kernel, high_pass_kernel, output_rate
 from .scaling import standardised
-from .segments import Unfilled, bad_spans, check_trim, marked, trimmed
+from .segments import Unfilled, bad_spans, check_trim, marked, marks_record, trimmed
 from .spikes import Despiker
 from .streams import Stream, collect, filtered
 
@@ -25,11 +35,12 @@ Reference = Literal["average"] | Pairs | None
 _GOLDSTEIN_TRIM = 3000 / 512
 
 
+@per_run
 def preprocess_keshishian(
     signal: Any,
     *,
-    fs: float,
-    line_freq: float,
+    fs: float | None = None,
+    line_freq: float | None = None,
     band: tuple[float, float] = (70, 150),
     fs_out: float = 100,
     reference: Reference = None,
@@ -49,10 +60,11 @@ def preprocess_keshishian(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The raw runs: arrays, memory maps or lazily read recordings.
-    fs : float
-        The sampling rate, in Hz.
-    line_freq : float
-        The mains frequency where the recording was made, 50 or 60 Hz; 0 if it is already gone.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
+    line_freq : float, optional
+        The mains frequency where the recording was made, 50 or 60 Hz, unless its file states it; 0
+        if it is already gone.
     band : (float, float)
         The band's edges, in Hz.
     fs_out : float
@@ -66,7 +78,7 @@ def preprocess_keshishian(
     bad_stretches : DataFrame, list of (onset, offset), "auto" or None
         As in `mark_bad`. "auto" runs `find_bad_stretches`, and warns of what it finds.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     n_jobs : int
         Threads; -1 is one per core.
     progress : bool
@@ -74,7 +86,8 @@ def preprocess_keshishian(
 
     Returns
     -------
-    float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+    float32 Signal, shape (round(times × fs_out / fs), electrodes), or a list of them
+        It carries its rate, its columns' names, and a record of every step.
 
     Examples
     --------
@@ -87,15 +100,21 @@ def preprocess_keshishian(
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "gaussian", recording.fs)
     cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches)
-    envelopes = _clean_envelopes(recording, cleaning, bank, "amplitude", fs_out, n_jobs, progress)
-    return recording.like_given(collect(standardised(envelopes), n_jobs=n_jobs))
+    envelopes, record = _clean_envelopes(
+        recording, cleaning, bank, "amplitude", fs_out, n_jobs, progress
+    )
+    outputs = collect(standardised(envelopes), n_jobs=n_jobs)
+    return envelopes.result(
+        outputs, "preprocess_keshishian", **record, band=band, method="gaussian"
+    )
 
 
+@per_run
 def preprocess_goldstein(
     signal: Any,
     *,
-    fs: float,
-    line_freq: float,
+    fs: float | None = None,
+    line_freq: float | None = None,
     band: tuple[float, float] = (75, 200),
     fs_out: float = 100,
     measure: Measure = "power",
@@ -143,7 +162,8 @@ def preprocess_goldstein(
 
     Returns
     -------
-    float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+    float32 Signal, shape (round(times × fs_out / fs), electrodes), or a list of them
+        It carries its rate, its columns' names, and a record of every step.
 
     Examples
     --------
@@ -167,7 +187,9 @@ def preprocess_goldstein(
         threshold = positive_number(spike_threshold, "spike_threshold")
         despiker = Despiker(recording, threshold, interpolate=spikes == "bridge")
     cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, despiker, ica)
-    envelopes = _clean_envelopes(recording, cleaning, bank, measure, fs_out, n_jobs, progress)
+    envelopes, record = _clean_envelopes(
+        recording, cleaning, bank, measure, fs_out, n_jobs, progress
+    )
     if despiker is not None:
         despiker.report()
         if spikes == "fill":
@@ -175,14 +197,25 @@ def preprocess_goldstein(
     streams = standardised(envelopes)
     if smoothing is not None:
         streams = [filtered(stream, kernel) for stream in streams]
-    return recording.like_given(collect([trimmed(run, trim) for run in streams], n_jobs=n_jobs))
+    return envelopes.result(
+        collect([trimmed(run, trim) for run in streams], n_jobs=n_jobs),
+        "preprocess_goldstein",
+        **record,
+        band=band,
+        method="butterworth",
+        spike_threshold=spike_threshold,
+        spikes=spikes,
+        ica=None if ica is None else ica_record(ica),
+        smoothing=smoothing,
+        trim=trim,
+    )
 
 
 @dataclass(frozen=True)
 class _Cleaning:
     """What is done to the raw signal, as the user gave it."""
 
-    line_freq: float
+    line_freq: float | None
     reference: Reference
     groups: ArrayLike | None
     bad_channels: Channels
@@ -199,24 +232,25 @@ def _clean_envelopes(
     fs_out: float,
     n_jobs: int,
     progress: bool,
-) -> Input:
-    """Compute the envelope of each cleaned run."""
+) -> tuple[Input, dict[str, Any]]:
+    """Compute the envelope of each cleaned run, and record what was done."""
     fs_out = output_rate(recording, fs_out)
     unfilled = [Unfilled(run, recording.fs) for run in recording.runs]
-    streams, names = _cleaned(
+    streams, columns, record = _cleaned(
         replace(recording, runs=[*unfilled]), cleaning, bank, n_jobs, progress
     )
     streams = [envelope(stream, bank, measure, fs_out) for stream in streams]
     runs = collect(streams, n_jobs=n_jobs, progress=progress, label="Preprocessing")
     for index, run in enumerate(unfilled):
         run.report(recording.run_label(index))
-    return replace(recording, runs=list(runs), names=names, fs=fs_out)
+    record |= {"fs": recording.fs, "fs_out": fs_out, "measure": measure}
+    return replace(columns, runs=list(runs), fs=fs_out), record
 
 
 def _cleaned(
     recording: Input, cleaning: _Cleaning, bank: FilterBank, n_jobs: int, progress: bool
-) -> tuple[list[Stream], Array]:
-    """Stream each run decimated and cleaned, and name the columns.
+) -> tuple[list[Stream], Input, dict[str, Any]]:
+    """Stream each run decimated and cleaned, name the columns, and record the steps.
 
     Decimating first leaves the band as it is, and makes every later step several times cheaper.
     """
@@ -251,9 +285,14 @@ def _cleaned(
         if members is not None:
             stream = averaged(stream, members[index], centred)
         streams.append(stream if pairs is None else paired(stream, pairs))
-    if pairs is None:
-        return streams, recording.names
-    return streams, np.array(["-".join(pair) for pair in recording.names[pairs.T]])
+    record = {
+        "line_freq": line_freq,
+        "reference": cleaning.reference if pairs is None else "bipolar",
+        **({} if members is None else average_record(recording, members)),
+        **marks_record(recording, np.flatnonzero(bad), spans),
+        "found_bad_stretches": isinstance(cleaning.bad_stretches, str),
+    }
+    return streams, recording if pairs is None else named_by_pair(recording, pairs), record
 
 
 def _sources(recording: Input, reference: Reference) -> Array:

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._core.checks import Array, Names, Seed, whole_number
 from .._core.messages import listing, require
-from .._core.runs import like_input
+from .._core.runs import per_run
 from .inputs import Channels, Input, Signals, level, survey, timed_input, untimed_input
 from .quality import channel_faults
 from .resampling import high_pass_kernel
 from .streams import Stream, collect, filtered, mapped
+
+if TYPE_CHECKING:
+    from mne.preprocessing import ICA
 
 _DEFAULT_COMPONENTS = 20
 _MOST_ROWS = 2**16
@@ -23,26 +26,26 @@ _LOWEST_FREQUENCY = 2.0  # the high-pass halves 0.5 Hz; slower drift would take 
 def fit_ica(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     n_components: int | None = None,
     exclude: Channels = (),
     names: Names | None = None,
     rng: Seed = 0,
-) -> Any:
+) -> "ICA":
     """Fit MNE's FastICA to up to 65,536 high-passed samples, spread over the recording.
 
     Parameters
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The raw runs. Times at which a fitted electrode is NaN are left out.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     n_components : int, optional
         By default 20, or one fewer than the electrodes.
     exclude : list of str or int
         Channels to leave out, besides those that are auxiliary, flat or missing in every run.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     rng : int or Generator
         The seed.
 
@@ -82,6 +85,7 @@ def fit_ica(
     return ica.fit(mne.io.RawArray(rows.T, info, verbose="error"), verbose="error")
 
 
+@per_run
 def ica_sources(signal: Any, ica: Any, *, names: Names | None = None) -> Signals:
     """Return the time course of each independent component.
 
@@ -92,11 +96,12 @@ def ica_sources(signal: Any, ica: Any, *, names: Names | None = None) -> Signals
     ica : mne.preprocessing.ICA
         From `fit_ica`, or fitted in MNE. Its channels are found by name.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
 
     Returns
     -------
-    array, shape (times, components), or a list of them
+    Signal, shape (times, components), or a list of them
+        Named as in MNE: ``ICA000``, ``ICA001`` and so on.
     """
     recording = untimed_input(signal, names)
     columns = _fitted_columns(recording, ica)
@@ -106,9 +111,11 @@ def ica_sources(signal: Any, ica: Any, *, names: Names | None = None) -> Signals
         mapped(stream, partial(_project, matrix=unmixing, offset=level(run)))
         for run, stream in zip(recording.runs, recording.streams(), strict=True)
     ]
-    return like_input(collect(streams), signal)
+    components = recording.renamed([f"ICA{index:03d}" for index in range(ica.n_components_)])
+    return components.result(collect(streams), "ica_sources", n_components=ica.n_components_)
 
 
+@per_run
 def remove_components(signal: Any, ica: Any, *, names: Names | None = None) -> Signals:
     """Subtract the independent components that ``ica.exclude`` lists.
 
@@ -119,11 +126,11 @@ def remove_components(signal: Any, ica: Any, *, names: Names | None = None) -> S
     ica : mne.preprocessing.ICA
         From `fit_ica`, or fitted in MNE. Its channels are found by name; others are unchanged.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
     """
     recording = untimed_input(signal, names)
     matrix = artefact_matrix(recording, ica)
@@ -131,7 +138,12 @@ def remove_components(signal: Any, ica: Any, *, names: Names | None = None) -> S
         unmixed(stream, matrix, level(run))
         for run, stream in zip(recording.runs, recording.streams(), strict=True)
     ]
-    return recording.like_given(collect(streams))
+    return recording.result(collect(streams), "remove_components", ica=ica_record(ica))
+
+
+def ica_record(ica: Any) -> dict[str, Any]:
+    """Say what was fitted and removed, for a result's record."""
+    return {"method": ica.method, "n_components": ica.n_components_, "exclude": list(ica.exclude)}
 
 
 def artefact_matrix(recording: Input, ica: Any) -> Array:

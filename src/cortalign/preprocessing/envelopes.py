@@ -1,7 +1,7 @@
 """The envelope of a frequency band, from kernels that give the band and its Hilbert transform."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import fft
 
 from .._core.checks import Array, one_of, vector
+from .._core.runs import per_run
 from .inputs import Signals, level, timed_input
 from .resampling import decimated, decimation_factor, output_rate, resampled
 from .streams import Stream, collect, filtered, mapped
@@ -125,10 +126,11 @@ def _cut_tails(responses: Array) -> Array:
     return kernels - shape * kernels.sum(axis=1, keepdims=True)
 
 
+@per_run
 def high_gamma(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     band: tuple[float, float] = (70, 150),
     fs_out: float = 100,
     method: Method = "gaussian",
@@ -142,8 +144,8 @@ def high_gamma(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The raw runs: arrays, memory maps or lazily read recordings. Line noise is not removed.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     band : (float, float)
         The band's edges, in Hz.
     fs_out : float
@@ -161,7 +163,7 @@ def high_gamma(
 
     Returns
     -------
-    float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+    float32 Signal, shape (round(times × fs_out / fs), electrodes), or a list of them
         NaN wherever the filters reach a missing sample: within 0.27 s, by default.
 
     Examples
@@ -182,7 +184,8 @@ def high_gamma(
         for run in recording.runs
     ]
     outputs = collect(streams, n_jobs=n_jobs, progress=progress, label="High gamma")
-    return recording.like_given(outputs)
+    settings = {"fs": recording.fs, "fs_out": fs_out, "band": band, "method": method}
+    return replace(recording, fs=fs_out).result(outputs, "high_gamma", **settings, measure=measure)
 
 
 def envelope(stream: Stream, bank: FilterBank, measure: Measure, fs_out: float) -> Stream:

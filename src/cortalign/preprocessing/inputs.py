@@ -1,21 +1,23 @@
-"""The checked form of a step's `signal`, and cheap summaries of each of its runs."""
+"""The checked form of a step's `signal`, its described result, and cheap summaries of each run."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from .._core.checks import Array, Names, item_list, sampling_rate
+from .._core.checks import Array, Names, item_list
+from .._core.described import Signal, made_by, rate_of
+from .._core.lazy import LazySignal, is_raw, is_recording, raw_left_out
 from .._core.messages import listing
 from .._core.runs import as_runs, like_input, run_label
-from .._core.signals import Samples, signal_runs
+from .._core.signals import Samples, column_labels, epoch_runs, is_epochs, signal_runs
 from .streams import Stream, as_floats, block_bounds, float_type, mapped, source
 
 Channels = str | int | Iterable[str | int]
-Signals = Array | list[Array]
+Signals = Signal | list[Signal]
 
 _ROWS_FOR_LEVEL = 31
 # A survey takes one row in eight, within these bounds: its quartiles are then good to 1 or 2%.
@@ -28,8 +30,10 @@ class Input:
 
     given: Any
     runs: list[Samples]
-    names: Array
-    fs: float
+    names: Array  # the columns' numbers, unless `is_named`
+    is_named: bool
+    fs: float  # 1 unless `is_timed`
+    is_timed: bool
 
     def streams(self) -> list[Stream]:
         """Stream each run as floats."""
@@ -43,13 +47,26 @@ class Input:
             streams.append(mapped(step(centred), partial(np.add, offset)))
         return streams
 
-    def like_given(self, outputs: Sequence[Array]) -> Signals:
-        """Return a list for a list, and one dimension for one."""
-        shaped = [
-            output[:, 0] if _is_vector(run) else output
-            for run, output in zip(as_runs(self.given), outputs, strict=True)
-        ]
-        return like_input(shaped, self.given)
+    def result(self, outputs: Sequence[Array], function: str, /, **settings: Any) -> Signals:
+        """Describe what `function` made of each run: a list for a list, a vector for a vector."""
+        given = as_runs(self.given)
+        names = self.names if self.is_named else None
+        if left_out := _left_out(given):
+            settings["left_out"] = left_out
+        signals = []
+        for run, read, output in zip(given, self.runs, outputs, strict=True):
+            fs, codes = self.fs if self.is_timed else _carried_rate(run, read), None
+            if isinstance(run, Signal) and len(run) == len(output):
+                codes = run.word_codes
+            values = output[:, 0] if _is_vector(run) else output
+            record = made_by(function, run, **settings)
+            signals.append(Signal(values, fs=fs, names=names, word_codes=codes, record=record))
+        return like_input(signals, self.given)
+
+    def renamed(self, names: Sequence[str], *, is_named: bool = True) -> "Input":
+        """Return the input of a step that makes other columns."""
+        is_distinct = len(set(names)) == len(names)
+        return replace(self, names=np.array(names), is_named=is_named and is_distinct)
 
     def run_label(self, index: int) -> str:
         """Name one run in a message."""
@@ -81,15 +98,29 @@ class Input:
         return np.isin(np.arange(len(self.names)), self.columns(channels, name))
 
 
-def timed_input(signal: Any, fs: float, names: Names | None = None) -> Input:
+def timed_input(signal: Any, fs: float | None, names: Names | None = None) -> Input:
     """Check the signal of a step that works in seconds or Hz."""
-    fs = sampling_rate(fs)
-    return Input(signal, *signal_runs(signal, names=names, fs=fs), fs)
+    return replace(untimed_input(signal, names), fs=rate_of(fs, signal=signal), is_timed=True)
 
 
 def untimed_input(signal: Any, names: Names | None = None) -> Input:
     """Check the signal of a step that needs no sampling rate."""
-    return Input(signal, *signal_runs(signal, names=names), 1.0)
+    signal = epoch_runs(signal, "signal") if is_epochs(signal) else signal
+    runs, labels = signal_runs(signal, names=names)
+    is_named = names is not None or any(map(column_labels, [*runs, *as_runs(signal)]))
+    return Input(signal, runs, labels, is_named, fs=1.0, is_timed=False)
+
+
+def _carried_rate(*forms: Any) -> float | None:
+    return next((form.fs for form in forms if isinstance(form, Signal | LazySignal)), None)
+
+
+def _left_out(runs: list[Any]) -> dict[str, str]:
+    """Return the channels that any recording leaves out, each with the reason."""
+    by_run = [
+        raw_left_out(run) if is_raw(run) else run.left_out for run in runs if is_recording(run)
+    ]
+    return {channel: reason for reasons in by_run for channel, reason in reasons.items()}
 
 
 def _is_vector(run: Any) -> bool:

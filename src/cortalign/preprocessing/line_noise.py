@@ -9,7 +9,7 @@ from scipy import ndimage
 from .._core.checks import Array, finite_number
 from .._core.lazy import is_raw
 from .._core.messages import warn
-from .._core.runs import as_runs
+from .._core.runs import as_runs, per_run
 from .._core.timebase import n_samples
 from .inputs import Input, Signals, timed_input
 from .streams import Stream, collect, frames
@@ -20,8 +20,14 @@ _FRAMES_EITHER_SIDE = 4  # with the hop, this makes each notch 2 Hz wide
 _LOWEST_FREQUENCY = 15.0
 
 
+@per_run
 def remove_line_noise(
-    signal: Any, *, fs: float, line_freq: float, n_jobs: int = -1, progress: bool = True
+    signal: Any,
+    *,
+    fs: float | None = None,
+    line_freq: float | None = None,
+    n_jobs: int = -1,
+    progress: bool = True,
 ) -> Signals:
     """Remove the mains frequency and all its harmonics, with zero-phase notches 2 Hz wide.
 
@@ -34,10 +40,10 @@ def remove_line_noise(
     signal : array, shape (times, electrodes), or a list of them
         The runs. An island of under 0.3 s between NaN stretches may be too short to measure; it
         then becomes NaN.
-    fs : float
-        The sampling rate, in Hz.
-    line_freq : float
-        The mains frequency where the recording was made: 50 or 60 Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
+    line_freq : float, optional
+        The mains frequency where the recording was made, 50 or 60 Hz, unless its file states it.
     n_jobs : int
         Threads; -1 is one per core.
     progress : bool
@@ -45,7 +51,7 @@ def remove_line_noise(
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
 
     Examples
     --------
@@ -60,12 +66,18 @@ def remove_line_noise(
     line_freq = check_line_freq(recording, line_freq)
     streams = recording.about_level(lambda stream: notched(stream, line_freq))
     outputs = collect(streams, n_jobs=n_jobs, progress=progress, label="Line noise")
-    return recording.like_given(outputs)
+    return recording.result(outputs, "remove_line_noise", line_freq=line_freq)
 
 
-def check_line_freq(recording: Input, line_freq: float) -> float:
-    """Check that the frequency can be measured in every run."""
-    # None is what a recording holds when its file does not state the frequency.
+def check_line_freq(recording: Input, line_freq: float | None) -> float:
+    """Return the frequency that is given or stated, which must be measurable in every run."""
+    in_files = (
+        run.info["line_freq"] if is_raw(run) else getattr(run, "line_freq", None)
+        for run in as_runs(recording.given)
+    )
+    stated = list(filter(None, in_files))
+    if line_freq is None and stated:
+        line_freq = stated[0]
     if line_freq is None or finite_number(line_freq, "line_freq") < _LOWEST_FREQUENCY:
         raise ValueError(
             "line_freq must be the mains frequency where the recording was made, 50 or 60 Hz, but "
@@ -82,11 +94,7 @@ def check_line_freq(recording: Input, line_freq: float) -> float:
                 f"{recording.run_label(index)} lasts {run.shape[0] / recording.fs:.3g} s, but "
                 f"measuring line noise takes {3 * _HOP:g} s. Remove it before cutting into runs."
             )
-    stated = [
-        run.info["line_freq"] if is_raw(run) else getattr(run, "line_freq", None)
-        for run in as_runs(recording.given)
-    ]
-    if other := [own for own in stated if own and abs(own - line_freq) > 1]:
+    if other := [frequency for frequency in stated if abs(frequency - line_freq) > 1]:
         warn(
             f"line_freq is {line_freq:g} Hz, but the recording states {other[0]:g} Hz. If the file "
             "is right, its line noise stays in. Check with plotting.spectra."

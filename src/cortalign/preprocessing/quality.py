@@ -68,7 +68,7 @@ def find_bad_channels(
 def find_bad_stretches(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     threshold: float = _NOISY_STRETCH,
     names: Names | None = None,
     n_jobs: int = -1,
@@ -83,13 +83,13 @@ def find_bad_stretches(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The raw runs.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     threshold : float
         A window is noisy if its range, or its root-mean-square change from sample to sample, is
         this many times the electrode's median in that run.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     n_jobs : int
         Threads; -1 is one per core.
     progress : bool

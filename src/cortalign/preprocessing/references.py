@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, item_list, one_of, whole_number
+from .._core.described import Signal
 from .._core.labels import electrode_labels, in_order_of, label_codes
-from .._core.lazy import contact_name, is_auxiliary
+from .._core.lazy import contact_name, is_auxiliary, is_recording
 from .._core.messages import listing, warn
+from .._core.runs import as_runs, per_run
 from .inputs import Channels, Input, Signals, Survey, survey, untimed_input
 from .quality import NOISY_CHANNEL, channel_faults
 from .streams import Stream, collect, mapped
@@ -23,6 +25,7 @@ _LONGEST_SHAFT = 20  # contacts; more under one name are a grid
 _CONTACT_NAME = re.compile(r"(?P<shaft>.*?)(?P<number>\d+)(?P<suffix>\D*)")
 
 
+@per_run
 def common_average(
     signal: Any,
     *,
@@ -48,11 +51,11 @@ def common_average(
         Also keep out, with a warning, what `find_bad_channels` finds in each group: auxiliary
         inputs such as the EKG, and flat or very noisy channels.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
 
     Examples
     --------
@@ -68,9 +71,11 @@ def common_average(
     surveys = [survey(run) for run in recording.runs]
     members = average_members(recording, surveys, labels, detect=detect)
     streams = map(averaged, recording.streams(), members, (item.median for item in surveys))
-    return recording.like_given(collect(list(streams)))
+    record = average_record(recording, members)
+    return recording.result(collect(list(streams)), "common_average", **record)
 
 
+@per_run
 def bipolar(signal: Any, pairs: Pairs, *, names: Names | None = None) -> Signals:
     """Return the difference within each pair of contacts.
 
@@ -81,19 +86,20 @@ def bipolar(signal: Any, pairs: Pairs, *, names: Names | None = None) -> Signals
     pairs : list of (first, second)
         Contacts by name or by column, such as `bipolar_pairs` returns.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
 
     Returns
     -------
-    array, shape (times, pairs), or a list of them
-        First minus second.
+    Signal, shape (times, pairs), or a list of them
+        First minus second. If the contacts have names, the pairs have names like ``LA1-LA2``.
     """
     recording = untimed_input(signal, names)
     columns = pair_columns(recording, pairs, "pairs")
-    return recording.like_given(collect([paired(run, columns) for run in recording.streams()]))
+    outputs = collect([paired(run, columns) for run in recording.streams()])
+    return named_by_pair(recording, columns).result(outputs, "bipolar")
 
 
-def bipolar_pairs(names: Names, *, grids: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
+def bipolar_pairs(names: Any, *, grids: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
     """Pair each contact with the next on its shaft, strip or row: ``LA1`` with ``LA2``, and so on.
 
     No pair bridges a contact that is absent from `names`, and auxiliary inputs get none. What an
@@ -101,8 +107,8 @@ def bipolar_pairs(names: Names, *, grids: Mapping[str, int] | None = None) -> li
 
     Parameters
     ----------
-    names : list of str
-        The contacts' names.
+    names : list of str, Signal or recording
+        The contacts' names, or what carries them.
     grids : dict, optional
         The contacts per row of each grid, by the name before the number, such as ``{"G": 8}``.
         Needed for any name whose numbers pass 20; a smaller grid otherwise counts as one strip.
@@ -117,6 +123,8 @@ def bipolar_pairs(names: Names, *, grids: Mapping[str, int] | None = None) -> li
     >>> ca.preprocessing.bipolar_pairs(["LA1", "LA2", "G7", "G8", "G9", "EKG1"], grids={"G": 8})
     [('LA1', 'LA2'), ('G7', 'G8')]
     """
+    if isinstance(names, Signal) or any(map(is_recording, as_runs(names))):
+        names = untimed_input(names).names
     labels = [str(name) for name in item_list(names, "names")]
     bare = {label: contact_name(label) for label in labels if not is_auxiliary(label)}
     # Where only the prefix tells two channels apart, it stays.
@@ -200,6 +208,12 @@ def average_members(
     return members
 
 
+def average_record(recording: Input, members: Array) -> dict[str, Any]:
+    """Say how many averages there were, and which channels stayed out of them in any run."""
+    is_out = ~members.any(axis=2).all(axis=0)
+    return {"n_groups": members.any(axis=(0, 1)).sum(), "unreferenced": recording.names[is_out]}
+
+
 def averaged(stream: Stream, members: Array, offset: Array) -> Stream:
     """Subtract group means. Members are averaged about their `offset`, so gaps leave no step."""
     known = ~np.isnan(offset)
@@ -233,6 +247,12 @@ def pair_columns(recording: Input, pairs: Pairs, name: str) -> Array:
     if (twice := columns[0] == columns[1]).any():
         raise ValueError(f"{name} pairs a contact with itself: {listing(items[twice, 0])}.")
     return columns
+
+
+def named_by_pair(recording: Input, columns: Array) -> Input:
+    """Name each difference after its two contacts."""
+    names = ["-".join(pair) for pair in recording.names[columns.T]]
+    return recording.renamed(names, is_named=recording.is_named)
 
 
 def paired(stream: Stream, columns: Array) -> Stream:

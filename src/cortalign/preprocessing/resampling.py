@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 from .._core.checks import Array, positive_number, sampling_rate
 from .._core.memory import check_memory
+from .._core.runs import per_run
 from .._core.signals import Samples
 from .._core.timebase import n_samples
 from .inputs import Input, Signals, timed_input
@@ -27,8 +28,9 @@ _DECIMATOR_CYCLES = 4.8  # its length, in cycles of the width of its transition 
 _DRIFT_CYCLES = 3.7  # the high-pass's length, in cycles; it spares a little below `lowest` too
 
 
+@per_run
 def resample(
-    signal: Any, *, fs: float, fs_out: float, n_jobs: int = -1, progress: bool = True
+    signal: Any, *, fs: float | None = None, fs_out: float, n_jobs: int = -1, progress: bool = True
 ) -> Signals:
     """Resample to any rate, with an anti-aliasing filter and no delay.
 
@@ -38,8 +40,10 @@ def resample(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The runs. NaN spreads by 10 samples of the slower rate.
-    fs, fs_out : float
-        The present and the wanted rate, in Hz.
+    fs : float, optional
+        The present rate in Hz, unless `signal` carries it.
+    fs_out : float
+        The wanted rate, in Hz.
     n_jobs : int
         Threads; -1 is one per core.
     progress : bool
@@ -47,7 +51,7 @@ def resample(
 
     Returns
     -------
-    array, shape (round(times × fs_out / fs), electrodes), or a list of them
+    Signal, shape (round(times × fs_out / fs), electrodes), or a list of them
 
     Examples
     --------
@@ -60,28 +64,30 @@ def resample(
     fs_out = output_rate(recording, fs_out)
     streams = recording.about_level(lambda stream: resampled(stream, fs_out))
     outputs = collect(streams, n_jobs=n_jobs, progress=progress, label="Resampling")
-    return recording.like_given(outputs)
+    return replace(recording, fs=fs_out).result(outputs, "resample", fs=recording.fs, fs_out=fs_out)
 
 
-def smooth(signal: Any, *, fs: float, window: float = 0.05) -> Signals:
+@per_run
+def smooth(signal: Any, *, fs: float | None = None, window: float = 0.05) -> Signals:
     """Smooth with a centred Hamming window, whose weights sum to one.
 
     Parameters
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The runs. NaN spreads by half the window.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     window : float
         The whole width, in seconds.
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
     """
     recording = timed_input(signal, fs)
     kernel = hamming_kernel(recording, window, recording.fs, "window")
-    return recording.like_given(collect(recording.about_level(lambda run: filtered(run, kernel))))
+    outputs = collect(recording.about_level(lambda run: filtered(run, kernel)))
+    return recording.result(outputs, "smooth", window=window)
 
 
 def output_rate(recording: Input, fs_out: float) -> float:

@@ -8,6 +8,7 @@ from numpy.polynomial.legendre import legvander
 
 from .._core.checks import Array, Names, whole_number
 from .._core.messages import warn
+from .._core.runs import per_run
 from .inputs import Input, Signals, level, untimed_input
 from .streams import Stream, block_bounds, collect, float_type, mapped
 
@@ -15,6 +16,7 @@ _HIGHEST_ORDER = 10
 _ROUNDING_STEPS = 2  # a spread within this many steps of the number format is no signal
 
 
+@per_run
 def zscore(signal: Any, *, per_run: bool = True, names: Names | None = None) -> Signals:
     """Give each electrode a mean of 0 and a standard deviation of 1.
 
@@ -25,24 +27,26 @@ def zscore(signal: Any, *, per_run: bool = True, names: Names | None = None) -> 
     per_run : bool
         If False, all runs share one mean and deviation, so short trials keep their differences.
     names : list of str, optional
-        The electrodes' names, for the warning.
+        The electrodes' names, unless `signal` carries them.
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
         A flat electrode becomes NaN, with a warning that names it.
 
     Examples
     --------
     >>> import numpy as np
     >>> import cortalign as ca
-    >>> ca.preprocessing.zscore(np.array([2, np.nan, 6]))
-    array([-1., nan,  1.])
+    >>> ca.preprocessing.zscore(np.array([2, np.nan, 6])).tolist()
+    [-1.0, nan, 1.0]
     """
     recording = untimed_input(signal, names)
-    return recording.like_given(collect(standardised(recording, per_run=per_run)))
+    outputs = collect(standardised(recording, per_run=per_run))
+    return recording.result(outputs, "zscore", per_run=per_run)
 
 
+@per_run
 def detrend(signal: Any, *, order: int = 2) -> Signals:
     """Subtract each electrode's least-squares polynomial in time, run by run.
 
@@ -55,7 +59,7 @@ def detrend(signal: Any, *, order: int = 2) -> Signals:
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
     """
     recording = untimed_input(signal)
     order = whole_number(order, "order", minimum=0, maximum=_HIGHEST_ORDER)
@@ -63,7 +67,7 @@ def detrend(signal: Any, *, order: int = 2) -> Signals:
         _detrended(stream, level(run), order)
         for run, stream in zip(recording.runs, recording.streams(), strict=True)
     ]
-    return recording.like_given(collect(streams))
+    return recording.result(collect(streams), "detrend", order=order)
 
 
 def standardised(recording: Input, *, per_run: bool = True) -> list[Stream]:

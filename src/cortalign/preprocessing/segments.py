@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, finite_number, numeric_array, vector
+from .._core.described import Signal
 from .._core.messages import listing, warn
-from .._core.runs import is_runs
-from .._core.signals import Samples
-from .._core.tables import check_columns
+from .._core.runs import is_runs, matching_runs, per_run
+from .._core.signals import Samples, is_epochs
+from .._core.tables import check_columns, span_runs
 from .._core.timebase import check_seconds, check_spans, n_samples, to_samples
 from .inputs import Channels, Input, Signals, timed_input
 from .streams import Stream, as_floats, collect, float_type
@@ -22,10 +22,11 @@ _ALL_COLUMNS = -1
 _FEWEST_REPEATS, _SHORTEST_FILL = 8, 0.05
 
 
+@per_run
 def mark_bad(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     channels: Channels = (),
     stretches: Any = None,
     names: Names | None = None,
@@ -36,8 +37,8 @@ def mark_bad(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The runs.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     channels : list of str or int
         Channels that are bad throughout, by name or by column.
     stretches : DataFrame or list of (onset, offset), optional
@@ -45,65 +46,70 @@ def mark_bad(
         columns ``onset`` and ``offset``; ``electrode``, unless they concern every electrode; and
         ``run``, if there are several.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
 
     Examples
     --------
     >>> import numpy as np
     >>> import cortalign as ca
-    >>> ca.preprocessing.mark_bad(np.ones(5), fs=10, stretches=[(0.1, 0.3)])
-    array([ 1., nan, nan,  1.,  1.])
+    >>> ca.preprocessing.mark_bad(np.ones(5), fs=10, stretches=[(0.1, 0.3)]).tolist()
+    [1.0, nan, nan, 1.0, 1.0]
     """
     recording = timed_input(signal, fs, names)
-    spans = bad_spans(recording, recording.columns(channels, "channels"), stretches, "stretches")
+    bad = recording.columns(channels, "channels")
+    spans = bad_spans(recording, bad, stretches, "stretches")
     streams = [
         marked(stream, run_spans, recording.fs)
         for stream, run_spans in zip(recording.streams(), spans, strict=True)
     ]
-    return recording.like_given(collect(streams))
+    return recording.result(collect(streams), "mark_bad", **marks_record(recording, bad, spans))
 
 
-def trim(signal: Any, *, fs: float, seconds: float) -> Signals:
+@per_run
+def trim(signal: Any, *, fs: float | None = None, seconds: float) -> Signals:
     """Set both ends of each run to NaN. No sample moves, so word onsets stay right.
 
     Parameters
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The runs.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     seconds : float
         How much to discard at each end.
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
     """
     recording = timed_input(signal, fs)
     seconds = check_trim(recording, seconds, "seconds")
-    return recording.like_given(collect([trimmed(run, seconds) for run in recording.streams()]))
+    outputs = collect([trimmed(run, seconds) for run in recording.streams()])
+    return recording.result(outputs, "trim", seconds=seconds)
 
 
-def cut_runs(signal: Any, onsets: ArrayLike, offsets: ArrayLike, *, fs: float) -> list[Array]:
+def cut_runs(
+    signal: Any, onsets: Any, offsets: Any = None, *, fs: float | None = None
+) -> list[Signal]:
     """Cut one recording into trials or conversations.
 
     Parameters
     ----------
     signal : array, shape (times, electrodes)
         The recording.
-    onsets, offsets : array, shape (runs,)
+    onsets, offsets : array, shape (runs,), or one table with ``onset`` and ``offset``
         Where each run starts and ends, in seconds. Each is rounded to the nearest sample. Times
         within a run count from its onset, so subtract that from the times of its words.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
 
     Returns
     -------
-    list of arrays, shape (times, electrodes)
+    list of Signal, shape (times, electrodes)
         In the order given. The runs of an array or memory map are views of it, not copies.
 
     Examples
@@ -114,11 +120,12 @@ def cut_runs(signal: Any, onsets: ArrayLike, offsets: ArrayLike, *, fs: float) -
     >>> [run.shape for run in runs]
     [(200, 4), (400, 4)]
     """
-    if is_runs(signal):
+    if is_runs(signal) or is_epochs(signal):
         raise ValueError("signal must be one recording, but got a list of runs. Cut each in turn.")
     recording = timed_input(signal, fs)
-    onsets, offsets = vector(onsets, "onsets"), vector(offsets, "offsets")
-    check_spans(onsets, offsets, "the runs")
+    onsets, offsets = span_runs(onsets, offsets, 1, "the runs")
+    matching_runs(signal=signal, onsets=onsets)
+    onsets, offsets = vector(onsets[0], "onsets"), vector(offsets[0], "offsets")
     (run,) = recording.runs
     check_seconds(offsets, "offsets", n_times=run.shape[0], fs=recording.fs, of="signal")
     starts, stops = to_samples([onsets, offsets], recording.fs)
@@ -129,8 +136,9 @@ def cut_runs(signal: Any, onsets: ArrayLike, offsets: ArrayLike, *, fs: float) -
             f"Each run must start before it ends and lie within the {run.shape[0] / recording.fs:g}"
             f" s of signal, but run {first} goes from {onsets[first]:g} to {offsets[first]:g} s."
         )
-    pieces = (run[start:stop, :] for start, stop in zip(starts, stops, strict=True))
-    return [np.asarray(recording.like_given([piece])) for piece in pieces]
+    pieces = [run[start:stop, :] for start, stop in zip(starts, stops, strict=True)]
+    as_list = replace(recording, given=[signal] * len(pieces), runs=[run] * len(pieces))
+    return list(as_list.result(pieces, "cut_runs", n_runs=len(pieces))) if pieces else []
 
 
 class Unfilled:
@@ -248,6 +256,12 @@ def bad_spans(recording: Input, columns: Array, stretches: Any, name: str) -> li
         timed = np.column_stack([starts, np.maximum(stops, starts + 1), targets[rows]])
         spans.append(np.vstack([timed, *([0, n_times, column] for column in columns)]))
     return spans
+
+
+def marks_record(recording: Input, columns: Array, spans: list[Array]) -> dict[str, Any]:
+    """Say which channels and how many stretches `bad_spans` marked."""
+    n_stretches = sum(len(run_spans) - len(columns) for run_spans in spans)
+    return {"bad_channels": recording.names[np.unique(columns)], "n_bad_stretches": n_stretches}
 
 
 def _stretch_table(stretches: Any, name: str, n_runs: int) -> pd.DataFrame:

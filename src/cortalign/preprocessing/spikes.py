@@ -8,6 +8,7 @@ from scipy.interpolate import PchipInterpolator
 
 from .._core.checks import Array, finite_number, positive_number
 from .._core.messages import listing, warn
+from .._core.runs import per_run
 from .._core.timebase import n_samples
 from .inputs import Input, Signals, survey, timed_input
 from .streams import Stream, collect, read_mirrored
@@ -21,10 +22,11 @@ _LONGEST_FILL = 1.5
 _MARK_RATE = 10
 
 
+@per_run
 def despike(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     threshold: float = 4.0,
     margin: float = _MARGIN,
     interpolate: bool = False,
@@ -37,8 +39,8 @@ def despike(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The raw runs.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     threshold : float
         A spike lies more than this many interquartile ranges from its electrode's median in that
         run. In a long run both are estimated from 4,096 to 16,384 samples spread over it.
@@ -55,7 +57,7 @@ def despike(
 
     Returns
     -------
-    array, shape (times, electrodes), or a list of them
+    Signal, shape (times, electrodes), or a list of them
         A warning names the electrodes that lose over a tenth of their samples.
 
     Examples
@@ -81,7 +83,8 @@ def despike(
     ]
     outputs = collect(streams, n_jobs=n_jobs, progress=progress, label="Despiking")
     despiker.report()
-    return recording.like_given(outputs)
+    settings = {"threshold": threshold, "margin": margin, "interpolate": interpolate}
+    return recording.result(outputs, "despike", **settings)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,10 @@ _DB_PER_DECADE = 40.0
 
 def mel_frames(audio: Array, fs: float, n_times: int | None = None) -> Array:
     """Return the log-mel spectrogram, (times, 40) in dB at 100 Hz."""
-    return log_mel(
+    mel = log_mel(
         audio, fs=fs, fs_out=MEL_RATE, n_mels=N_MELS, floor=_ABSOLUTE_FLOOR_DB, n_times=n_times
     )
+    return np.asarray(mel)
 
 
 def normalised_features(mel: Array) -> Array:

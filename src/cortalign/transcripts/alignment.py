@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._core.audio import audio_rate
 from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.results import Result
-from .._core.runs import as_runs, like_input
+from .._core.runs import as_runs, each_run, like_input, one_per_run, per_run
 from .._core.tables import check_table, strings
 from ..io.alignments import read_utterances
 from ..io.matching import are_phrases
 from .passes import Fault, Reading, align
 from .pronunciation import REMARK, bare, check_pronounceable, custom_dictionary, pronounce
-from .runs import each_run, one_per_run
 from .speech import Condensed
 from .sphinx import TimedWord
 
@@ -64,15 +64,16 @@ class Alignment(Result):
         )
 
 
+@per_run
 def force_align(
     audio: Any,
     transcript: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     pronunciations: Mapping[str, str | Sequence[str]] | None = None,
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> Alignment | list[Alignment]:
     """Find the times of an English transcript's words and phones, with pocketsphinx.
 
     A recogniser that expects the transcript first listens to the whole recording. The phrases
@@ -90,8 +91,8 @@ def force_align(
         ``onset`` and ``offset`` of utterances, to about a second, show where to look for their
         words; those of single words are ignored. Numbers may be in digits. Remarks in [], {} or
         <> keep their row and get no time.
-    fs : float
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's sampling rate in Hz, unless it carries it.
     pronunciations : mapping, optional
         ARPAbet phones that replace the dictionary's, such as ``{"Siobhan": "SH IH V AO N"}``.
     n_jobs : int
@@ -113,6 +114,7 @@ def force_align(
     >>> alignment.phones.query("word == 'ferry'").phone.tolist()
     ['F', 'EH', 'R', 'IY']
     """
+    fs = audio_rate(audio, fs)
     custom = custom_dictionary(pronunciations or {})
     transcripts = one_per_run(transcript, "transcript", audio)
     scripts = each_run(partial(_script, custom=custom), transcripts)

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from .._core.audio import audio_rate
 from .._core.checks import Array, whole_number
 from .._core.devices import torch_device
 from .._core.parallel import progress_bar
-from .._core.runs import as_runs, like_input, run_label
-from .runs import each_run
+from .._core.runs import as_runs, each_run, like_input, per_run, run_label
 from .speech import FRAME_RATE, FS, Condensed
 
 _WINDOW_SECONDS = 30
@@ -26,17 +26,18 @@ _LOWEST_MEAN_LOG_P, _MOST_COMPRESSION = -1.0, 2.4
 _SHORTEST_JUDGED_SECONDS = 60
 
 
+@per_run
 def draft_transcript(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     model: Any = "openai/whisper-small",
     tokenizer: Any = None,
     language: str | None = None,
     batch_size: int = 8,
     device: str = "auto",
     progress: bool = True,
-) -> Any:
+) -> pd.DataFrame | list[pd.DataFrame]:
     """Transcribe the speech in a recording with Whisper, on this machine, for a person to correct.
 
     Long silences, in which Whisper invents text, are left out, and the rest is cut at pauses into
@@ -46,8 +47,8 @@ def draft_transcript(
     ----------
     audio : array, shape (samples,) or (samples, channels), or a list with one per run
         A recording of any length.
-    fs : float
-        Its sampling rate in Hz.
+    fs : float, optional
+        Its sampling rate in Hz, unless it carries it.
     model : str, path or transformers model
         A Whisper checkpoint's hub name or folder, or a ``WhisperForConditionalGeneration``.
     tokenizer : str, path or transformers tokenizer, optional
@@ -70,10 +71,10 @@ def draft_transcript(
         table and times its words.
     """
     batch_size = whole_number(batch_size, "batch_size")
-    runs = each_run(partial(Condensed, fs=fs), as_runs(audio))
+    runs = each_run(partial(Condensed, fs=audio_rate(audio, fs)), as_runs(audio))
     whisper, tokenizer, extractor = _load(model, tokenizer, device)
     spans = [speech.clips(_WINDOW_SECONDS) for speech in runs]
-    clips = [(run, span) for run, own in enumerate(spans) for span in own]
+    clips = [(run, span) for run, run_spans in enumerate(spans) for span in run_spans]
     writer = _Writer(whisper, tokenizer, language, np.array([*map(len, runs)]) / FRAME_RATE)
     texts = []
     for start in progress_bar(range(0, len(clips), batch_size), show=progress, label="Drafting"):
@@ -86,8 +87,10 @@ def draft_transcript(
         texts += writer.write(inputs.to(whisper.device), [run for run, _ in batch], seconds)
     remaining = map(str.strip, texts)
     drafts = [
-        pd.DataFrame({"text": list(islice(remaining, len(own)))}).join(speech.times(own))
-        for speech, own in zip(runs, spans, strict=True)
+        pd.DataFrame({"text": list(islice(remaining, len(run_spans)))}).join(
+            speech.times(run_spans)
+        )
+        for speech, run_spans in zip(runs, spans, strict=True)
     ]
     return like_input(drafts, audio)
 

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.audio import mono_audio
+from .._core.audio import audio_rate, mono_audio
 from .._core.checks import Array, finite_number, item_list, numeric_array
 from .._core.messages import listing, warn
 from .._core.results import Result
-from .._core.runs import as_runs, is_runs, like_input
+from .._core.runs import as_runs, each_run, is_runs, like_input, one_per_run, per_run
 from .._core.tables import check_table, strings
 from .._core.timebase import check_seconds, to_samples
 from ..io.alignments import UNKNOWN_WORDS, left_out_tags
 from .names import Names
-from .runs import each_run, one_per_run
 from .speech import LOWEST_MICROPHONE_RATE, merge_stretches
 
 _PLACEHOLDER = "[removed]"
@@ -65,11 +64,12 @@ class Deidentified(Result):
         return f"<Deidentified: {removed} words removed, {seconds:.1f} s blanked>"
 
 
+@per_run
 def deidentify(
     audio: Any,
     words: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     names: str | Iterable[str] = (),
     intervals: Any = None,
     phones: Any = None,
@@ -77,7 +77,7 @@ def deidentify(
     margin: float = 0.2,
     spare: str | Iterable[str] = (),
     check_clock: bool = True,
-) -> Any:
+) -> Deidentified | list[Deidentified]:
     """Blank out names and intervals in the audio, the words and the phones together.
 
     Names are found whatever their case, accents, punctuation or spacing, as possessives and
@@ -95,8 +95,8 @@ def deidentify(
         A sound file's samples, or an amplifier's microphone channel.
     words : DataFrame
         ``word``, ``onset`` and ``offset``, in seconds on the audio's clock; ``speaker`` if known.
-    fs : float
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's sampling rate in Hz, unless it carries it.
     names : str or iterable of str
         Words or phrases to remove wherever they occur.
     intervals : array, shape (intervals, 2), or DataFrame with ``onset`` and ``offset``
@@ -127,7 +127,7 @@ def deidentify(
     >>> safe.words.word.tolist(), safe.blanked.values.tolist()
     (['Ask', '[removed]'], [[0.8, 1.7]])
     """
-    fs = finite_number(fs, "fs", minimum=LOWEST_MICROPHONE_RATE)
+    fs = finite_number(audio_rate(audio, fs), "fs", minimum=LOWEST_MICROPHONE_RATE)
     margin = finite_number(margin, "margin", minimum=0)
     listed = strings(item_list(names, "names"), "names")
     spared = strings(item_list(spare, "spare"), "spare")
@@ -337,8 +337,10 @@ def _spans(words: pd.DataFrame, is_timed: Array, duration: float) -> Array:
     earliest = words.onset.where(is_timed).ffill().fillna(0)
     latest = words.offset.where(is_timed).bfill().fillna(duration)
     # A word may have one time, or no length; that time is still a clue to its place.
-    own = words[_TIMES]
-    return np.column_stack([np.fmin(earliest, own.min(axis=1)), np.fmax(latest, own.max(axis=1))])
+    clues = words[_TIMES]
+    return np.column_stack(
+        [np.fmin(earliest, clues.min(axis=1)), np.fmax(latest, clues.max(axis=1))]
+    )
 
 
 def _check_placed(spans: Array, is_name: Array, duration: float) -> None:

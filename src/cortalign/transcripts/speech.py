@@ -8,11 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import fft, ndimage
 
-from .._core.audio import mono_audio, speech_rate
+from .._core.audio import audio_rate, mono_audio, speech_rate
 from .._core.checks import Array, finite_number, positive_number
-from .._core.runs import as_runs, like_input
+from .._core.runs import as_runs, each_run, like_input, per_run
 from .._core.timebase import n_samples
-from .runs import each_run
 
 FS = 16_000
 FRAME_RATE = 100
@@ -29,14 +28,15 @@ _SHORTEST_SPEECH = 0.08
 _THRESHOLD_DB = 6.0
 
 
+@per_run
 def find_speech(
     audio: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     threshold: float = _THRESHOLD_DB,
     min_pause: float = 0.5,
     margin: float = 0.1,
-) -> Any:
+) -> pd.DataFrame | list[pd.DataFrame]:
     """Find the stretches in which the speech band (200–4,000 Hz) rises above the background.
 
     The background is tracked over time, so gain, hum and steady noise do not matter. Music and
@@ -46,8 +46,8 @@ def find_speech(
     ----------
     audio : array, shape (samples,) or (samples, channels), or a list with one per run
         A recording of any length.
-    fs : float
-        Its sampling rate in Hz.
+    fs : float, optional
+        Its sampling rate in Hz, unless it carries it.
     threshold : float
         How far speech rises above the background, in dB.
     min_pause : float
@@ -69,12 +69,13 @@ def find_speech(
     >>> ca.transcripts.find_speech(audio, fs=16_000).round(1).values.tolist()
     [[1.9, 3.1]]
     """
+    fs = speech_rate(audio_rate(audio, fs))
     threshold = positive_number(threshold, "threshold")
     min_pause = finite_number(min_pause, "min_pause", minimum=0)
     margin = finite_number(margin, "margin", minimum=0)
 
     def stretches(run: ArrayLike) -> pd.DataFrame:
-        level = frame_levels(mono_audio(run, fs=speech_rate(fs), fs_out=FS))
+        level = frame_levels(mono_audio(run, fs=fs, fs_out=FS))
         frames = speech_frames(level, threshold=threshold, min_pause=min_pause, margin=margin)
         return pd.DataFrame(frames / FRAME_RATE, columns=["onset", "offset"])
 

@@ -1,17 +1,18 @@
 """Synchronise audio to the microphone channel of a neural recording."""
 
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import soxr
 from numpy.typing import ArrayLike
 
-from .._core.audio import mono_audio, speech_rate
+from .._core.audio import audio_rate, mono_audio, speech_rate
 from .._core.checks import Array, finite_number, numeric_array, vector
+from .._core.described import Signal, made_by, rate_of
 from .._core.results import Result
-from .._core.runs import like_input, matching_runs
+from .._core.runs import each_run, like_input, matching_runs, per_run
 from .._core.tables import check_table
 from .._core.timebase import n_samples
 from .drift import (
@@ -27,7 +28,6 @@ from .drift import (
     speech_blocks,
     voice_band,
 )
-from .runs import each_run
 from .speech import FS, LOWEST_MICROPHONE_RATE
 
 _SHORTEST_SECONDS = 10.0
@@ -61,7 +61,11 @@ class Sync(Result):
     standard_error: float
     blocks: pd.DataFrame
 
-    def to_recording(self, times: Any) -> Any:
+    @overload
+    def to_recording(self, times: ArrayLike) -> Array: ...
+    @overload
+    def to_recording(self, times: pd.DataFrame) -> pd.DataFrame: ...
+    def to_recording(self, times: Any) -> Array | pd.DataFrame:
         """Move times from the audio's clock to the recording's.
 
         Parameters
@@ -80,28 +84,29 @@ class Sync(Result):
             return table.assign(**{column: self.to_recording(table[column]) for column in columns})
         return self.offset + numeric_array(times, "times").astype(float) * (1 + self.drift / 1e6)
 
-    def audio_to_recording(self, audio: ArrayLike, *, fs: float) -> Array:
+    def audio_to_recording(self, audio: Any, *, fs: float | None = None) -> Signal:
         """Move audio to the recording's clock, for features that need its every sample.
 
         Parameters
         ----------
         audio : array, shape (samples,) or (samples, channels)
             The audio that was synchronised.
-        fs : float
-            Its sampling rate in Hz.
+        fs : float, optional
+            Its sampling rate in Hz, unless it carries it.
 
         Returns
         -------
-        array, shape (samples,)
+        Signal, shape (samples,)
             Mono float32 at `fs` that starts and ends with the recording; zero where there is none.
         """
-        fs = speech_rate(fs)
+        fs = speech_rate(audio_rate(audio, fs))
         stretched = soxr.resample(mono_audio(audio, fs=fs), fs, fs * (1 + self.drift / 1e6))
         start = n_samples(self.offset, fs)
         moved = np.zeros(n_samples(self.settings["duration"], fs), dtype=np.float32)
         target, source = moved[max(start, 0) :], stretched[max(-start, 0) :]
         target[: len(source)] = source[: len(target)]
-        return moved
+        record = made_by("audio_to_recording", audio, offset=self.offset, drift=self.drift)
+        return Signal(moved, fs=fs, record=record)
 
     def to_frame(self, *by: str) -> pd.DataFrame:
         """Return a copy of `blocks`."""
@@ -114,7 +119,10 @@ class Sync(Result):
         )
 
 
-def synchronize(audio: Any, microphone: Any, *, fs: float, fs_microphone: float) -> Any:
+@per_run
+def synchronize(
+    audio: Any, microphone: Any, *, fs: float | None = None, fs_microphone: float | None = None
+) -> Sync | list[Sync]:
     """Find the offset and the clock drift between audio and an amplifier's copy of it.
 
     Loudness contours are compared, not waveforms, so the channel's unit, polarity and aliasing do
@@ -126,8 +134,8 @@ def synchronize(audio: Any, microphone: Any, *, fs: float, fs_microphone: float)
         The sound file, at least 10 s of speech.
     microphone : array, shape (times,), or a list with one per run
         The channel of the neural recording that took the same sound. NaN marks a bad stretch.
-    fs, fs_microphone : float
-        Their sampling rates in Hz.
+    fs, fs_microphone : float, optional
+        Their sampling rates in Hz, unless they carry them.
 
     Returns
     -------
@@ -149,8 +157,9 @@ def synchronize(audio: Any, microphone: Any, *, fs: float, fs_microphone: float)
     >>> sync.to_recording([10.0, 30.0]).round(2).tolist()
     [12.5, 32.5]
     """
-    fs_microphone = finite_number(fs_microphone, "fs_microphone", minimum=LOWEST_MICROPHONE_RATE)
-    job = partial(_synchronize, fs=speech_rate(fs), fs_microphone=fs_microphone)
+    fs_microphone = rate_of(fs_microphone, "fs_microphone", microphone=microphone)
+    finite_number(fs_microphone, "fs_microphone", minimum=LOWEST_MICROPHONE_RATE)
+    job = partial(_synchronize, fs=speech_rate(audio_rate(audio, fs)), fs_microphone=fs_microphone)
     return like_input(each_run(job, *matching_runs(audio=audio, microphone=microphone)), audio)
 
 

@@ -37,3 +37,16 @@ def test_slow_noise_is_stationary_and_slow():
     noise = ca.datasets.slow_noise((101, 20_000), fs=100)
     assert_allclose(noise[[0, -1]].var(axis=1), 1, atol=0.04)
     assert np.corrcoef(noise[0], noise[100])[0, 1] == pytest.approx(0.2, abs=0.03)
+
+
+def test_simulations_need_no_rate_and_carry_theirs():
+    sample = ca.datasets.load_sample()
+    audio, words = sample.audio[: 40 * sample.fs], sample.words[sample.words.offset < 40]
+    simulated = ca.datasets.simulate_electrodes(audio, words, fs_out=50)
+    assert (simulated.signal.fs, simulated.signal.names) == (50, simulated.names.tolist())
+    raw = ca.datasets.simulate_recording(audio[: sample.fs])
+    assert (raw.signal.fs, raw.signal.names) == (512, raw.names.tolist())
+    signal = ca.datasets.simulate_conversations(audio, words, n_patients=1).signals["P1"]
+    features = ca.linguistics.word_identity(words, n_features=3)
+    assert ca.regression.encode_words(features, signal, words, lags=[0]).settings["fs"] == 100
+    assert not hasattr(signal[::2], "fs")

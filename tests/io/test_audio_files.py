@@ -135,3 +135,10 @@ def test_another_format_says_how_to_convert_it(tmp_path):
     (tmp_path / "a.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(999))
     with pytest.raises(ValueError, match="ffmpeg"):
         io.read_audio(tmp_path / "a.m4a")
+
+
+def test_audio_carries_its_rate_but_not_its_file(tmp_path):
+    soundfile.write(tmp_path / "Ann.wav", np.zeros(800), 8000)
+    audio, fs = io.read_audio(tmp_path / "Ann.wav")
+    assert (audio.fs, audio[::2].fs) == (fs, 4000)
+    assert audio.record == {"function": "read_audio", "channel": None}

@@ -1,13 +1,25 @@
 """Runs: trials or conversations, given as a list with one array per run."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from .lazy import is_recording
 
 Item = TypeVar("Item")
+
+
+class Shaped(Protocol):
+    """An array, a table, one of its columns, or lazy audio."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+
+
+Run: TypeAlias = Shaped | Sequence[str] | Sequence[float]
+Runs: TypeAlias = Sequence[Shaped | list[Any] | tuple[Any, ...]]
 
 
 def is_runs(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Checks of a user's words: their tables, their text, and their times, where NaN is no time."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,10 @@ from .timebase import check_spans
 
 # No language has words that typically last this many seconds.
 _LONGEST_TYPICAL_WORD = 10.0
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese, which are written without spaces.
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef]")
+# Few of their words are longer than this.
+_CHARACTERS_PER_WORD = 8
 
 
 def check_columns(table: Any, name: str, *columns: str) -> pd.DataFrame:
@@ -28,6 +33,16 @@ def check_columns(table: Any, name: str, *columns: str) -> pd.DataFrame:
             f"{name} needs the columns {listing(missing)}, but has {listing(table.columns)}."
         )
     return table
+
+
+def column_of(given: Any, name: str, column: str) -> Any:
+    """Replace a table, or each table in a list of runs, by its `column`."""
+    if is_runs(given):
+        return [
+            column_of(run, run_label(name, index, len(given)), column)
+            for index, run in enumerate(given)
+        ]
+    return check_columns(given, name, column)[column] if isinstance(given, pd.DataFrame) else given
 
 
 def named_values(given: Any, name: str) -> Mapping[Any, Any]:
@@ -136,3 +151,45 @@ def onset_runs(onsets: Any, n_runs: int) -> list[Array]:
     if n_runs > 1 and not is_runs(onsets) and (np.ndim(onsets) == 0 or len(times[0]) == n_runs):
         return list(np.broadcast_to(times[0], n_runs)[:, np.newaxis])
     return times
+
+
+def timed_table(table: Any, name: str, label: str) -> pd.DataFrame:
+    """Return the label, onset, offset, speaker and run of a user's table, checked."""
+    check_columns(table, name, label, "onset", "offset")
+    texts = {
+        column: table[column].astype(object).where(table[column].notna(), "").astype(str).to_numpy()
+        if column in table
+        else ""
+        for column in (label, "speaker", "run")
+    }
+    times = {t: vector(table[t], f"{name}.{t}", allow_nan=True) for t in ("onset", "offset")}
+    rows = pd.DataFrame(texts | times)
+    check_unit(
+        rows, label, name, "Times are in seconds; if yours are in milliseconds, divide by 1000."
+    )
+    return rows
+
+
+def check_unit(rows: pd.DataFrame, label: str, source: str, advice: str) -> None:
+    """Refuse words or phones that last too long to be timed in seconds."""
+    durations = (rows.offset - rows.onset).dropna()
+    if len(durations) and durations.median() > _LONGEST_TYPICAL_WORD:
+        durations /= word_counts(rows[label])[rows.offset.notna() & rows.onset.notna()]
+    if len(durations) and durations.median() > _LONGEST_TYPICAL_WORD:
+        raise ValueError(
+            f"A typical {label} in {source} would last {durations.median():g} s. {advice}"
+        )
+
+
+def word_counts(labels: pd.Series) -> pd.Series:
+    """Return about how many words each label holds. Chinese and Japanese have no spaces."""
+    counts = {
+        label: 1 + label.count(" ") + len(UNSPACED.findall(label)) // _CHARACTERS_PER_WORD
+        for label in map(str, labels.unique())
+    }
+    return labels.astype(str).map(counts)
+
+
+def are_phrases(labels: pd.Series) -> bool:
+    """Tell whether labels hold utterances, and not single words."""
+    return bool(word_counts(labels).mean() > 1.5)

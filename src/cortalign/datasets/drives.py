@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, signal
 
-from .._core.checks import Array, Seed, item_list, sampling_rate, vector, whole_number
-from .._core.tables import check_columns
+from .._core.checks import Array, Seed, item_list, sampling_rate, whole_number
+from .._core.described import Signal, made_by
+from .._core.tables import check_columns, check_table
 from .._core.timebase import check_seconds, to_samples
 from ..acoustics import log_mel, normalize_level
 
@@ -20,7 +21,7 @@ _N_BANDS = 16
 _NOISE_MEMORIES = (0.02, 0.2, 2.0)
 
 
-def slow_noise(shape: tuple[int, ...], *, fs: float, rng: Seed = 0) -> Array:
+def slow_noise(shape: tuple[int, ...], *, fs: float, rng: Seed = 0) -> Signal:
     """Draw stationary noise of unit variance that stays correlated for seconds, as high gamma does.
 
     Parameters
@@ -34,7 +35,7 @@ def slow_noise(shape: tuple[int, ...], *, fs: float, rng: Seed = 0) -> Array:
 
     Returns
     -------
-    ndarray
+    Signal
         Noise of that shape.
 
     Examples
@@ -52,12 +53,13 @@ def slow_noise(shape: tuple[int, ...], *, fs: float, rng: Seed = 0) -> Array:
         start = kept * generator.standard_normal((1, *shape[1:]))
         fresh = generator.standard_normal(shape)
         noise += signal.lfilter([np.sqrt(1 - kept**2)], [1, -kept], fresh, axis=0, zi=start)[0]
-    return noise / np.sqrt(len(_NOISE_MEMORIES))
+    return Signal(noise / np.sqrt(len(_NOISE_MEMORIES)), fs=fs, record=made_by("slow_noise"))
 
 
 def with_noise(drive: Array, snr: Any, fs: float, rng: np.random.Generator) -> Array:
     """Return `drive`, (times, electrodes), with an SD of `snr`, plus noise with an SD of 1."""
-    return (snr * standardised(drive) + slow_noise(drive.shape, fs=fs, rng=rng)).astype(np.float32)
+    noise = np.asarray(slow_noise(drive.shape, fs=fs, rng=rng))
+    return (snr * standardised(drive) + noise).astype(np.float32)
 
 
 def standardised(values: Array) -> Array:
@@ -94,8 +96,8 @@ def length_and_rarity(words: Iterable[Any]) -> Array:
 
 def onsets_of(table: pd.DataFrame, name: str, label: str, n_times: int, fs: float) -> Array:
     """Return the checked onsets of a table of words or phones; NaN where there is none."""
-    onsets = vector(check_columns(table, name, label, "onset")["onset"], "onsets", allow_nan=True)
-    vector(table.get("offset", []), "offsets", allow_nan=True)
+    times = ["onset", "offset"] if "offset" in check_columns(table, name, label) else ["onset"]
+    onsets = check_table(table, name, *times)["onset"].to_numpy()
     if np.isnan(onsets).all():
         raise ValueError(f"{name} must have a row with an onset, but has none.")
     check_seconds(onsets, "onsets", n_times=n_times, fs=fs, of="audio")

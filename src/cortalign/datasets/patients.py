@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from .._core.audio import mono_audio
 from .._core.checks import Array, Seed, positive_number, whole_number
+from .._core.described import rate_of
 from .._core.results import Result
 from .._core.tables import check_columns
 from ..linguistics import event_series
@@ -54,6 +55,7 @@ class SimulatedPatients(Result):
     ----------
     signals : dict
         Patient -> DataFrame of shape (times, electrodes), with the electrodes' names as columns.
+        Each carries its rate as ``fs``; a table that is made from it does not.
     fs : float
         Their sampling rate, in Hz.
     electrodes : dict
@@ -80,7 +82,7 @@ def simulate_conversations(
     audio: ArrayLike,
     words: pd.DataFrame,
     *,
-    fs: float,
+    fs: float | None = None,
     fs_out: float = 100,
     n_patients: int = 4,
     snr: float = 2.0,
@@ -103,7 +105,7 @@ def simulate_conversations(
     words : DataFrame
         ``word``, and ``onset`` in seconds.
     fs, fs_out : float
-        The sampling rates of the audio and of the electrodes, in Hz.
+        The sampling rates in Hz of the audio, if it does not carry it, and of the electrodes.
     n_patients : int
         Up to 1,000. All have electrodes on the left.
     snr : float
@@ -122,10 +124,11 @@ def simulate_conversations(
     >>> import cortalign as ca
     >>> sample = ca.datasets.load_sample()
     >>> audio, words = sample.audio[: 10 * sample.fs], sample.words[:20]
-    >>> list(ca.datasets.simulate_conversations(audio, words, fs=sample.fs).signals)
+    >>> list(ca.datasets.simulate_conversations(audio, words).signals)
     ['P1', 'P2', 'P3', 'P4']
     """
     snr, generator = positive_number(snr, "snr"), np.random.default_rng(rng)
+    fs = rate_of(fs, audio=audio)
     levels = drives.band_levels(mono_audio(audio, fs=fs), fs, fs_out)
     onsets = drives.onsets_of(words, "words", "word", len(levels), fs_out)
     timed = ~np.isnan(onsets)
@@ -172,7 +175,7 @@ def simulate_listeners(
     words: pd.DataFrame,
     phones: pd.DataFrame,
     *,
-    fs: float,
+    fs: float | None = None,
     fs_out: float = 100,
     n_patients: int = 8,
     snr: float = 1.0,
@@ -196,7 +199,7 @@ def simulate_listeners(
     words, phones : DataFrame
         ``word`` and ``onset``; ``phone``, ``onset`` and ``offset``. Times are in seconds.
     fs, fs_out : float
-        The sampling rates of the audio and of the electrodes, in Hz.
+        The sampling rates in Hz of the audio, if it does not carry it, and of the electrodes.
     n_patients : int
         Up to 1,000. Their electrodes are on the left and on the right in turn.
     snr : float
@@ -214,10 +217,11 @@ def simulate_listeners(
     >>> import cortalign as ca
     >>> sample = ca.datasets.load_sample()
     >>> speech = sample.audio[: 10 * sample.fs], sample.words[:20], sample.phones[:70]
-    >>> ca.datasets.simulate_listeners(*speech, fs=sample.fs, n_patients=2)
+    >>> ca.datasets.simulate_listeners(*speech, n_patients=2)
     <SimulatedPatients: 2, with 32 electrodes>
     """
     snr, generator = positive_number(snr, "snr"), np.random.default_rng(rng)
+    fs = rate_of(fs, audio=audio)
     levels = drives.band_levels(mono_audio(audio, fs=fs), fs, fs_out)
     onsets = drives.onsets_of(words, "words", "word", len(levels), fs_out)[:, np.newaxis]
     rarity, timed = drives.length_and_rarity(words["word"])[:, 1:], ~np.isnan(onsets[:, 0])
@@ -304,4 +308,6 @@ def _recorded(
     """Add noise, with a strength of response that differs by patient and by electrode."""
     strength = snr * rng.uniform(0.75, 1.25) * rng.uniform(0.75, 1.25, len(electrodes))
     names = electrodes["name"].tolist()
-    return pd.DataFrame(drives.with_noise(drive, strength, fs, rng), columns=names)
+    signal = pd.DataFrame(drives.with_noise(drive, strength, fs, rng), columns=names)
+    signal.fs = float(fs)
+    return signal

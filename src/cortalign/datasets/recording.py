@@ -9,6 +9,7 @@ from scipy import ndimage, signal
 
 from .._core.audio import mono_audio, speech_rate
 from .._core.checks import Array, Seed, finite_number, sampling_rate
+from .._core.described import Signal, made_by, rate_of
 from .._core.messages import require
 from .._core.timebase import n_samples, to_samples
 from . import drives
@@ -35,7 +36,7 @@ class SimulatedRecording(Simulation):
 
     Attributes
     ----------
-    signal : array, shape (times, channels)
+    signal : Signal, shape (times, channels)
         In volts.
     kind : array, shape (channels,)
         "responsive", "silent", "noisy", "heart" or "microphone".
@@ -56,11 +57,11 @@ class SimulatedRecording(Simulation):
         """Return an MNE Raw, ready to save. As in a clinical export, no channel is marked."""
         mne = require("mne", "recordings")
         info = mne.create_info(self.names.tolist(), self.fs, "ecog")
-        return mne.io.RawArray(self.signal.T.astype(float), info, verbose=False)
+        return mne.io.RawArray(np.asarray(self.signal, float).T, info, verbose=False)
 
 
 def simulate_recording(
-    audio: ArrayLike, *, fs: float, fs_out: float = 512, rng: Seed = 0
+    audio: ArrayLike, *, fs: float | None = None, fs_out: float = 512, rng: Seed = 0
 ) -> SimulatedRecording:
     """Simulate what an amplifier records while a patient listens to `audio`.
 
@@ -74,7 +75,8 @@ def simulate_recording(
     audio : array, shape (samples,)
         The speech.
     fs, fs_out : float
-        The sampling rates of the audio and of the amplifier, in Hz; the latter at least 500.
+        The sampling rates in Hz of the audio, if it does not carry it, and of the amplifier; the
+        latter at least 500.
     rng : int or numpy.random.Generator
         The seed.
 
@@ -87,17 +89,18 @@ def simulate_recording(
     --------
     >>> import cortalign as ca
     >>> sample = ca.datasets.load_sample()
-    >>> simulated = ca.datasets.simulate_recording(sample.audio[: 5 * sample.fs], fs=sample.fs)
+    >>> simulated = ca.datasets.simulate_recording(sample.audio[: 5 * sample.fs])
     >>> simulated.names[simulated.kind == "responsive"].tolist()
     ['G1', 'G2', 'G3', 'G4']
     """
     fs_out = finite_number(sampling_rate(fs_out, "fs_out"), "fs_out", minimum=500)
-    fs, generator = speech_rate(fs), np.random.default_rng(rng)
+    fs, generator = speech_rate(rate_of(fs, audio=audio)), np.random.default_rng(rng)
     sound = _on_recording_clock(mono_audio(audio, fs=fs), fs, fs_out)
     times, kind = np.arange(len(sound)) / fs_out, np.array(list(_CHANNELS.values()))
     responsive = kind == "responsive"
 
-    channels = _SLOW * drives.slow_noise((len(times), len(kind)), fs=fs_out, rng=generator)
+    slow = drives.slow_noise((len(times), len(kind)), fs=fs_out, rng=generator)
+    channels = _SLOW * np.asarray(slow)
     channels[:, responsive] += _GAMMA * _high_gamma(sound, fs_out, generator)
     channels += _REFERENCE * generator.standard_normal((len(times), 1))
     hum = sum(np.sin(2 * np.pi * _LINE_HZ * k * times) / k for k in (1, 2, 3))
@@ -113,7 +116,12 @@ def simulate_recording(
     latency[responsive] = _LATENCIES
     return SimulatedRecording(
         settings={"line_freq": _LINE_HZ},
-        signal=channels.astype(np.float32),
+        signal=Signal(
+            channels.astype(np.float32),
+            fs=fs_out,
+            names=list(_CHANNELS),
+            record=made_by("simulate_recording"),
+        ),
         fs=fs_out,
         names=np.array(list(_CHANNELS)),
         kind=kind,

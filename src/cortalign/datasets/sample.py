@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import soundfile
 
-from .._core.checks import Array
+from .._core.described import Signal, made_by
 
 _DATA = Path(__file__).with_name("data")
 
@@ -17,7 +17,7 @@ class Sample:
 
     Attributes
     ----------
-    audio : array, shape (samples,)
+    audio : Signal, shape (samples,)
         Mono, float32.
     fs : int
         The audio's sampling rate in Hz.
@@ -29,7 +29,7 @@ class Sample:
         ``word_index``, the word's position in `words`.
     """
 
-    audio: Array
+    audio: Signal
     fs: int
     words: pd.DataFrame
     phones: pd.DataFrame
@@ -54,4 +54,4 @@ def load_sample() -> Sample:
         pd.read_csv(_DATA / f"story_{name}.tsv", sep="\t", keep_default_na=False)
         for name in ("words", "phones")
     )
-    return Sample(audio, fs, words, phones)
+    return Sample(Signal(audio, fs=fs, record=made_by("load_sample")), fs, words, phones)

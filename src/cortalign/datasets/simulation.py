@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, Seed, positive_number, whole_number
+from .._core.described import Signal, made_by, rate_of
 from .._core.results import Result, axes, labels_of
 from .._core.runs import like_input, matching_runs
 from . import drives
@@ -20,7 +21,7 @@ class Simulation(Result):
 
     Attributes
     ----------
-    signal : array, shape (times, electrodes), or a list with one per run
+    signal : Signal, shape (times, electrodes), or a list with one per run
         The simulated activity.
     fs : float
         Its sampling rate, in Hz.
@@ -41,7 +42,7 @@ def simulate_electrodes(
     audio: Any,
     words: pd.DataFrame | list[pd.DataFrame],
     *,
-    fs: float,
+    fs: float | None = None,
     fs_out: float = 100,
     n_acoustic: int = 4,
     n_lexical: int = 4,
@@ -63,7 +64,7 @@ def simulate_electrodes(
     words : DataFrame, or a list with one per run
         ``word``, and ``onset`` in seconds.
     fs, fs_out : float
-        The sampling rates of the audio and of the electrodes, in Hz.
+        The sampling rates in Hz of the audio, if it does not carry it, and of the electrodes.
     n_acoustic, n_lexical, n_noise : int
         The number of electrodes of each kind, up to 10,000.
     snr : float
@@ -81,7 +82,7 @@ def simulate_electrodes(
     >>> import cortalign as ca
     >>> sample = ca.datasets.load_sample()
     >>> audio, words = sample.audio[: 10 * sample.fs], sample.words[:20]
-    >>> ca.datasets.simulate_electrodes(audio, words, fs=sample.fs).signal.shape
+    >>> ca.datasets.simulate_electrodes(audio, words).signal.shape
     (1000, 12)
     """
     counts = {"acoustic": n_acoustic, "lexical": n_lexical, "noise": n_noise}
@@ -92,7 +93,7 @@ def simulate_electrodes(
     whole_number(sum(counts.values()), "The number of electrodes")
     snr, generator = positive_number(snr, "snr"), np.random.default_rng(rng)
     sounds, tables = matching_runs(audio=audio, words=words)
-    spectrograms = drives.band_levels(sounds, fs, fs_out)
+    spectrograms = drives.band_levels(sounds, rate_of(fs, audio=audio), fs_out)
     starts = [
         drives.onsets_of(table, "words", "word", len(levels), fs_out)
         for table, levels in zip(tables, spectrograms, strict=True)
@@ -113,11 +114,14 @@ def simulate_electrodes(
         runs.append(
             drives.with_noise(np.pad(drive, ((0, 0), (0, n_noise))), snr, fs_out, generator)
         )
+    names = [f"{kind}{i + 1}" for kind, n in counts.items() for i in range(n)]
+    record = made_by("simulate_electrodes", snr=snr)
+    signals = [Signal(run, fs=fs_out, names=names, record=record) for run in runs]
     return Simulation(
         settings={"snr": snr},
-        signal=like_input(runs, audio),
+        signal=like_input(signals, audio),
         fs=float(fs_out),
-        names=np.array([f"{kind}{i + 1}" for kind, n in counts.items() for i in range(n)]),
+        names=np.array(names),
         kind=np.repeat(list(counts), list(counts.values())),
         latency=np.concatenate([latency, np.full(n_noise, np.nan)]),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,12 @@ import pandas as pd
 from .._core.checks import Array
 from .._core.described import Signal
 from .._core.devices import Device
+from .._core.runs import Run as Run
+from .._core.runs import Runs as Runs
 from .._core.runs import as_runs, is_runs, matching_runs, run_label
 from .._core.tables import (
-    check_columns,
     check_lengths,
+    column_of,
     onset_runs,
     strings,
     time_runs,
@@ -22,14 +24,6 @@ from .._core.tables import (
     word_spans,
 )
 from .extraction import Folder
-
-
-class Shaped(Protocol):
-    """An array, a table, one of its columns, or lazy audio."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The length of each axis."""
 
 
 class Running(TypedDict, total=False):
@@ -49,8 +43,6 @@ class Framing(Running, total=False):
     n_times: int | Sequence[int] | None
 
 
-Run: TypeAlias = Shaped | Sequence[str] | Sequence[float]
-Runs: TypeAlias = Sequence[Shaped | list[Any] | tuple[Any, ...]]
 Layer: TypeAlias = int | Sequence[int]
 WordFeatures: TypeAlias = Signal | list[Signal] | dict[int, Signal] | dict[int, list[Signal]]
 FrameFeatures: TypeAlias = dict[str, Signal] | dict[str, list[Signal]]
@@ -147,16 +139,6 @@ def read_times(
         joined = np.concatenate([word_codes(table["word"], "onsets.word") for table in tables])
         codes = np.split(joined, np.cumsum(sizes)[:-1])
     return starts, ends, WordRows(sizes, codes, is_runs(onsets) or len(sizes) > 1)
-
-
-def column_of(given: Any, name: str, column: str) -> Any:
-    """Replace a table, or each table in a list of runs, by its `column`."""
-    if is_runs(given):
-        return [
-            column_of(run, run_label(name, index, len(given)), column)
-            for index, run in enumerate(given)
-        ]
-    return check_columns(given, name, column)[column] if isinstance(given, pd.DataFrame) else given
 
 
 def _times(given: Any, column: str, n_runs: int) -> list[Array]:

@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, finite_number, one_of, sampling_rate, vector
 from .._core.messages import warn
-from .files import PathLike, existing_file, format_suffix, run_paths
+from .._core.tables import are_phrases, check_unit, word_counts
+from .files import PathLike, Paths, existing_file, format_suffix, run_paths
 from .lexicons import VARIANT_NUMBER
-from .matching import are_phrases, check_unit, join_phones, word_counts
+from .matching import join_phones
 from .tables import file_text, tidy_text
 from .textgrid import textgrid_tiers
 from .tiers import (
@@ -75,6 +76,16 @@ _UNIT_ADVICE = (
 )
 
 
+class _Keywords(TypedDict, total=False):
+    tier: TierChoice
+    columns: Columns
+    unit: Unit
+    fs: float | None
+    clock_offset: float | Sequence[float]
+    encoding: str | None
+    sheet: str | None
+
+
 @dataclass(frozen=True)
 class _Options:
     tier: TierChoice
@@ -84,6 +95,10 @@ class _Options:
     sheet: str | None
 
 
+@overload
+def read_words(path: PathLike, **keywords: Unpack[_Keywords]) -> pd.DataFrame: ...
+@overload
+def read_words(path: Paths, **keywords: Unpack[_Keywords]) -> list[pd.DataFrame]: ...
 def read_words(
     path: PathLike | Sequence[PathLike],
     *,
@@ -94,7 +109,7 @@ def read_words(
     clock_offset: float | Sequence[float] = 0.0,
     encoding: str | None = None,
     sheet: str | None = None,
-) -> Any:
+) -> pd.DataFrame | list[pd.DataFrame]:
     r"""Read timed words.
 
     Parameters
@@ -151,6 +166,10 @@ def _words(file: Path, clock_offset: float, options: _Options) -> pd.DataFrame:
     return words
 
 
+@overload
+def read_phones(path: PathLike, **keywords: Unpack[_Keywords]) -> pd.DataFrame: ...
+@overload
+def read_phones(path: Paths, **keywords: Unpack[_Keywords]) -> list[pd.DataFrame]: ...
 def read_phones(
     path: PathLike | Sequence[PathLike],
     *,
@@ -161,7 +180,7 @@ def read_phones(
     clock_offset: float | Sequence[float] = 0.0,
     encoding: str | None = None,
     sheet: str | None = None,
-) -> Any:
+) -> pd.DataFrame | list[pd.DataFrame]:
     """Read timed phones, each joined to its word if the file has words too.
 
     Parameters
@@ -192,29 +211,9 @@ def _phones(file: Path, clock_offset: float, options: _Options) -> pd.DataFrame:
 
 
 @overload
-def read_utterances(
-    path: PathLike,
-    *,
-    tier: TierChoice = ...,
-    columns: Columns = ...,
-    unit: Unit = ...,
-    fs: float | None = ...,
-    clock_offset: float | Sequence[float] = ...,
-    encoding: str | None = ...,
-    sheet: str | None = ...,
-) -> pd.DataFrame: ...
+def read_utterances(path: PathLike, **keywords: Unpack[_Keywords]) -> pd.DataFrame: ...
 @overload
-def read_utterances(
-    path: list[Any] | tuple[PathLike, ...],
-    *,
-    tier: TierChoice = ...,
-    columns: Columns = ...,
-    unit: Unit = ...,
-    fs: float | None = ...,
-    clock_offset: float | Sequence[float] = ...,
-    encoding: str | None = ...,
-    sheet: str | None = ...,
-) -> list[pd.DataFrame]: ...
+def read_utterances(path: Paths, **keywords: Unpack[_Keywords]) -> list[pd.DataFrame]: ...
 def read_utterances(
     path: PathLike | Sequence[PathLike],
     *,

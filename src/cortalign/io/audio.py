@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import soundfile
 
 from .._core.audio import LazyAudio, channel_signs
 from .._core.checks import Array, one_of, whole_number
+from .._core.described import Signal, made_by
 from .._core.messages import listing, warn
-from .files import PathLike, existing_file, reading, run_paths
+from .files import PathLike, Paths, existing_file, reading, run_paths
 
 _BLOCK_FRAMES = 1 << 18
 # Lazy readers share these, so that many runs take no more memory or open files than one.
@@ -43,9 +44,25 @@ _CONVERT = "To convert another format, such as M4A or a video: ffmpeg -i FILE -v
 Mix = int | tuple[float, ...]
 
 
+@overload
+def read_audio(
+    path: PathLike, *, channel: int | None = ..., lazy: Literal[False] = ...
+) -> tuple[Signal, int]: ...
+@overload
+def read_audio(
+    path: Paths, *, channel: int | None = ..., lazy: Literal[False] = ...
+) -> tuple[list[Signal], int]: ...
+@overload
+def read_audio(
+    path: PathLike, *, channel: int | None = ..., lazy: Literal[True]
+) -> tuple[LazyAudio, int]: ...
+@overload
+def read_audio(
+    path: Paths, *, channel: int | None = ..., lazy: Literal[True]
+) -> tuple[list[LazyAudio], int]: ...
 def read_audio(
     path: PathLike | Sequence[PathLike], *, channel: int | None = None, lazy: bool = False
-) -> tuple[Any, int]:
+) -> tuple[Signal | LazyAudio | list[Signal] | list[LazyAudio], int]:
     """Read a WAV, FLAC, Ogg, Opus, MP3, AIFF or uncompressed NIST file.
 
     Parameters
@@ -61,8 +78,8 @@ def read_audio(
 
     Returns
     -------
-    audio : array, shape (samples,), or a list with one per run
-        float32, with full scale at ±1.
+    audio : Signal, shape (samples,), or a list with one per run
+        float32, with full scale at ±1. It carries its rate, so other functions need no `fs`.
     fs : int
         The sampling rate, in Hz.
 
@@ -79,7 +96,7 @@ def read_audio(
     one_of(lazy, "lazy", (False, True))
     if (paths := run_paths(path)) is None:
         return _read_file(path, channel, lazy)
-    runs, rates = zip(*(_read_file(own, channel, lazy) for own in paths), strict=True)
+    runs, rates = zip(*(_read_file(run, channel, lazy) for run in paths), strict=True)
     if len(set(rates)) > 1:
         examples = listing(f"{paths[rates.index(fs)]} has {fs} Hz" for fs in dict.fromkeys(rates))
         raise ValueError(
@@ -122,6 +139,8 @@ def _read_file(path: Any, channel: int | None, lazy: bool) -> tuple[Any, int]:
             "ms. Use the original recording, or take all times from this audio, with "
             "transcripts.force_align and transcripts.synchronize."
         )
+    if isinstance(audio, np.ndarray):
+        audio = Signal(audio, fs=info.samplerate, record=made_by("read_audio", channel=channel))
     return audio, info.samplerate
 
 

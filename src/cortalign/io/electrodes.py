@@ -174,8 +174,8 @@ def _space(table: Table, sidecar: Mapping[str, Any]) -> str | None:
     stated = sidecar.get("iEEGCoordinateSystem", sidecar.get("EEGCoordinateSystem"))
     title, name = table.title("x"), table.path.name
     entity = re.search(r"(?:^|_)space-([^\W_]+)", name)
-    if own := _OWN_SPACE.search(title):
-        return own[0]
+    if native := _OWN_SPACE.search(title):
+        return native[0]
     if is_template(title) and not is_template(str(stated)):
         # The sidecar describes other columns than these.
         return None if stated is None else "MNI"
@@ -184,8 +184,8 @@ def _space(table: Table, sidecar: Mapping[str, Any]) -> str | None:
         return str(stated)
     if entity:
         return entity[1]
-    if (own := _OWN_SPACE.search(name)) and not _TEMPLATE.search(name):
-        return own[0]
+    if (native := _OWN_SPACE.search(name)) and not _TEMPLATE.search(name):
+        return native[0]
     # If there are MNI columns too, and they differ, then x, y and z are something else.
     if other := locate(table.path, table.header, {"x": ["mni_x", "x_mni"]}):
         theirs = replace(table, found=other).numbers("x")

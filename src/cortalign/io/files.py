@@ -19,6 +19,8 @@ import psutil
 from .._core.messages import listing, warn
 
 PathLike = str | os.PathLike[str]
+# A file for each run. As a Sequence it would take in a single string too.
+Paths = list[Any] | tuple[PathLike, ...]
 
 # A hundred hours of phones make a TextGrid of about 400 MB.
 _MAX_TEXT_BYTES = 1_000_000_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._core.messages import listing, warn
 from .._core.signals import lined_up
 from .bids import bids_events, bids_left_out, sidecar_values
 from .edf_files import read_edf
-from .files import PathLike, as_path, existing_file, format_suffix, run_paths
+from .files import PathLike, Paths, as_path, existing_file, format_suffix, run_paths
 from .matrix_files import read_mat, read_nwb
 from .mne_files import holds_epochs, read_epochs, read_with_mne
 from .recording import PAUSE, Contents, Recording, assemble, event_table
@@ -26,6 +26,19 @@ _TDT = (".tsq", ".tev", ".tbk", ".sev")
 _DURATION_SLACK = 1.0
 
 
+class _Keywords(TypedDict, total=False):
+    keep: Sequence[str]
+    drop: Sequence[str]
+    variable: str | None
+    fs: float | None
+    time_axis: int | None
+    encoding: str | None
+
+
+@overload
+def read_recording(path: PathLike, **keywords: Unpack[_Keywords]) -> Recording: ...
+@overload
+def read_recording(path: Paths, **keywords: Unpack[_Keywords]) -> list[Recording]: ...
 def read_recording(
     path: PathLike | Sequence[PathLike],
     *,
@@ -35,7 +48,7 @@ def read_recording(
     fs: float | None = None,
     time_axis: int | None = None,
     encoding: str | None = None,
-) -> Any:
+) -> Recording | list[Recording]:
     """Open a recording's good electrodes. Only MATLAB files and epochs are loaded into memory.
 
     Channels that are flagged bad, or whose type or name shows another kind of input (EKG, DC,

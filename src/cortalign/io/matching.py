@@ -1,33 +1,30 @@
 """Join phones to words by time, and a transcript to an aligner's words by text."""
 
-import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array, item_list, vector
+from .._core.checks import Array, item_list
 from .._core.messages import listing, warn
-from .._core.runs import is_runs, matching_runs
+from .._core.runs import Runs, Shaped, is_runs, matching_runs
 from .._core.sequences import shared_words
-from .._core.tables import check_columns
+from .._core.tables import timed_table
 from .tables import name_key
 
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese, which are written without spaces.
-UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef]")
-# Few of their words are longer than this.
-_CHARACTERS_PER_WORD = 8
 # How many stray tokens of the aligner's may come before a word that it split.
 _LOOK_AHEAD = 4
 # Two stretches of 200 words with no phrase in common are different texts.
 _MAX_GAP_PAIRS = 200 * 200
-# No word lasts this long, and in milliseconds or samples nearly all do.
-_LONGEST_TYPICAL_SECONDS = 10.0
 
 
-def join_phones(phones: Any, words: Any) -> Any:
+@overload
+def join_phones(phones: Shaped, words: Shaped) -> pd.DataFrame: ...
+@overload
+def join_phones(phones: Runs, words: Runs) -> list[pd.DataFrame]: ...
+def join_phones(phones: Any, words: Any) -> pd.DataFrame | list[pd.DataFrame]:
     """Give each phone the word in which its midpoint lies.
 
     Parameters
@@ -51,19 +48,20 @@ def join_phones(phones: Any, words: Any) -> Any:
     """
     if is_runs(words):
         return list(map(join_phones, *matching_runs(phones=phones, words=words)))
-    own, theirs = timed_table(phones, "phones", "phone"), timed_table(words, "words", "word")
-    if (own.run.nunique() > 1 or theirs.run.nunique() > 1) and ("run" in phones) != (
-        "run" in words
-    ):
-        raise ValueError("Only one of phones and words has runs. Join them one run at a time.")
-    keys = [key for key in ("run", "speaker") if all((t[key] != "").any() for t in (own, theirs))]
-    phone_rows, word_rows = (
-        table.groupby(keys).indices if keys else {"": np.arange(len(table))}
-        for table in (own, theirs)
+    phone_table, word_table = (
+        timed_table(phones, "phones", "phone"),
+        timed_table(words, "words", "word"),
     )
-    midpoints = ((own.onset + own.offset) / 2).fillna(own.onset).to_numpy()
-    onsets, offsets = theirs.onset.to_numpy(), theirs.offset.to_numpy()
-    index = np.full(len(own), -1)
+    both = phone_table, word_table
+    if any(table.run.nunique() > 1 for table in both) and ("run" in phones) != ("run" in words):
+        raise ValueError("Only one of phones and words has runs. Join them one run at a time.")
+    keys = [key for key in ("run", "speaker") if all((t[key] != "").any() for t in both)]
+    phone_rows, word_rows = (
+        table.groupby(keys).indices if keys else {"": np.arange(len(table))} for table in both
+    )
+    midpoints = ((phone_table.onset + phone_table.offset) / 2).fillna(phone_table.onset).to_numpy()
+    onsets, offsets = word_table.onset.to_numpy(), word_table.offset.to_numpy()
+    index = np.full(len(phone_table), -1)
     for group in phone_rows.keys() & word_rows.keys():
         rows = phone_rows[group]
         index[rows] = _containing(midpoints[rows], onsets, offsets, word_rows[group])
@@ -73,8 +71,10 @@ def join_phones(phones: Any, words: Any) -> Any:
             "two tables share their clock and their speakers' names."
         )
     # Index -1 picks the empty text at the end.
-    word, speaker = (np.array([*theirs[c], ""], dtype=object)[index] for c in ("word", "speaker"))
-    speaker = np.where(own.speaker == "", speaker, own.speaker)
+    word, speaker = (
+        np.array([*word_table[c], ""], dtype=object)[index] for c in ("word", "speaker")
+    )
+    speaker = np.where(phone_table.speaker == "", speaker, phone_table.speaker)
     joined = phones.assign(speaker=speaker, word=word, word_index=index)
     return joined.astype({"speaker": str, "word": str})
 
@@ -93,7 +93,11 @@ def _containing(times: Array, onsets: Array, offsets: Array, rows: Array) -> Arr
     return np.where((latest >= 0) & (ends[best] >= times), rows[best], -1)
 
 
-def match_words(transcript: Any, aligned: Any) -> Any:
+@overload
+def match_words(transcript: Any, aligned: Shaped) -> pd.DataFrame: ...
+@overload
+def match_words(transcript: Any, aligned: Runs) -> list[pd.DataFrame]: ...
+def match_words(transcript: Any, aligned: Any) -> pd.DataFrame | list[pd.DataFrame]:
     """Give the words of a transcript the times that an aligner found, matching them by text.
 
     Aligners lower-case words, strip punctuation, split ``don't`` in two and skip what they do not
@@ -188,45 +192,3 @@ def _spelling(word: str, tokens: list[str], start: int, stop: int) -> int:
         if not spelt or not word.startswith(spelt):
             break
     return 0
-
-
-def timed_table(table: Any, name: str, label: str) -> pd.DataFrame:
-    """Return the label, onset, offset, speaker and run of a user's table, checked."""
-    check_columns(table, name, label, "onset", "offset")
-    texts = {
-        column: table[column].astype(object).where(table[column].notna(), "").astype(str).to_numpy()
-        if column in table
-        else ""
-        for column in (label, "speaker", "run")
-    }
-    times = {t: vector(table[t], f"{name}.{t}", allow_nan=True) for t in ("onset", "offset")}
-    rows = pd.DataFrame(texts | times)
-    check_unit(
-        rows, label, name, "Times are in seconds; if yours are in milliseconds, divide by 1000."
-    )
-    return rows
-
-
-def check_unit(rows: pd.DataFrame, label: str, source: str, advice: str) -> None:
-    """Refuse words or phones that last too long to be timed in seconds."""
-    durations = (rows.offset - rows.onset).dropna()
-    if len(durations) and durations.median() > _LONGEST_TYPICAL_SECONDS:
-        durations /= word_counts(rows[label])[rows.offset.notna() & rows.onset.notna()]
-    if len(durations) and durations.median() > _LONGEST_TYPICAL_SECONDS:
-        raise ValueError(
-            f"A typical {label} in {source} would last {durations.median():g} s. {advice}"
-        )
-
-
-def word_counts(labels: pd.Series) -> pd.Series:
-    """Return about how many words each label holds. Chinese and Japanese have no spaces."""
-    counts = {
-        label: 1 + label.count(" ") + len(UNSPACED.findall(label)) // _CHARACTERS_PER_WORD
-        for label in map(str, labels.unique())
-    }
-    return labels.astype(str).map(counts)
-
-
-def are_phrases(labels: pd.Series) -> bool:
-    """Tell whether labels hold utterances, and not single words."""
-    return bool(word_counts(labels).mean() > 1.5)

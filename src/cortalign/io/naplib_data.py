@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Names, sampling_rate
+from .._core.described import Signal, rate_of
 from .._core.messages import listing, require
 from .._core.signals import signal_runs
 
@@ -24,7 +25,7 @@ def from_naplib(data: Any, field: str = "resp") -> tuple[list[Any], float]:
 
     Returns
     -------
-    runs : list of arrays, shape (times, ...)
+    runs : list of Signals, shape (times, ...)
         One per trial, not copied. If `data` names the electrodes, those of ``resp`` are
         DataFrames, so that the names carry through to results.
     fs : float
@@ -40,18 +41,14 @@ def from_naplib(data: Any, field: str = "resp") -> tuple[list[Any], float]:
     rates = [sampling_rate(np.squeeze(rate), rate_field) for rate in data[rate_field]]
     if not np.allclose(rates, rates[0], rtol=1e-9):
         raise ValueError(f"The trials need one rate, but {rate_field} holds {listing(rates)}.")
-    runs = list(data[field])
-    if field == "resp":
-        runs = [
-            run if names is None else _named(run, names)
-            for run, names in zip(runs, _electrode_names(data), strict=True)
-        ]
     # naplib's own example stores 100 Hz as 99.99999999999999.
-    return runs, round(rates[0], 9)
+    fs = round(rates[0], 9)
+    names = _electrode_names(data) if field == "resp" else [None] * len(rates)
+    return [_described(*trial, fs) for trial in zip(data[field], names, strict=True)], fs
 
 
 def to_naplib(
-    signal: Any, *, fs: float, names: Names | None = None, **fields: Sequence[Any]
+    signal: Any, *, fs: float | None = None, names: Names | None = None, **fields: Sequence[Any]
 ) -> Any:
     """Return runs as a ``naplib.Data``, with a trial for each.
 
@@ -59,8 +56,8 @@ def to_naplib(
     ----------
     signal : array, shape (times, electrodes), or a list of runs
         Becomes the field ``resp``. A recording is read into memory.
-    fs : float
-        The sampling rate in Hz, which becomes ``dataf``.
+    fs : float, optional
+        The sampling rate in Hz, if `signal` does not carry it. It becomes ``dataf``.
     names : list of str, optional
         The electrodes' names, which become ``chname``.
     **fields : list
@@ -70,14 +67,15 @@ def to_naplib(
     -------
     naplib.Data
     """
-    runs, labels = signal_runs(signal, names=names, fs=fs)
+    fs = rate_of(fs, signal=signal)
+    runs, labels = signal_runs(signal, names=names)
     for name, values in fields.items():
         if not isinstance(values, list | tuple) or len(values) != len(runs):
             raise ValueError(f"{name} must be a list with one item for each of {len(runs)} runs.")
     naplib = require("naplib", "naplib")
     trials = {
         "name": [f"run{number}" for number in range(1, len(runs) + 1)],
-        "dataf": [sampling_rate(fs)] * len(runs),
+        "dataf": [fs] * len(runs),
         "chname": [labels] * len(runs),
         "resp": [np.array(run[:, :]) for run in runs],
     }
@@ -93,8 +91,9 @@ def _electrode_names(data: Any) -> list[Any]:
         return [data.info.get("channel_labels")] * len(data)
 
 
-def _named(run: Any, names: Any) -> Any:
+def _described(run: Any, names: Any, fs: float) -> Any:
     """Label the columns, unless they are no longer one per name. MATLAB nests each name."""
     labels = [str(np.squeeze(name)) for name in np.ravel(names)]
-    is_one_each = np.shape(run)[1:] == (len(labels),)
-    return pd.DataFrame(run, columns=labels, copy=False) if is_one_each else run
+    if names is not None and np.shape(run)[1:] == (len(labels),):
+        return pd.DataFrame(run, columns=labels, copy=False)
+    return Signal(run, fs=fs) if isinstance(run, np.ndarray) and run.dtype.kind in "biuf" else run

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, item_list
+from .._core.described import Signal
 from .._core.lazy import (
     Event,
     LazySignal,
@@ -78,7 +79,7 @@ class Recording:
         """The names of the columns of `signal`."""
         return list(self.signal.names)
 
-    def channel(self, name: str) -> tuple[Array, float]:
+    def channel(self, name: str) -> tuple[Signal, float]:
         """Read any one channel whole, such as the microphone, with no stretch masked.
 
         Parameters
@@ -88,7 +89,7 @@ class Recording:
 
         Returns
         -------
-        samples : array, shape (times,)
+        samples : Signal, shape (times,)
             From the recording's first sample on. NaN where the channel was not recorded.
         fs : float
             The channel's own sampling rate, which may differ from the electrodes'.
@@ -98,7 +99,8 @@ class Recording:
             raise ValueError(f"The recording has no channel {name!r}. It has {choices}.")
         source = self._channels[name]
         source = source() if callable(source) else source
-        return np.asarray(source.read(0, source.n_times, [name])[:, 0], dtype=float), source.fs
+        samples = np.asarray(source.read(0, source.n_times, [name])[:, 0], dtype=float)
+        return Signal(samples, fs=source.fs, names=[name]), source.fs
 
     def __repr__(self) -> str:
         left_out = f"; left out: {listing(self.left_out)}" if self.left_out else ""

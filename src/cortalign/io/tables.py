@@ -287,9 +287,9 @@ def with_own_names(aliases: Aliases, columns: Mapping[str, str] | None) -> Alias
             f"columns must be a dict from any of {', '.join(aliases)} to the file's own name for "
             f"that column, but got {columns!r}."
         )
-    own = {column: [name] for column, name in (columns or {}).items()}
+    given = {column: [name] for column, name in (columns or {}).items()}
     # The user's choices come first, so that no usual name claims their columns.
-    return own | {column: names for column, names in aliases.items() if column not in own}
+    return given | {column: names for column, names in aliases.items() if column not in given}
 
 
 def name_key(name: str) -> str:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from .._core.checks import positive_number
 from .._core.messages import listing, warn
+from .._core.tables import timed_table
 from .files import PathLike, writing
-from .matching import timed_table
 from .tiers import Tier, interval_table
 
 # The long and the short form hold the same texts and numbers; all else is comment to Praat.

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from .._core.messages import listing, require, warn
+from .._core.tables import UNSPACED
 from .files import parse_json, reading
-from .matching import UNSPACED
 from .tables import Table, clock_seconds, one_spelling, tidy_text
 from .tiers import TIME, Level, Tier, ends_of, interval_table, level_and_speaker
 

@@ -1,19 +1,25 @@
 """Features that know less than a model does: which word it is, or only the words beside it."""
 
 from itertools import chain
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, Seed, whole_number
+from .._core.described import Signal, made_by
 from .._core.features import feature_runs
 from .._core.memory import check_memory
-from .._core.runs import as_runs, like_input
-from .text import headword, in_runs, word_runs
+from .._core.runs import Run, Runs, as_runs, like_input
+from .._core.signals import column_labels
+from .text import headword, word_runs, word_signals
 
 
-def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Any:
+@overload
+def word_identity(words: Run, *, n_features: int = ..., rng: Seed = ...) -> Signal: ...
+@overload
+def word_identity(words: Runs, *, n_features: int = ..., rng: Seed = ...) -> list[Signal]: ...
+def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Signal | list[Signal]:
     """Return a random vector for each word type, which holds no sound, meaning or context.
 
     What a model predicts beyond this control does not come from telling the words apart. A type's
@@ -21,7 +27,7 @@ def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Any:
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
         Case and surrounding punctuation are ignored.
     n_features : int
         The width. Keep it above the fit's `n_components`, so that PCA can give its components to
@@ -30,7 +36,7 @@ def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Any:
 
     Returns
     -------
-    float32 array (words, n_features), or a list of runs
+    float32 Signal (words, n_features), or a list of runs
         Standard normal values.
 
     Examples
@@ -48,10 +54,15 @@ def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Any:
     for vector, word in zip(vectors, distinct, strict=True):
         spelling = map(ord, headword(word) or word)
         np.random.default_rng([seed, *spelling]).standard_normal(dtype=np.float32, out=vector)
-    return in_runs(vectors[rows], words)
+    record = made_by("word_identity", n_features=n_features, rng=rng)
+    return word_signals(vectors[rows], words, record)
 
 
-def neighbours(features: Any, step: Any = -1) -> Any:
+@overload
+def neighbours(features: Run, step: Any = ...) -> Signal: ...
+@overload
+def neighbours(features: Runs, step: Any = ...) -> list[Signal]: ...
+def neighbours(features: Any, step: Any = -1) -> Signal | list[Signal]:
     """Give each word the features of the word `step` rows further on in its run.
 
     Speech is predictable and a model's context is long, so a word's features also describe its
@@ -66,22 +77,29 @@ def neighbours(features: Any, step: Any = -1) -> Any:
 
     Returns
     -------
-    array (words, steps × features), or a list of runs
-        NaN where the run has no such word, which leaves the row out of fits.
+    Signal (words, steps × features), or a list of runs
+        NaN where the run has no such word, which leaves the row out of fits. Names gain their
+        step, as in "frequency[-1]".
 
     Examples
     --------
     >>> import cortalign as ca
-    >>> ca.linguistics.neighbours([10, 20, 30], step=[-1, 1])
-    array([[nan, 20.],
-           [10., 30.],
-           [20., nan]])
+    >>> ca.linguistics.neighbours([10, 20, 30], step=[-1, 1]).tolist()
+    [[nan, 20.0], [10.0, 30.0], [20.0, nan]]
     """
     steps = [whole_number(item, "step", minimum=-(2**31)) for item in np.ravel(step).tolist()]
     if not steps:
         raise ValueError("step must be a whole number or several, such as -1, but is empty.")
     runs = feature_runs(as_runs(features), "features")
-    return like_input([_moved(run, steps) for run in runs], features)
+    labels = column_labels(as_runs(features)[0])
+    names = [f"{label}[{step:+}]" for step in steps for label in labels] or None
+    record = made_by("neighbours", features, step=steps)
+    codes = (getattr(given, "word_codes", None) for given in as_runs(features))
+    moved = [
+        Signal(_moved(run, steps), names=names, word_codes=run_codes, record=record)
+        for run, run_codes in zip(runs, codes, strict=True)
+    ]
+    return like_input(moved, features)
 
 
 def _moved(run: Array, steps: list[int]) -> Array:

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from .._core.checks import one_of
+from .._core.checks import Array, one_of
 from .._core.english import check_english
-from .._core.runs import like_input
+from .._core.runs import Run, Runs, like_input
 from .text import is_speech, straight_apostrophes, word_runs
 
 # The Universal Dependencies classes, and the Penn Treebank tags that make up each.
@@ -58,7 +58,11 @@ class Tagged(NamedTuple):
         return _CLASS_OF_WORD.get((self.head, usual), usual)
 
 
-def part_of_speech(words: Any, *, check_language: bool = True) -> Any:
+@overload
+def part_of_speech(words: Run, *, check_language: bool = ...) -> Array: ...
+@overload
+def part_of_speech(words: Runs, *, check_language: bool = ...) -> list[Array]: ...
+def part_of_speech(words: Any, *, check_language: bool = True) -> Array | list[Array]:
     """Return each word's universal part of speech, from NLTK's English tagger.
 
     The tagger uses the neighbouring words, punctuation and case, so give whole transcripts in
@@ -66,7 +70,7 @@ def part_of_speech(words: Any, *, check_language: bool = True) -> Any:
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
     check_language : bool
         Refuse words that are clearly not English.
 

@@ -1,6 +1,7 @@
 """From audio, words and phones to the feature groups of Keshishian et al., with their controls."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from .. import acoustics
 from .._core.checks import item_list, one_of, sampling_rate, whole_number
+from .._core.described import made_by
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, like_input, matching_runs, run_label
@@ -44,7 +46,7 @@ class SpeechFeatures(Result):
     Attributes
     ----------
     groups : dict
-        Name -> float32 array (times, columns), with no NaN: the `stimulus` of a TRF.
+        Name -> float32 Signal (times, columns), with no NaN: the `stimulus` of a TRF.
     controls : dict
         Name -> a function that takes a random generator and returns a shuffled group.
     columns : dict
@@ -78,7 +80,7 @@ def speech_features(
     words: Any,
     phones: Any,
     *,
-    fs: float | None,
+    fs: float | None = None,
     fs_out: float = 100,
     n_times: int | Sequence[int] | None = None,
     lexicon: Lexicon | None = None,
@@ -99,12 +101,13 @@ def speech_features(
     audio : array (samples,), a list of runs, or None
         At any level.
     words : DataFrame, or a list of runs
-        With the columns word, onset and offset, in seconds. Untimed words add nothing.
+        With the columns word, onset and offset, in seconds. Untimed words add nothing. A table
+        with a row for each of several trials is one word in each.
     phones : DataFrame, a list of runs, or None
         With the columns phone, onset and offset. The column word_index gives the row of each
         phone's word, or -1; without it, phones are matched to words by time.
-    fs : float, or None if there is no audio
-        The audio's sampling rate in Hz.
+    fs : float, optional
+        The audio's sampling rate in Hz, if it does not carry it.
     fs_out : float
         The sampling rate of the neural signal, and so of the features.
     n_times : int, or one per run, optional
@@ -134,13 +137,16 @@ def speech_features(
     >>> import cortalign as ca
     >>> sample = ca.datasets.load_sample()
     >>> ca.linguistics.speech_features(
-    ...     sample.audio, sample.words, sample.phones, fs=sample.fs, groups=["onsets", "phonemes"]
+    ...     sample.audio, sample.words, sample.phones, groups=["onsets", "phonemes"]
     ... )
     <SpeechFeatures (onsets: 2, phonemes: 39) at 100 Hz>
     """
     fs_out, n_mels = sampling_rate(fs_out, "fs_out"), whole_number(n_mels, "n_mels")
     one_of(shape, "shape", ("impulse", "step"))
     chosen = _choose_groups(groups, audio=audio, phones=phones, semantic_density=semantic_density)
+    n_runs = np.asarray(n_times).size if audio is None else len(as_runs(audio))
+    if isinstance(words, pd.DataFrame) and len(words) == n_runs > 1:
+        words = [words.iloc[[trial]] for trial in range(n_runs)]
     given = {"words": words, "audio": audio, "phones": phones}
     matching_runs(**{name: value for name, value in given.items() if value is not None})
     sound = None if audio is None else checked_sound(audio, fs)
@@ -163,20 +169,33 @@ def speech_features(
     linguistic = {name: built[name] for name in chosen if name in built}
     coverage = _coverage(linguistic)
 
-    series = {name: level.control.truth() for name, level in linguistic.items()}
+    records = {name: made_by("speech_features", group=name, shape=shape) for name in chosen}
     columns = {name: level.columns for name, level in linguistic.items()}
+    controls = {
+        name: replace(
+            level.control,
+            settings={**level.control.settings, "columns": level.columns, "record": records[name]},
+        )
+        for name, level in linguistic.items()
+    }
+    series = {}
     if "onsets" in chosen:
         series["onsets"], columns["onsets"] = levels.onsets(speech)
     if sound is not None and not {"spectrogram", "edges"}.isdisjoint(chosen):
         mels = mel_above_silence(
             sound.runs, fs=sound.fs, fs_out=fs_out, n_mels=n_mels, n_times=lengths
         )
-        series["spectrogram"] = like_input(mels, words)
-        series["edges"] = like_input([run[:, np.newaxis] for run in acoustics.edges(mels)], words)
+        series["spectrogram"] = mels
+        series["edges"] = [run[:, np.newaxis] for run in acoustics.edges(mels)]
         columns |= {"spectrogram": [f"mel {band}" for band in range(n_mels)], "edges": ["edges"]}
     return SpeechFeatures(
-        groups={name: series[name] for name in chosen},
-        controls={name: level.control for name, level in linguistic.items()},
+        groups={
+            name: controls[name].truth()
+            if name in controls
+            else speech.words.timeline.describe(series[name], columns[name], records[name])
+            for name in chosen
+        },
+        controls=controls,
         columns={name: columns[name] for name in chosen},
         coverage=coverage,
         words=_value_tables(words, speech.words, linguistic),
@@ -254,7 +273,7 @@ def _value_tables(given: Any, units: Units, linguistic: dict[str, levels.Level])
     tables = as_runs(given)
     rows = np.split(as_given, np.cumsum([len(table) for table in tables])[:-1])
     outputs = [
-        table.assign(**{name: values[own] for name, values in added.items()})
-        for table, own in zip(tables, rows, strict=True)
+        table.assign(**{name: values[in_run] for name, values in added.items()})
+        for table, in_run in zip(tables, rows, strict=True)
     ]
     return like_input(outputs, given)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, Seed
+from .._core.described import Signal
 from .._core.messages import listing
 from .._core.results import Result
-from .._core.runs import as_runs
 from ..acoustics import mean_pitch
 from . import lexicon as lexical
 from .events import Timeline
@@ -49,11 +49,11 @@ class Shuffle(Result):
     strata: Array
     timeline: Timeline
 
-    def __call__(self, rng: Seed) -> Any:
+    def __call__(self, rng: Seed) -> Signal | list[Signal]:
         """Return a control in the shape of the true feature."""
-        return self._series(self.draw(rng))
+        return self._series(self.draw(rng), shuffled=True)
 
-    def truth(self) -> Any:
+    def truth(self) -> Signal | list[Signal]:
         """Return the true feature."""
         return self._series(self.values)
 
@@ -67,7 +67,7 @@ class Shuffle(Result):
         sources[moved] = self.first_events[donors[self.keys[moved]]] + self.positions[moved]
         return self.values[sources]
 
-    def _series(self, values: Array) -> Any:
+    def _series(self, values: Array, **notes: bool) -> Signal | list[Signal]:
         """Put `values` on the time base.
 
         Centring each draw by its own mean makes an unknown value an average one in the true
@@ -75,7 +75,8 @@ class Shuffle(Result):
         """
         if self.settings["centre"]:
             values = values - pd.DataFrame(values[self.timeline.placed]).mean().to_numpy()
-        return self.timeline.render(values)
+        names, record = self.settings.get("columns"), self.settings.get("record", {})
+        return self.timeline.describe(self.timeline.render(values), names, record | notes)
 
 
 def shuffle_values(units: Units, values: Array, *, keys: Any, strata: Any) -> Shuffle:
@@ -128,7 +129,7 @@ def pitch(speech: Speech, sound: Sound, *, n_jobs: int, progress: bool) -> Level
     """Each phone's mean F0. Spoken words with as many phones swap their sequences."""
     table = speech.phones.table
     rows = [np.flatnonzero(table["run"] == run) for run in range(len(sound.runs))]
-    bounds = ([table[edge].to_numpy()[own] for own in rows] for edge in ("onset", "offset"))
+    bounds = ([table[edge].to_numpy()[in_run] for in_run in rows] for edge in ("onset", "offset"))
     means = mean_pitch(sound.runs, *bounds, fs=sound.fs, n_jobs=n_jobs, progress=progress)
     values = np.empty((len(table), 1))
     values[np.concatenate(rows), 0] = np.concatenate(means)
@@ -185,7 +186,7 @@ def semantic(speech: Speech, semantic_density: Any) -> Level:
     return _word_level(speech.words, "semantic", np.array(values))
 
 
-def onsets(speech: Speech) -> tuple[Any, list[str]]:
+def onsets(speech: Speech) -> tuple[list[Array], list[str]]:
     """Return the series and names of the columns that mark the units and carry no value."""
     timelines = {}
     for name, table, timeline in speech:
@@ -193,9 +194,8 @@ def onsets(speech: Speech) -> tuple[Any, list[str]]:
             timelines[f"{name} onset"] = replace(timeline, widths=timeline.widths.clip(max=1))
         if (timeline.widths > 1).any():
             timelines[f"in {name}"] = timeline
-    marks = [as_runs(line.render(np.ones((len(line.starts), 1)))) for line in timelines.values()]
-    runs = [np.hstack(columns) for columns in zip(*marks, strict=True)]
-    return runs if speech.words.timeline.as_list else runs[0], list(timelines)
+    marks = [line.render(np.ones((len(line.starts), 1))) for line in timelines.values()]
+    return [np.hstack(columns) for columns in zip(*marks, strict=True)], list(timelines)
 
 
 def _word_level(words: Units, name: str, values: Array) -> Level:

@@ -7,8 +7,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,14 @@ import wordfreq
 
 from .. import io
 from .._core.checks import Array, numeric_array
+from .._core.described import Signal, made_by
 from .._core.english import check_english
 from .._core.messages import require
 from .._core.results import Result, axes, labels_of
-from .._core.runs import as_runs
+from .._core.runs import Run, Runs
 from .._core.tables import strings
 from .phonetics import as_arpabet, is_arpabet
-from .text import bare_labels, fold, headword, in_runs, joined_labels
+from .text import bare_labels, fold, headword, label_runs, word_signals
 
 Phones = tuple[str, ...]
 WORD_START = "#"
@@ -249,22 +250,27 @@ def phonotactics(phones: Any, lexicon: Lexicon) -> Array:
     return np.array([lexicon._biphone_bits.get(pair, np.nan) for pair in pairs])
 
 
-def log_frequency(words: Any, lexicon: Lexicon) -> Any:
+@overload
+def log_frequency(words: Run, lexicon: Lexicon) -> Signal: ...
+@overload
+def log_frequency(words: Runs, lexicon: Lexicon) -> list[Signal]: ...
+def log_frequency(words: Any, lexicon: Lexicon) -> Signal | list[Signal]:
     """Return each word's frequency on the Zipf scale: log10 of its count per billion words.
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
         Case and surrounding punctuation are ignored.
     lexicon : Lexicon
 
     Returns
     -------
-    array (words,), or a list of runs
+    Signal (words,), or a list of runs
         About 1 for very rare words and 7 for the commonest; NaN for a word with no count.
     """
-    checked(lexicon)._check_language(as_runs(words))
-    return in_runs(zipf(joined_labels(words, "words"), lexicon), words)
+    runs = label_runs(words, "word")
+    checked(lexicon)._check_language(runs)
+    return word_signals(zipf(chain(*runs), lexicon), words, made_by("log_frequency"), ["frequency"])
 
 
 def zipf(words: Iterable[str], lexicon: Lexicon) -> Array:

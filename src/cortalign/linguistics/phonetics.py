@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from itertools import chain
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from .._core.messages import listing
-from .text import in_runs, is_speech, joined_labels
+from .._core.runs import Run, Runs
+from .text import in_runs, is_speech, label_runs
 
 _MONOPHTHONGS = "AA AE AH AO EH ER IH IY UH UW"
 _DIPHTHONGS = "AW AY EY OW OY"
@@ -77,12 +79,16 @@ def phonemes_of(labels: list[str]) -> pd.Categorical:
     return pd.Categorical([spoken.get(label) for label in labels], categories=alphabet)
 
 
-def one_hot_phones(phones: Any) -> Any:
+@overload
+def one_hot_phones(phones: Run) -> pd.DataFrame: ...
+@overload
+def one_hot_phones(phones: Runs) -> list[pd.DataFrame]: ...
+def one_hot_phones(phones: Any) -> pd.DataFrame | list[pd.DataFrame]:
     """Return one indicator column per phoneme.
 
     Parameters
     ----------
-    phones : sequence of str, or a list of runs
+    phones : phone table or sequence of str, or a list of runs
         In any alphabet. ARPAbet may be in either case and carry stress digits.
 
     Returns
@@ -91,16 +97,20 @@ def one_hot_phones(phones: Any) -> Any:
         For ARPAbet, always its 39 phonemes in alphabetical order, then any other labels; for
         another alphabet, the labels given. Silence and noise get a row of zeros.
     """
-    phonemes = phonemes_of(joined_labels(phones, "phones"))
+    phonemes = phonemes_of([*chain(*label_runs(phones, "phone"))])
     return in_runs(pd.get_dummies(phonemes, dtype=np.float32), phones)
 
 
-def articulation(phones: Any) -> Any:
+@overload
+def articulation(phones: Run) -> pd.DataFrame: ...
+@overload
+def articulation(phones: Runs) -> list[pd.DataFrame]: ...
+def articulation(phones: Any) -> pd.DataFrame | list[pd.DataFrame]:
     """Return how each ARPAbet phone is made.
 
     Parameters
     ----------
-    phones : sequence of str, or a list of runs
+    phones : phone table or sequence of str, or a list of runs
         In either case, with or without stress digits.
 
     Returns
@@ -115,7 +125,7 @@ def articulation(phones: Any) -> Any:
     >>> ca.linguistics.articulation(["P"]).iloc[0].tolist()
     ['bilabial', 'stop', 'voiceless']
     """
-    labels = joined_labels(phones, "phones")
+    labels = [*chain(*label_runs(phones, "phone"))]
     plain = {label: as_arpabet(label) for label in set(labels) if is_speech(label)}
     if foreign := sorted(set(plain.values()).difference(ARPABET)):
         raise ValueError(

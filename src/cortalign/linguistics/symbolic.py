@@ -1,17 +1,19 @@
 """Symbolic counterparts of speech and language embeddings, for English words."""
 
 from itertools import chain
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from .._core.checks import Array
+from .._core.described import Signal, made_by
 from .._core.messages import listing
+from .._core.runs import Run, Runs
 from .grammar import FINE_CLASSES, tag_runs
 from .lexicon import Lexicon, lexicon_for
 from .phonetics import ARPABET, articulation, one_hot_phones
-from .text import in_runs, word_runs
+from .text import word_runs, word_signals
 
 PREFIXES = (
     "ad anti auto bi co com con de dis em en ex fore il im in inter ir mid mis non out over pre "
@@ -26,7 +28,11 @@ _SHORTEST_STEM = 3
 _MOST_RELATIONS = 300
 
 
-def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
+@overload
+def symbolic_speech(words: Run, *, lexicon: Lexicon | None = ...) -> Signal: ...
+@overload
+def symbolic_speech(words: Runs, *, lexicon: Lexicon | None = ...) -> list[Signal]: ...
+def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Signal | list[Signal]:
     """Return a symbolic counterpart of a speech embedding, after Goldstein et al.
 
     Each phone of a word's first pronunciation has 60 indicators: the 39 phonemes, then the 9
@@ -34,20 +40,21 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
     lexicon : Lexicon, optional
         In ARPAbet. By default, `english_lexicon()`.
 
     Returns
     -------
-    float32 array (words, 60), or a list of runs
+    float32 Signal (words, 60), or a list of runs
         A word with no pronunciation gets NaN, which leaves it out of fits.
 
     Examples
     --------
     >>> import cortalign as ca
     >>> lexicon = ca.linguistics.Lexicon({"pop": "P AA1 P"}, {"pop": 1})
-    >>> ca.linguistics.symbolic_speech(["Pop!"], lexicon=lexicon)[:, -3:]  # the voicing
+    >>> ca.linguistics.symbolic_speech(["Pop!"], lexicon=lexicon)[:, -3:]
+    <Signal (1, 3): voicing_voiceless, voicing_voiced, voicing_vowel>
     array([[2., 0., 1.]], dtype=float32)
     """
     runs = word_runs(words)
@@ -60,10 +67,21 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Any:
     ]
     owners = np.repeat(np.arange(len(distinct)), np.array([*map(len, spoken)], int))
     sums = pd.DataFrame(np.hstack(indicators)).groupby(owners).sum()
-    return in_runs(sums.reindex(range(len(distinct))).to_numpy(np.float32)[rows], words)
+    values = sums.reindex(range(len(distinct))).to_numpy(np.float32)[rows]
+    return word_signals(values, words, made_by("symbolic_speech"), [*chain(*indicators)])
 
 
-def symbolic_language(words: Any, *, dependencies: Any = None, check_language: bool = True) -> Any:
+@overload
+def symbolic_language(
+    words: Run, *, dependencies: Any = ..., check_language: bool = ...
+) -> Signal: ...
+@overload
+def symbolic_language(
+    words: Runs, *, dependencies: Any = ..., check_language: bool = ...
+) -> list[Signal]: ...
+def symbolic_language(
+    words: Any, *, dependencies: Any = None, check_language: bool = True
+) -> Signal | list[Signal]:
     """Return a symbolic counterpart of a language embedding, after Goldstein et al.
 
     The columns mark the 17 parts of speech of Universal Dependencies, 30 prefixes and 44 suffixes,
@@ -72,7 +90,7 @@ def symbolic_language(words: Any, *, dependencies: Any = None, check_language: b
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
         Running English text, as for `part_of_speech`.
     dependencies : sequence of str, or a list of runs, optional
         Each word's relation to its head, from a parser such as spaCy's. Every distinct one adds a
@@ -82,7 +100,7 @@ def symbolic_language(words: Any, *, dependencies: Any = None, check_language: b
 
     Returns
     -------
-    float32 array (words, 92 + relations), or a list of runs
+    float32 Signal (words, 92 + relations), or a list of runs
         The columns are nearly uncorrelated, so a fit keeps more of them with ``n_components=None``.
 
     Examples
@@ -106,9 +124,13 @@ def symbolic_language(words: Any, *, dependencies: Any = None, check_language: b
         _one_hot([word.fine_class for word in tagged], FINE_CLASSES),
         np.hstack(by_spelling)[rows],
     ]
+    kinds = sorted(set(relations))
     if relations:
-        columns.append(_one_hot(relations, sorted(set(relations))))
-    return in_runs(np.hstack(columns, dtype=np.float32), words)
+        columns.append(_one_hot(relations, kinds))
+    affixes = [f"{prefix}-" for prefix in PREFIXES] + [f"-{suffix}" for suffix in SUFFIXES]
+    names = [*FINE_CLASSES, *affixes, "stop word", *(f"relation {kind}" for kind in kinds)]
+    record = made_by("symbolic_language", dependencies=dependencies is not None)
+    return word_signals(np.hstack(columns, dtype=np.float32), words, record, names)
 
 
 def _one_hot(values: list[Any], classes: Any) -> Array:
@@ -121,7 +143,7 @@ def _affix(word: str, affixes: list[str], *, at_end: bool) -> str:
 
 
 def _relations(dependencies: Any, runs: list[list[str]]) -> list[str]:
-    given = word_runs(dependencies, "dependencies")
+    given = word_runs(dependencies, "dependencies", "dependency")
     if [*map(len, given)] != [*map(len, runs)]:
         raise ValueError(
             f"dependencies needs one label for each of the {listing(map(len, runs))} words, but "

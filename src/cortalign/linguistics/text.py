@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import pandas as pd
 
-from .._core.runs import as_runs, is_runs, run_label
-from .._core.tables import strings
+from .._core.checks import Array
+from .._core.described import Signal
+from .._core.runs import as_runs, is_runs, like_input, run_label
+from .._core.tables import column_of, strings, word_codes
 
 _NOT_SPEECH = re.compile(r"|!?sil|sp|spn|pau|h?#|<.*>|\{.*\}|\[.*\]|\+.+\+", re.IGNORECASE)
 _APOSTROPHES = str.maketrans("’‘ʼ", "'''")
@@ -25,14 +27,15 @@ def bare_labels(values: Any, name: str) -> list[str]:
     return [label.strip() for label in strings(values, name, missing="")]
 
 
-def joined_labels(values: Any, name: str) -> list[str]:
-    """Return the `bare_labels` of every run, end to end."""
-    return [label for run in as_runs(values) for label in bare_labels(run, name)]
+def label_runs(values: Any, column: str) -> list[list[str]]:
+    """Return each run's `bare_labels`, from a sequence or from that `column` of a table."""
+    name = f"{column}s"
+    return [bare_labels(run, name) for run in as_runs(column_of(values, name, column))]
 
 
-def word_runs(words: Any, name: str = "words") -> list[list[str]]:
-    """Return a transcript as runs of words with no space around them."""
-    runs = as_runs(words)
+def word_runs(words: Any, name: str = "words", column: str = "word") -> list[list[str]]:
+    """Return a transcript, or that `column` of its table, as runs with no space around words."""
+    runs = as_runs(column_of(words, name, column))
     checked = (strings(run, run_label(name, index, len(runs))) for index, run in enumerate(runs))
     return [[word.strip() for word in run] for run in checked]
 
@@ -45,6 +48,19 @@ def in_runs(rows: Any, words: Any) -> Any:
     if isinstance(rows, pd.DataFrame):
         return [rows.iloc[start:stop].reset_index(drop=True) for start, stop in edges]
     return [rows[start:stop] for start, stop in edges]
+
+
+def word_signals(
+    rows: Array, words: Any, record: dict[str, Any], names: Sequence[str] | None = None
+) -> Signal | list[Signal]:
+    """Describe the features that have a row for each of `words`, in runs if those came as runs."""
+    codes = word_codes([word for run in label_runs(words, "word") for word in run], "words")
+    runs = (in_runs(values, as_runs(words)) for values in (rows, codes))
+    signals = [
+        Signal(run, names=names, word_codes=run_codes, record=record)
+        for run, run_codes in zip(*runs, strict=True)
+    ]
+    return like_input(signals, words)
 
 
 def straight_apostrophes(word: str) -> str:

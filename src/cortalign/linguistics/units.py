@@ -7,6 +7,7 @@ import pandas as pd
 
 from .. import io
 from .._core.checks import Array, vector
+from .._core.described import rate_of
 from .._core.runs import as_runs, is_runs, run_label
 from .._core.tables import check_columns
 from ..acoustics.frames import audio_runs
@@ -49,6 +50,7 @@ class Speech(NamedTuple):
 
 def checked_sound(audio: Any, fs: Any) -> Sound:
     """Return `audio` as runs, having checked it and `fs`."""
+    fs = rate_of(fs, audio=audio)
     return Sound(audio_runs(audio, fs), fs)
 
 
@@ -90,8 +92,8 @@ def _join_phones(
     phones["is_speech"] = phones["entry"].notna()
     run_starts = np.searchsorted(words["run"], np.arange(len(tables)))
     tokens = []
-    for run, (table, own_words) in enumerate(zip(tables, word_tables, strict=True)):
-        rows = _word_rows(table, own_words, run_label("phones", run, len(tables)))
+    for run, (table, run_words) in enumerate(zip(tables, word_tables, strict=True)):
+        rows = _word_rows(table, run_words, run_label("phones", run, len(tables)))
         tokens.append(np.where(rows < 0, -1, rows + run_starts[run]))
     token = np.concatenate(tokens)
     in_word = phones["is_speech"].to_numpy() & np.append(words["is_speech"], False)[token]

@@ -4,17 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from .._core.checks import Array, no_infinity, one_of
+from .._core.described import Signal, made_by
 from .._core.features import check_rows, feature_runs
 from .._core.messages import warn
 from .._core.parallel import even_slices
-from .._core.runs import matching_runs
+from .._core.runs import Run, Runs, matching_runs
+from .._core.signals import column_labels
+from .._core.tables import word_codes
 from .grammar import part_of_speech
 from .lexicon import Lexicon, lexicon_for
 from .phonetics import articulation
@@ -26,7 +29,15 @@ _PHONEMES_LABELLED = 4
 _LONGEST_WITHOUT_REPEAT = 100
 
 
-def word_types(features: Any, words: Any, *, pooling: str = "mean") -> tuple[Any, Array]:
+@overload
+def word_types(features: Run | Runs, words: Any, *, pooling: str = ...) -> tuple[Signal, Array]: ...
+@overload
+def word_types(
+    features: Mapping[Any, Any], words: Any, *, pooling: str = ...
+) -> tuple[dict[Any, Signal], Array]: ...
+def word_types(
+    features: Any, words: Any, *, pooling: str = "mean"
+) -> tuple[Signal | dict[Any, Signal], Array]:
     """Return one row of features for each distinct word, in order of first occurrence.
 
     Probing these rows holds out whole words, so that a classifier cannot pass by remembering them.
@@ -36,13 +47,13 @@ def word_types(features: Any, words: Any, *, pooling: str = "mean") -> tuple[Any
     ----------
     features : array (words, features), a list of runs, or a dict of either
         It may be memory-mapped. Rows that hold NaN are passed over.
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
     pooling : {"mean", "first"}
         The mean over a word's instances, or its first instance.
 
     Returns
     -------
-    features : array (types, features), or a dict of them
+    features : Signal (types, features), or a dict of them
         NaN for a word with no complete row.
     words : array (types,) of str
         In lower case.
@@ -62,10 +73,16 @@ def word_types(features: Any, words: Any, *, pooling: str = "mean") -> tuple[Any
     lengths = [len(run) for run in runs]
     code_runs = np.split(codes, np.cumsum(lengths)[:-1])
 
-    def pooled(given: Any, name: str) -> Array:
-        arrays = feature_runs(matching_runs(**{name: given, "words": words})[0], name)
+    def pooled(given: Any, name: str) -> Signal:
+        given_runs = matching_runs(**{name: given, "words": words})[0]
+        arrays = feature_runs(given_runs, name)
         check_rows(arrays, name, lengths, "words")
-        return _pool(arrays, name, code_runs, len(types), first_only)
+        return Signal(
+            _pool(arrays, name, code_runs, len(types), first_only),
+            names=column_labels(given_runs[0]) or None,
+            word_codes=word_codes(types, "words"),
+            record=made_by("word_types", given, pooling=pooling),
+        )
 
     if isinstance(features, Mapping):
         layers = {key: pooled(layer, f"features[{key!r}]") for key, layer in features.items()}
@@ -73,16 +90,24 @@ def word_types(features: Any, words: Any, *, pooling: str = "mean") -> tuple[Any
     return pooled(features, "features"), types.astype(str)
 
 
+@overload
+def word_labels(
+    words: Run, *, text: Any = ..., lexicon: Lexicon | None = ..., check_language: bool = ...
+) -> pd.DataFrame: ...
+@overload
+def word_labels(
+    words: Runs, *, text: Any = ..., lexicon: Lexicon | None = ..., check_language: bool = ...
+) -> list[pd.DataFrame]: ...
 def word_labels(
     words: Any, *, text: Any = None, lexicon: Lexicon | None = None, check_language: bool = True
-) -> Any:
+) -> pd.DataFrame | list[pd.DataFrame]:
     """Return the phonetic and lexical classes of English words, as probed by Goldstein et al.
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
         Running text or, with `text`, any words, such as those from `word_types`.
-    text : sequence of str, or a list of runs, optional
+    text : word table or sequence of str, or a list of runs, optional
         The running text in which to tag `words`. Each gets its commonest tag there.
     lexicon : Lexicon, optional
         In ARPAbet. By default, `english_lexicon()`.
@@ -114,7 +139,11 @@ def word_labels(
     )
     table = table.join(articulation(table["phoneme_1"])[["place", "manner"]])
     tag = partial(part_of_speech, check_language=check_language)
-    tags = _own_tags(runs, tag) if text is None else _usual_tags(runs, word_runs(text, "text"), tag)
+    tags = (
+        _tags_in_place(runs, tag)
+        if text is None
+        else _usual_tags(runs, word_runs(text, "text"), tag)
+    )
     table = table.iloc[rows].assign(part_of_speech=pd.Categorical(tags))
     return in_runs(table.reset_index(drop=True), words)
 
@@ -124,7 +153,7 @@ def _headwords(runs: list[list[str]]) -> list[str]:
     return [known[word] for word in chain(*runs)]
 
 
-def _own_tags(runs: list[list[str]], tag: Callable[[Any], Any]) -> list[str | None]:
+def _tags_in_place(runs: list[list[str]], tag: Callable[[Any], Any]) -> list[str | None]:
     words = _headwords(runs)
     if len(set(words)) == len(words) > _LONGEST_WITHOUT_REPEAT:
         warn(

@@ -14,9 +14,8 @@ from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import as_runs, like_input
-from .._core.tables import check_table, strings
+from .._core.tables import are_phrases, check_table, strings
 from ..io.alignments import read_utterances
-from ..io.matching import are_phrases
 from .passes import Fault, Reading, align
 from .pronunciation import REMARK, bare, check_pronounceable, custom_dictionary, pronounce
 from .runs import each_run, one_per_run

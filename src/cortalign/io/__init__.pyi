@@ -16,5 +16,5 @@ from .recording import from_mne as from_mne
 from .saved import load_result as load_result
 from .saved import save_result as save_result
 from .tables import read_table as read_table
+from .tables import write_table as write_table
 from .textgrid import write_textgrid as write_textgrid
-from .written_tables import write_table as write_table

@@ -1,12 +1,15 @@
 """A user's labels: folds, conditions, classes and regions. None, NaN and "" are no label."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .checks import Array
+from .lazy import contact_name
 from .messages import listing, warn
 
 
@@ -44,12 +47,16 @@ def in_order_of(names: Array, labels: Any, name: str) -> Any:
 
 
 def by_name(names: Array, rows: Any, name: str) -> Any:
-    """Return the rows of a table or Series for `names`, which are empty where it has none."""
+    """Return the rows of a table or Series for `names`, which are empty where it has none.
+
+    A pair of contacts gets their midpoint, and whatever else the two have in common.
+    """
     rows = rows.set_axis(rows.index.astype(str))
     if rows.index.has_duplicates:
         repeated = rows.index[rows.index.duplicated()].unique()
         raise ValueError(f"{name} must list each electrode once, but repeats {listing(repeated)}.")
-    missing = names[~np.array([electrode in rows.index for electrode in names])]
+    found = matching_rows(names.tolist(), rows.index.tolist())
+    missing = [electrode for electrode in names.tolist() if electrode not in found]
     if len(missing) == len(names):
         raise ValueError(
             f"{name} has the electrodes {listing(rows.index, 3) or 'none'}, but the signal has "
@@ -57,4 +64,44 @@ def by_name(names: Array, rows: Any, name: str) -> Any:
         )
     if len(missing):
         warn(f"{name} lacks these electrodes, so they have no place or label: {listing(missing)}.")
-    return rows.reindex(names)
+    ends = np.array([found.get(electrode, (-1, -1)) for electrode in names.tolist()]).T
+    first, second = (rows.reset_index(drop=True).reindex(end).set_axis(names) for end in ends)
+    if (ends[0] == ends[1]).all():
+        return first
+    shared = first.where((first == second).fillna(False).astype(bool))
+    axes = [axis for axis in "xyz" if axis in getattr(rows, "columns", ())]
+    return shared.assign(**{a: (first[a] + second[a]) / 2 for a in axes}) if axes else shared
+
+
+def matching_rows(names: Sequence[str], known: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """Return the place in `known` of each name's contact, twice, or of the two in a pair.
+
+    Spellings may differ in case, spacing, zero padding and an export's prefix, as ``POL LA 1`` and
+    ``LA01`` do, unless that would confuse two contacts.
+    """
+    exact = {name: row for row, name in enumerate(known)}
+    if exact.keys() >= set(names):
+        return {name: (exact[name], exact[name]) for name in names}
+    keys = [_contact_key(name) for name in known]
+    among_known, among_names = Counter(keys), Counter(map(_contact_key, set(names)))
+    alike = {key: row for row, key in enumerate(keys) if among_known[key] == 1 >= among_names[key]}
+
+    def row_of(name: str) -> int | None:
+        return exact.get(name, alike.get(_contact_key(name)))
+
+    found = {}
+    for name in names:
+        pairs = [(name[: dash.start()], name[dash.end() :]) for dash in re.finditer("-", name)]
+        # "LA1-2" is short for "LA1-LA2".
+        pairs += [(a, a.rstrip("0123456789") + b) for a, b in pairs if b.isdecimal()]
+        for first, second in ((row_of(a), row_of(b)) for a, b in [(name, name), *pairs]):
+            if first is not None and second is not None:
+                found[name] = first, second
+                break
+    return found
+
+
+def _contact_key(name: str) -> str:
+    """Keep what tells contacts apart. The prime of A'1 does: it marks the left side."""
+    bare = re.sub(r"(?<![0-9])0+(?=[0-9])", "", contact_name(name).casefold().replace("’", "'"))
+    return re.sub(r"(?<![0-9])[\s_-]+(?=\w)|\s+(?![0-9])", "", bare)

@@ -13,7 +13,7 @@ from .._core.checks import Array, one_of, positive_number
 from .._core.messages import listing, require, warn
 from ..io.electrodes import is_template
 from ..io.files import PathLike, as_path, existing_file, format_suffix, reading
-from .points import electrode_positions, hemispheres_of, positions_of
+from .points import electrode_names, electrode_positions, hemispheres_of, positions_of
 
 Space = Literal["surface", "scanner"]
 
@@ -210,7 +210,7 @@ def project_electrodes(
 
     is_near = distance <= max_distance
     if (far := located & ~is_near).any():
-        names = electrodes["name"][far] if "name" in electrodes else electrodes.index[far]
+        names = electrode_names(electrodes)[far]
         warn(
             f"{far.sum()} of {located.sum()} electrodes are over {max_distance:g} mm from the "
             f"surface of their hemisphere, and were not projected: {listing(names)}. If they are "

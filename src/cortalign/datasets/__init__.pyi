@@ -4,7 +4,9 @@ from .patients import simulate_conversations as simulate_conversations
 from .patients import simulate_listeners as simulate_listeners
 from .recording import SimulatedRecording as SimulatedRecording
 from .recording import simulate_recording as simulate_recording
-from .sample import Sample as Sample
-from .sample import load_sample as load_sample
+from .simulation import Sample as Sample
 from .simulation import Simulation as Simulation
+from .simulation import load_sample as load_sample
 from .simulation import simulate_electrodes as simulate_electrodes
+from .study import SimulatedStudy as SimulatedStudy
+from .study import write_bids as write_bids

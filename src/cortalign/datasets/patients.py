@@ -131,36 +131,17 @@ def simulate_conversations(
     fs = rate_of(fs, audio=audio)
     levels = drives.band_levels(mono_audio(audio, fs=fs), fs, fs_out)
     onsets = drives.onsets_of(words, "words", "word", len(levels), fs_out)
-    timed = ~np.isnan(onsets)
-    closes = np.array([[not str(word)[-1:].isalnum()] for word in words["word"]])
-    text = np.hstack([drives.length_and_rarity(words["word"]), drives.standardised(1.0 * closes)])
 
     signals, electrodes, transcripts = {}, {}, {}
     for patient in _patient_names(n_patients):
         counts = {label: generator.integers(3, 7) for label in [*_CONVERSATION.index, _SILENT]}
         table = _implant(patient, "L", counts, generator)
-        plan = _CONVERSATION.reindex(table["label"])
-        n, driven = len(table), plan["follows"].notna().to_numpy()
-        latency = plan[["production", "comprehension"]].to_numpy().T
-        latency = latency + _LATENCY_SD * (generator.normal() + generator.normal(size=(2, n)))
-        speaks = _take_turns(onsets, generator)
-        spoken = speaks[timed, np.newaxis]
-
-        by_sound = drives.onset_contrasts(levels, onsets[timed], generator.random(n), fs_out)
-        by_text = text[timed] @ generator.uniform(0.5, 1, (text.shape[1], n))
-        sizes = drives.standardised(np.where(plan["follows"] == "speech", by_sound, by_text))
-        sizes *= np.where(spoken, plan["spoken_gain"], plan["heard_gain"])
-        peaks = onsets[timed, np.newaxis] + np.where(spoken, *latency)
-        drive = np.zeros((len(levels), n))
-        drive[:, driven] = drives.bumps(peaks[:, driven], sizes[:, driven], len(levels), fs_out)
-
-        signals[patient] = _recorded(drive, table, snr, fs_out, generator)
-        transcripts[patient] = words.assign(speaker=np.where(speaks, "patient", "partner"))
-        electrodes[patient] = table.assign(
-            follows=plan["follows"].fillna("nothing").to_numpy(),
-            production_latency=latency[0],
-            comprehension_latency=latency[1],
+        drive, speakers, planted = converse(
+            table["label"], levels, words["word"], onsets, fs_out, generator
         )
+        signals[patient] = _recorded(drive, table, snr, fs_out, generator)
+        transcripts[patient] = words.assign(speaker=speakers)
+        electrodes[patient] = table.assign(**planted)
     return SimulatedPatients(
         settings={"snr": snr},
         signals=signals,
@@ -168,6 +149,35 @@ def simulate_conversations(
         electrodes=electrodes,
         words=transcripts,
     )
+
+
+def converse(
+    regions: Any, levels: Array, words: Any, onsets: Array, fs: float, rng: np.random.Generator
+) -> tuple[Array, Array, dict[str, Array]]:
+    """Return one patient's (times, electrodes) drive, each word's speaker, and what was planted."""
+    timed = ~np.isnan(onsets)
+    closes = np.array([[not str(word)[-1:].isalnum()] for word in words])
+    text = np.hstack([drives.length_and_rarity(words), drives.standardised(1.0 * closes)])
+    plan = _CONVERSATION.reindex(regions)
+    n, driven = len(plan), plan["follows"].notna().to_numpy()
+    latency = plan[["production", "comprehension"]].to_numpy().T
+    latency = latency + _LATENCY_SD * (rng.normal() + rng.normal(size=(2, n)))
+    speaks = _take_turns(onsets, rng)
+    spoken = speaks[timed, np.newaxis]
+
+    by_sound = drives.onset_contrasts(levels, onsets[timed], rng.random(n), fs)
+    by_text = text[timed] @ rng.uniform(0.5, 1, (text.shape[1], n))
+    sizes = drives.standardised(np.where(plan["follows"] == "speech", by_sound, by_text))
+    sizes *= np.where(spoken, plan["spoken_gain"], plan["heard_gain"])
+    peaks = onsets[timed, np.newaxis] + np.where(spoken, *latency)
+    drive = np.zeros((len(levels), n))
+    drive[:, driven] = drives.bumps(peaks[:, driven], sizes[:, driven], len(levels), fs)
+    planted = {
+        "follows": plan["follows"].fillna("nothing").to_numpy(),
+        "production_latency": latency[0],
+        "comprehension_latency": latency[1],
+    }
+    return drive, np.where(speaks, "patient", "partner"), planted
 
 
 def simulate_listeners(

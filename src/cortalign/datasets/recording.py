@@ -25,10 +25,11 @@ _CHANNELS = {
 _LATENCIES = np.array([0.06, 0.10, 0.14, 0.18])
 # The recording starts this many seconds before the audio and ends as long after it.
 _OFFSET, _DRIFT_PPM = 12.345, 80.0
-_BAND, _LINE_HZ, _HEART_HZ = (70, 200), 60, 1.2
+_BAND, LINE_HZ, _HEART_HZ = (70, 200), 60, 1.2
 _SECONDS_PER_SPIKE, _SPIKING = 20, [4, 5]
 # In volts.
-_SLOW, _GAMMA, _REFERENCE, _LINE, _SPIKE, _LOOSE = 40e-6, 12e-6, 10e-6, 30e-6, 1.5e-3, 200e-6
+SLOW_VOLTS, LOOSE_VOLTS = 40e-6, 200e-6
+_GAMMA, _REFERENCE, _LINE, _SPIKE = 12e-6, 10e-6, 30e-6, 1.5e-3
 
 
 class SimulatedRecording(Simulation):
@@ -99,23 +100,20 @@ def simulate_recording(
     times, kind = np.arange(len(sound)) / fs_out, np.array(list(_CHANNELS.values()))
     responsive = kind == "responsive"
 
-    slow = drives.slow_noise((len(times), len(kind)), fs=fs_out, rng=generator)
-    channels = _SLOW * np.asarray(slow)
-    channels[:, responsive] += _GAMMA * _high_gamma(sound, fs_out, generator)
-    channels += _REFERENCE * generator.standard_normal((len(times), 1))
-    hum = sum(np.sin(2 * np.pi * _LINE_HZ * k * times) / k for k in (1, 2, 3))
-    channels += _LINE * np.outer(hum, generator.uniform(0.5, 2, len(kind)))
+    channels = slow_waves((len(times), len(kind)), fs_out, generator)
+    channels[:, responsive] += high_gamma(_loudness(sound, fs_out), fs_out, generator)
+    channels += interference(channels.shape, fs_out, generator)
     spikes = np.sort(generator.uniform(0, times[-1], int(times[-1] / _SECONDS_PER_SPIKE)))
     channels[:, _SPIKING] -= _SPIKE * _pulses(spikes, len(times), fs_out)
-    channels[:, kind == "noisy"] += _LOOSE * generator.standard_normal((len(times), 1))
+    channels[:, kind == "noisy"] += LOOSE_VOLTS * generator.standard_normal((len(times), 1))
     beats = np.arange(0, times[-1], 1 / _HEART_HZ)
     channels[:, kind == "heart"] += _SPIKE * _pulses(beats, len(times), fs_out)
-    channels[:, kind == "microphone"] += _LOOSE * drives.standardised(sound[:, np.newaxis])
+    channels[:, kind == "microphone"] += LOOSE_VOLTS * drives.standardised(sound[:, np.newaxis])
 
     latency = np.full(len(kind), np.nan)
     latency[responsive] = _LATENCIES
     return SimulatedRecording(
-        settings={"line_freq": _LINE_HZ},
+        settings={"line_freq": LINE_HZ},
         signal=Signal(
             channels.astype(np.float32),
             fs=fs_out,
@@ -138,13 +136,29 @@ def _on_recording_clock(audio: Array, fs: float, fs_out: float) -> Array:
     return soxr.resample(padded, fs, fs_out * (1 + _DRIFT_PPM / 1e6)).astype(float)
 
 
-def _high_gamma(sound: Array, fs: float, rng: np.random.Generator) -> Array:
-    """Return band-limited noise whose amplitude follows the sound's, a column per latency."""
+def _loudness(sound: Array, fs: float) -> Array:
+    """Return the sound's amplitude, with a column for each latency."""
     loudness = np.sqrt(ndimage.gaussian_filter1d(sound**2, 0.01 * fs))
     loudness /= max(loudness.std(), 1e-12)
-    gain = drives.delayed(np.repeat(loudness[:, np.newaxis], len(_LATENCIES), 1), _LATENCIES, fs)
+    return drives.delayed(np.repeat(loudness[:, np.newaxis], len(_LATENCIES), 1), _LATENCIES, fs)
+
+
+def slow_waves(shape: tuple[int, ...], fs: float, rng: np.random.Generator) -> Array:
+    """Return each channel's background, (times, channels) in volts."""
+    return SLOW_VOLTS * np.asarray(drives.slow_noise(shape, fs=fs, rng=rng))
+
+
+def interference(shape: tuple[int, ...], fs: float, rng: np.random.Generator) -> Array:
+    """Return the noise of a shared reference and of the mains, (times, channels) in volts."""
+    reference = _REFERENCE * rng.standard_normal((shape[0], 1))
+    hum = sum(np.sin(2 * np.pi * LINE_HZ * k * np.arange(shape[0]) / fs) / k for k in (1, 2, 3))
+    return reference + _LINE * np.outer(hum, rng.uniform(0.5, 2, shape[1]))
+
+
+def high_gamma(gain: Array, fs: float, rng: np.random.Generator) -> Array:
+    """Return band-limited noise in volts, whose amplitude follows the (times, channels) `gain`."""
     band = signal.butter(4, _BAND, "bandpass", fs=fs, output="sos")
-    return gain * signal.sosfilt(band, rng.standard_normal(gain.shape), axis=0)
+    return _GAMMA * gain * signal.sosfilt(band, rng.standard_normal(gain.shape), axis=0)
 
 
 def _pulses(times: Array, n_times: int, fs: float) -> Array:

@@ -1,9 +1,12 @@
-"""Simulated electrodes with known answers, driven by sound and by word properties."""
+"""The bundled sample of speech, and simulated electrodes that follow speech in known ways."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import soundfile
 
 from .._core.checks import Array, Seed, positive_number, whole_number
 from .._core.described import Signal, made_by, rate_of
@@ -11,9 +14,56 @@ from .._core.results import Result, axes, labels_of
 from .._core.runs import like_input, matching_runs
 from . import drives
 
+_DATA = Path(__file__).with_name("data")
 # In seconds.
 _ACOUSTIC_LATENCIES, _LEXICAL_LATENCIES = (0.10, 0.175), (0.35, 0.50)
 _MOST_ELECTRODES = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """A recording of speech with its timed words and phones.
+
+    Attributes
+    ----------
+    audio : Signal, shape (samples,)
+        Mono, float32.
+    fs : int
+        The audio's sampling rate in Hz.
+    words : DataFrame
+        ``word``, ``onset``, ``offset``, ``speaker``. Words keep their case and punctuation; times
+        are in seconds.
+    phones : DataFrame
+        ``phone`` (ARPAbet, without stress), ``onset``, ``offset``, ``speaker``, ``word``, and
+        ``word_index``, the word's position in `words`.
+    """
+
+    audio: Signal
+    fs: int
+    words: pd.DataFrame
+    phones: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return (
+            f"<Sample of {len(self.audio) / self.fs:.0f} s at {self.fs} Hz, "
+            f"{len(self.words)} words, {len(self.phones)} phones>"
+        )
+
+
+def load_sample() -> Sample:
+    """Load a five-minute English story, read by a synthetic voice and force-aligned.
+
+    Returns
+    -------
+    Sample
+        The audio at 16 kHz, and the times of its words and phones.
+    """
+    audio, fs = soundfile.read(_DATA / "story.opus", dtype="float32")
+    words, phones = (
+        pd.read_csv(_DATA / f"story_{name}.tsv", sep="\t", keep_default_na=False)
+        for name in ("words", "phones")
+    )
+    return Sample(Signal(audio, fs=fs, record=made_by("load_sample")), fs, words, phones)
 
 
 class Simulation(Result):

@@ -2,6 +2,9 @@ from .alignments import read_phones as read_phones
 from .alignments import read_utterances as read_utterances
 from .alignments import read_words as read_words
 from .audio import read_audio as read_audio
+from .bids_folder import BidsSubject as BidsSubject
+from .bids_folder import read_bids as read_bids
+from .electrodes import match_electrodes as match_electrodes
 from .electrodes import read_electrodes as read_electrodes
 from .formats import read_recording as read_recording
 from .lexicons import read_cmudict as read_cmudict

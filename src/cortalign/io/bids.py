@@ -1,7 +1,7 @@
 """Find and read the files that BIDS keeps beside a recording or an electrode table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from .._core.lazy import Event, contact_name, left_out_channels
 from .._core.messages import listing, warn
 from .files import existing_file, parse_json, read_text, reading
-from .tables import MISSING, name_key, parse_table, split_table
+from .tables import MISSING, Table, name_key, parse_table, split_table
 
 # A sidecar may be inherited from the session, the subject or the data set.
 _FOLDERS_UP = 4
@@ -28,16 +28,27 @@ _EVENT_COLUMNS = {
 _MEG_TYPES = {"megmag": "mag", "meggradaxial": "mag", "meggradplanar": "grad"}
 
 
-def find_sidecars(path: Path, suffix: str) -> list[Path]:
-    """Return the files named ``*_suffix`` that apply to `path`, the most specific last."""
-    entities = _entities(path)
-    if not any(entity.startswith("sub-") for entity in entities):
+def entities_of(path: Path) -> dict[str, str]:
+    """Return the entities in a file's name, such as ``{"sub": "01", "run": "2"}``."""
+    return dict(part.partition("-")[::2] for part in path.name.split("_")[:-1])
+
+
+def find_sidecars(path: Path, suffix: str, *, ignore: Collection[str] = ()) -> list[Path]:
+    """Return the files named ``*_suffix`` that apply to `path`, the most specific last.
+
+    They may have any value for the entities in `ignore`.
+    """
+    entities = entities_of(path)
+    if "sub" not in entities:
         return []
+
+    def applies(file: Path) -> bool:
+        return all(key in ignore or entities.get(key) == v for key, v in entities_of(file).items())
+
     found = []
     for folder in path.absolute().parents[:_FOLDERS_UP]:
         files = [*folder.glob(f"*_{suffix}"), *folder.glob(suffix)]
-        applying = [file for file in files if _entities(file) <= entities]
-        found += sorted(applying, key=lambda file: -len(_entities(file)))
+        found += sorted(filter(applies, files), key=lambda file: (-len(entities_of(file)), file))
         if not folder.name.startswith("sub-") and not folder.parent.name.startswith(
             ("sub-", "ses-")
         ):
@@ -97,12 +108,18 @@ def bids_left_out(path: Path, channels: list[str]) -> dict[str, str] | None:
     return left_out_channels(types, bad) | dict.fromkeys(unlisted, "not in channels.tsv")
 
 
-def bids_events(path: Path, channels: Sequence[str]) -> list[Event]:
-    """Return the rows of ``events.tsv``, if there is one."""
+def events_table(path: Path) -> Table | None:
+    """Return the cells of a recording's ``events.tsv``, if there is one and it has rows."""
     files = find_sidecars(path, "events.tsv")
     if not files or "\n" not in (text := read_text(existing_file(files[-1]))).strip():
+        return None
+    return split_table(files[-1], text, _EVENT_COLUMNS, required=["onset", "duration"])
+
+
+def bids_events(path: Path, channels: Sequence[str]) -> list[Event]:
+    """Return the rows of ``events.tsv``, if there is one."""
+    if (table := events_table(path)) is None:
         return []
-    table = split_table(files[-1], text, _EVENT_COLUMNS, required=["onset", "duration"])
     times = {column: table.numbers(column) for column in ("onset", "duration")}
     for column, seconds in times.items():
         table.refuse(
@@ -132,7 +149,3 @@ def _named_channels(cell: str, channels: Sequence[str]) -> tuple[str, ...] | Non
         if all(item in known for item in filter(None, items)):
             return tuple(known[item] for item in filter(None, items))
     return None
-
-
-def _entities(path: Path) -> set[str]:
-    return set(path.name.split("_")[:-1])

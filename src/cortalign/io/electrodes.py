@@ -8,8 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._core.checks import Array, one_of
+from .._core.checks import Array, item_list, one_of
+from .._core.labels import by_name
 from .._core.messages import listing, warn
+from .._core.runs import as_runs
+from .._core.tables import check_columns
 from .bids import sidecar_values
 from .files import PathLike, existing_file
 from .tables import MISSING, Table, locate, parse_table, with_own_names
@@ -122,11 +125,47 @@ def read_electrodes(
     if (space := _space(table, sidecar)) and "space" not in table.header:
         electrodes["space"] = space
     others = {
-        title: _other_column(replace(table, found={title: position}), title)
+        title: table.values(position)
         for position, title in enumerate(table.header)
         if title and position not in table.found.values() and title not in electrodes
     }
     return pd.concat([electrodes, pd.DataFrame(others)], axis=1)
+
+
+def match_electrodes(electrodes: pd.DataFrame, names: Any) -> pd.DataFrame:
+    """Return a row of an electrode table for each channel, or for each bipolar pair.
+
+    Names match if they differ only in case, spacing, zero padding or an export's prefix, as
+    ``POL LA 1`` and ``LA01`` do. A pair, such as ``LA1-LA2``, lies midway between its contacts, and
+    keeps the other values that they share; so label it after this call.
+
+    Parameters
+    ----------
+    electrodes : DataFrame
+        With a column ``name``, as from `read_electrodes`.
+    names : list of str, or a Signal, recording or result, or a list of runs
+        The channels, or what carries their names.
+
+    Returns
+    -------
+    DataFrame
+        In the order and the spelling of `names`. A row with no match is empty, with a warning.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import cortalign as ca
+    >>> table = pd.DataFrame({"name": ["A01", "A02"], "x": [-30, -35], "y": -20, "z": -10})
+    >>> ca.io.match_electrodes(table, ["A 2", "A1-A2"]).values.tolist()
+    [['A 2', -35.0, -20.0, -10.0], ['A1-A2', -32.5, -20.0, -10.0]]
+    """
+    rows = check_columns(electrodes, "electrodes", "name").set_index("name")
+    first = as_runs(names)[0]
+    wanted = first.columns if isinstance(first, pd.DataFrame) else getattr(first, "names", names)
+    labels = np.array([] if wanted is None else item_list(wanted, "names"), str)
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError("names must list the channels' names, or be a signal that has some.")
+    return by_name(labels, rows, "electrodes").rename_axis("name").reset_index()
 
 
 def is_template(space: str) -> bool:
@@ -237,17 +276,6 @@ def _hemispheres(table: Table, positions: Array) -> list[str]:
             )
     by_sign = np.select([positions[:, 0] < 0, positions[:, 0] > 0], ["L", "R"], "").tolist()
     return [side or sign for side, sign in zip(sides, by_sign, strict=True)]
-
-
-def _other_column(table: Table, title: str) -> Any:
-    """Return numbers if every cell is one, and text otherwise. Codes such as 007 are text."""
-    cells = _known(table.text(title))
-    if any(re.match(r"0\d", cell) for cell in cells):
-        return cells
-    try:
-        return table.numbers(title)
-    except ValueError:
-        return cells
 
 
 def _known(cells: list[str]) -> list[str]:

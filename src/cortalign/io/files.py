@@ -54,6 +54,11 @@ def run_paths(path: Any) -> list[PathLike] | None:
     return list(path)
 
 
+def natural_order(name: str) -> list[Any]:
+    """Return a key that sorts ``run-10`` after ``run-2``."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
 def format_suffix(path: Path) -> str:
     """Return the extension that tells the format, in lower case and without any ``.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix

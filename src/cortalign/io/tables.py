@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -130,6 +130,18 @@ class Table:
             [time is None for time in times], column, "is not a time such as 1:05.2 or 0:01:05.2"
         )
         return np.array(times, dtype=float)
+
+    def values(self, position: int, missing: Collection[str] = MISSING) -> Array | list[str]:
+        """Return any column: as numbers if every cell is one, else as text. 007 is text."""
+        title = self.header[position]
+        table = replace(self, found={title: position})
+        cells = ["" if cell.lower() in missing else cell for cell in table.text(title)]
+        if any(re.match(r"0\d", cell) or (cell and cell.lower() in MISSING) for cell in cells):
+            return cells
+        try:
+            return table.numbers(title)
+        except ValueError:
+            return cells
 
     def title(self, column: str) -> str:
         """Return what the file calls a column."""

@@ -276,8 +276,10 @@ def _named_tiers(table: Table, rows: pd.DataFrame) -> list[Tier]:
     is_titled = len(levels) > 1 and name_key(table.title("tier")).startswith("tier")
     if not is_titled and not any(levels.values()):
         return []
-    # Types such as "word" and "nonword" do not mark tiers for certain, so the user chooses.
-    is_clear = is_titled or all(levels.values()) or {"word", "phone"} <= set(levels.values())
+    # Types such as "word" and "nonword" do not mark tiers for certain, so the user chooses. Types
+    # that have no labels, such as triggers, are no rivals.
+    labelled = [levels[name] for name in names[~rows.label.isin(["", "n/a"])].unique()]
+    is_clear = is_titled or all(labelled) or {"word", "phone"} <= set(levels.values())
     return [
         Tier(
             name,

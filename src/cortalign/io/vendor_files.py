@@ -1,6 +1,5 @@
 """Blackrock, Micromed, Neuralynx and TDT recordings through neo, and MEF3 through pymef."""
 
-import re
 import threading
 import warnings
 from collections import Counter
@@ -15,7 +14,7 @@ import numpy as np
 from .._core.checks import Array
 from .._core.lazy import Event, LazySignal
 from .._core.messages import require, warn
-from .files import reading
+from .files import natural_order, reading
 from .matrix_files import choose_variable
 from .recording import (
     Contents,
@@ -187,7 +186,7 @@ def read_micromed(path: Path) -> Contents:
 def read_neuralynx(path: Path) -> Contents:
     """Open a folder of ``.ncs`` files, or one of them. A channel may go on in a further file."""
     folder = path.resolve() if path.is_dir() else path.resolve().parent
-    held = sorted(folder.iterdir(), key=lambda file: _natural_order(file.stem))
+    held = sorted(folder.iterdir(), key=lambda file: natural_order(file.stem))
     files = [file for file in held if file.suffix.lower() == ".ncs"] if path.is_dir() else [path]
     streams: dict[tuple[str, ...], _Stream] = {}
     # Channels that were switched off have a header and no more.
@@ -298,7 +297,7 @@ def read_mef(path: Path) -> Contents:
         n: int(c["section_2"]["acquisition_channel_number"][0]) for n, c in described.items()
     }
     streams = []
-    for name in sorted(described, key=lambda name: (numbers[name], _natural_order(name))):
+    for name in sorted(described, key=lambda name: (numbers[name], natural_order(name))):
         _check_mef_sizes(path, name, described[name])
         section = described[name]["section_2"]
         fs, factor = (
@@ -351,8 +350,3 @@ def _check_mef_sizes(path: Path, name: str, channel: Any) -> None:
 
 def _read_mef(reader: _Reader, gain: float, start: int, stop: int, names: Sequence[str]) -> Array:
     return gain * np.column_stack(reader().read_ts_channels_sample(list(names), [start, stop]))
-
-
-def _natural_order(name: str) -> list[Any]:
-    """Return a key by which CSC2 comes before CSC10."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

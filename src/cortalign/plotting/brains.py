@@ -13,11 +13,11 @@ from scipy.spatial import KDTree
 
 from .._core.checks import Array, one_of, positive_number
 from .._core.messages import listing, warn
-from ..anatomy.points import electrode_positions, hemispheres_of
+from ..anatomy.points import electrode_positions, hemispheres_of, rows_for, template_positions
 from .canvas import Colours, Style, axes_for
 from .choices import PerElectrode, check_table, electrode_names
 from .dots import Dots
-from .views import GLASS_VIEWS, VIEWS, mesh, outline, picture
+from .views import GLASS_VIEWS, VIEWS, mesh, normals, outline, picture
 
 # The template's box with room to spare, in millimetres.
 _BOX = np.array([[-90, -125, -85], [90, 90, 100]])
@@ -27,6 +27,8 @@ _CENTIMETRE_REACH = 11
 _BRAIN_CENTRE, _BRAIN_RADII = np.array([0, -18, 8]), np.array([90, 110, 100])
 # Registration leaves a surface electrode up to about this far under the template's surface.
 _SKIN_MM = 10
+# A grid that was placed on the dura, or on a larger template, lies up to this far above it.
+_AFLOAT_MM = 15
 _PANEL_MM, _DOT_MM = np.array([190, 176]), 4.5
 
 
@@ -87,6 +89,7 @@ def glass_brain(
     >>> table = pd.DataFrame({"name": ["G1", "G2"], "x": -62, "y": [-20, 15], "z": [5, 20]})
     >>> ax = ca.plotting.glass_brain(table, {"G2": 0.1, "G1": 0.3}, label="Peak r")
     """
+    electrodes = rows_for(electrodes, values)
     positions, sides = _locate(electrodes)
     look: Style = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
@@ -126,7 +129,8 @@ def surface_brain(
     """Draw electrodes on the cortex of fsaverage.
 
     A view shows the electrodes in front of its surface or up to 10 mm under it, and none from the
-    far side. A warning names any in the hemispheres drawn that no view shows.
+    far side. A warning names any in the hemispheres drawn that no view shows. MNI152 coordinates
+    are converted, and a contact up to 15 mm above the cortex is drawn where it would touch it.
 
     Parameters
     ----------
@@ -152,7 +156,9 @@ def surface_brain(
     >>> table = pd.DataFrame({"x": [-64, -55], "y": [-20, 15], "z": [5, 20]})
     >>> ax = ca.plotting.surface_brain(table.assign(region=["STG", "IFG"]), "region")
     """
-    positions, sides = _locate(electrodes)
+    electrodes = rows_for(electrodes, values)
+    _, sides = _locate(electrodes)
+    positions = _settled(template_positions(electrodes, None, to="fsaverage"), sides)
     look: Style = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     if inflated:
@@ -199,6 +205,21 @@ def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
     stated = hemispheres_of(electrodes, "electrodes")
     sides = np.where(stated == "", np.where(positions[:, 0] > 0, "R", "L"), stated)
     return positions, np.where(inside, sides, "").astype(str)
+
+
+def _settled(positions: Array, sides: Array) -> Array:
+    """Lower the electrodes that float above the cortex onto it."""
+    for side in set(sides) - {""}:
+        (vertices, triangles, _), points = mesh(side, False), positions[sides == side]
+        distance, near = KDTree(vertices).query(points, k=8)
+        # Heading for several vertices, not the nearest, keeps a dense grid's contacts apart.
+        away = points - vertices[near].mean(axis=1)
+        away /= np.linalg.norm(away, axis=1, keepdims=True)
+        is_above = np.einsum("pkc,pc->pk", normals(vertices, triangles)[near], away).min(axis=1) > 0
+        height = np.einsum("pkc,pc->pk", points[:, np.newaxis] - vertices[near], away).min(axis=1)
+        fall = np.where(is_above & (distance[:, 0] <= _AFLOAT_MM), height.clip(0), 0)
+        positions[sides == side] = points - fall[:, np.newaxis] * away
+    return positions
 
 
 def _inflate(positions: Array, sides: Array) -> Array:

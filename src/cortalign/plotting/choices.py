@@ -11,6 +11,7 @@ from .._core.checks import Array
 from .._core.messages import listing, warn
 from .._core.results import check_result
 from .._core.tables import check_columns
+from ..anatomy.points import electrode_names
 from .canvas import literal
 
 Electrodes = str | int | Sequence[str] | Sequence[int] | Array | None
@@ -78,12 +79,6 @@ def check_table(table: Any, name: str, *columns: str) -> pd.DataFrame:
     if check_columns(table, name, *columns).empty:
         raise ValueError(f"{name} is empty, so there is nothing to draw.")
     return table
-
-
-def electrode_names(table: pd.DataFrame) -> pd.Index:
-    """Return each row's electrode, or failing that the table's index."""
-    column = next((column for column in ("name", "electrode") if column in table), None)
-    return (table.index if column is None else pd.Index(table[column])).map(str)
 
 
 def per_electrode(table: pd.DataFrame, values: Any, name: str) -> pd.Series:

@@ -124,10 +124,15 @@ def picture(view: str, inflated: bool) -> Picture:
     )
 
 
+def normals(points: Array, triangles: Array) -> Array:
+    """Return the unit vector that points out of the surface at each vertex."""
+    first, second, third = points[triangles].transpose(1, 0, 2)
+    sums = np.zeros_like(points)
+    np.add.at(sums, triangles, np.cross(second - first, third - first)[:, np.newaxis])
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
 def _shades(points: Array, triangles: Array, sulcal_depth: Array) -> Array:
     """Return a grey per vertex: lighter where it faces the light, and darker in sulci."""
-    first, second, third = points[triangles].transpose(1, 0, 2)
-    normals = np.zeros_like(points)
-    np.add.at(normals, triangles, np.cross(second - first, third - first)[:, np.newaxis])
-    lit = np.clip(normals @ _LIGHT / np.linalg.norm(normals, axis=1), 0, 1)
+    lit = np.clip(normals(points, triangles) @ _LIGHT, 0, 1)
     return (0.55 + 0.41 * lit) * (0.91 - 0.09 * np.tanh(3 * sulcal_depth))

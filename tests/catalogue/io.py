@@ -59,6 +59,18 @@ def edf(d):
     return call(File(d.folder / "a.edf"))
 
 
+def bids(d):
+    path = d.folder / "sub-01/ieeg/sub-01_task-story_ieeg.edf"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    edf(d)[0][0].value.replace(path)
+    return call(d.folder, "01", "story")
+
+
+def contacts(d):
+    table = pd.DataFrame(20 * d.noise(d.n_electrodes, 3), columns=list("xyz")).assign(name=d.names)
+    return call(table, Labels([*d.names[1:], "-".join(d.names[:2])]))
+
+
 def results(d):
     return {"words": d.word_table, "weights": d.signal}
 
@@ -126,3 +138,5 @@ entry(
     **SHORT,
 )
 entry("io.from_naplib", lambda d: call(ca.io.to_naplib(d.signal, fs=d.fs)), needs="naplib", **SHORT)
+entry("io.read_bids", bids, needs=("mne", "edfio"), view=lambda found, _: found.runs, **SHORT)
+entry("io.match_electrodes", contacts, **SHORT)

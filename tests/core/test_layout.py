@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "linguistics": {"acoustics", "io"},
     "transcripts": {"embeddings", "io"},
     "rnnt": {"acoustics", "embeddings", "io"},
-    "datasets": {"acoustics", "linguistics"},
+    "datasets": {"acoustics", "io", "linguistics"},
     "plotting": {"anatomy", "regression", "stats", "transcripts"},
 }
 REGRESSION_MAY_IMPORT = {

@@ -7,6 +7,7 @@ from drawn import legend
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy.spatial import KDTree
 
 import cortalign as ca
 from cortalign.plotting import glass_brain, surface_brain
@@ -195,3 +196,36 @@ def test_real_grids_on_fsaverage_can_all_be_seen(real_data):
     table = ca.io.read_electrodes(path).dropna(subset="x").assign(row=lambda t: t.index)
     (shown,) = dots(surface_brain(table, "row", inflated=True, ax=new()))
     assert set(shown.get_array()) == set(table.row)
+
+
+@pytest.mark.parametrize("by_patient", [False, True])
+def test_bipolar_pairs_are_drawn_at_their_midpoints(by_patient):
+    shaft = pd.DataFrame({"name": ["A01", "A02", "A03"], "x": -50, "y": [-20, -10, 10], "z": 0})
+    values = {"A2-A3": 2.0, "A1-A2": 1.0}
+    if by_patient:
+        shaft, values = shaft.assign(patient="p"), {("p", k): v for k, v in values.items()}
+    (shown,) = dots(glass_brain(shaft, values, ax=new()))
+    assert shown.get_array().tolist() == [1, 2]
+    midpoints = np.array([[-50, -15, 0], [-50, 0, 0]])
+    assert_allclose(shown.get_offsets(), VIEWS["left"].project(midpoints)[:, :2])
+
+
+def test_a_grid_above_the_cortex_is_lowered_onto_it_and_depth_contacts_stay():
+    table = pd.DataFrame({"x": [-20, -58], "y": [-30, -14], "z": [84, 0], "r": [1.0, 2.0]})
+    points = dots(surface_brain(table, "r", views="left", ax=new()))[0].get_offsets()
+    given = VIEWS["left"].project(table[[*"xyz"]].to_numpy())
+    assert np.isinf(picture("left", False).depth_of(given)[0])
+    assert np.isfinite(picture("left", False).depth_of(np.pad(points, ((0, 0), (0, 1))))).all()
+    assert_allclose(points[1], given[1, :2])
+
+
+@pytest.mark.filterwarnings("ignore::cortalign.CortalignWarning")
+def test_the_podcasts_electrodes_sit_on_the_surface(real_data):
+    files = (real_data / "podcast").glob("sub-*/ieeg/*MNI*_electrodes.tsv")
+    table = pd.concat(map(ca.io.read_electrodes, files)).assign(r=1.0)
+    points = dots(surface_brain(table, "r", views="left", ax=new()))[0].get_offsets()
+    _, nearness, extent = picture("left", False)
+    painted = extent[[0, 2]] + np.argwhere(np.isfinite(nearness))[:, ::-1] / 5
+    assert len(points) > 800
+    # A dot is 4.5 mm across, so each of these touches the brain.
+    assert KDTree(painted).query(points)[0].max() < 2.25

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from .. import __version__
 from .._core.checks import Array, Seed, finite_number, whole_number
 from .._core.results import Result
 from .._core.timebase import n_samples, to_samples
+from ..io.files import PathLike, as_path
 from . import drives, recording
 from .patients import converse
 from .simulation import Sample, load_sample
@@ -93,7 +93,7 @@ class _Story(NamedTuple):
 
 
 def write_bids(
-    root: str | PathLike[str],
+    root: PathLike,
     *,
     n_patients: int = 3,
     n_runs: int = 2,
@@ -139,7 +139,7 @@ def write_bids(
     >>> planted.name[planted.follows == "microphone"].tolist()
     ['G25', 'G27']
     """
-    folder, generator = Path(root).expanduser(), np.random.default_rng(rng)
+    folder, generator = as_path(root), np.random.default_rng(rng)
     subjects = [f"{i + 1:02}" for i in range(whole_number(n_patients, "n_patients", maximum=99))]
     bleed = finite_number(bleed, "bleed", minimum=0)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

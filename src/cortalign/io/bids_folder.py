@@ -338,9 +338,14 @@ def _electrode_files(recordings: list[Path], space: str | None) -> list[Path]:
         spaces = named
     if not spaces:
         return []
-    # A space that all runs have comes first, or one session's implant would pass for another's.
-    chosen = max(spaces, key=lambda name: sum(name in tables for tables in applying))
-    return list(dict.fromkeys(file for tables in applying for file in tables.get(chosen, [])))
+    # A space that only some runs have could make one session's implant pass for another's.
+    placed = [tables for tables in applying if tables]
+    if not (shared := [name for name in spaces if all(name in tables for tables in placed)]):
+        raise ValueError(
+            f"No space of {listing(map(repr, spaces))} has an electrode table for every session, "
+            "so they may be of different implants. Choose one with session=."
+        )
+    return list(dict.fromkeys(file for tables in placed for file in tables[shared[0]]))
 
 
 def _tables_by_space(recording: Path) -> dict[str, list[Path]]:

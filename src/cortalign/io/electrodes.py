@@ -161,7 +161,9 @@ def match_electrodes(electrodes: pd.DataFrame, names: Any) -> pd.DataFrame:
     """
     rows = check_columns(electrodes, "electrodes", "name").set_index("name")
     first = as_runs(names)[0]
-    wanted = first.columns if isinstance(first, pd.DataFrame) else getattr(first, "names", names)
+    first = first.columns if isinstance(first, pd.DataFrame) else first
+    # An Index has names too, but they are those of its levels.
+    wanted = first if isinstance(first, pd.Index) else getattr(first, "names", names)
     labels = np.array([] if wanted is None else item_list(wanted, "names"), str)
     if labels.ndim != 1 or not labels.size:
         raise ValueError("names must list the channels' names, or be a signal that has some.")

@@ -254,8 +254,8 @@ def _with_labels_not_codes(table: Table, level: Level, aliases: Aliases) -> Tabl
         name_key(title): title
         for position, title in enumerate(table.header)
         if position not in taken
-        and not are_codes(cells := labels_in(position))
-        and 2 * len(cells) > len(codes)
+        and not are_codes(labels_in(position))
+        and 2 * len({row[position].strip() for row in table.rows} - {"", "n/a"}) > len(codes)
     }
     usual = [rivals[key] for key in map(name_key, aliases[level]) if key in rivals]
     if usual:

@@ -55,7 +55,7 @@ def word_identity(words: Any, *, n_features: int = 384, rng: Seed = 0) -> Signal
         spelling = map(ord, headword(word) or word)
         np.random.default_rng([seed, *spelling]).standard_normal(dtype=np.float32, out=vector)
     record = made_by("word_identity", n_features=n_features, rng=rng)
-    return word_signals(vectors[rows], words, record)
+    return word_signals(vectors[rows], words, (rows, distinct), record)
 
 
 @overload

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, overload
 
 import numpy as np
@@ -23,7 +23,7 @@ from .._core.results import Result, axes, labels_of
 from .._core.runs import Run, Runs
 from .._core.tables import strings
 from .phonetics import as_arpabet, is_arpabet
-from .text import bare_labels, fold, headword, label_runs, word_signals
+from .text import bare_labels, distinct_words, fold, headword, label_runs, word_signals
 
 Phones = tuple[str, ...]
 WORD_START = "#"
@@ -270,7 +270,9 @@ def log_frequency(words: Any, lexicon: Lexicon) -> Signal | list[Signal]:
     """
     runs = label_runs(words, "word")
     checked(lexicon)._check_language(runs)
-    return word_signals(zipf(chain(*runs), lexicon), words, made_by("log_frequency"), ["frequency"])
+    rows, distinct = spellings = distinct_words(runs)
+    values = zipf(distinct, lexicon)[rows]
+    return word_signals(values, words, spellings, made_by("log_frequency"), ["frequency"])
 
 
 def zipf(words: Iterable[str], lexicon: Lexicon) -> Array:

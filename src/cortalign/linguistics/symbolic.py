@@ -13,7 +13,7 @@ from .._core.runs import Run, Runs
 from .grammar import FINE_CLASSES, tag_runs
 from .lexicon import Lexicon, lexicon_for
 from .phonetics import ARPABET, articulation, one_hot_phones
-from .text import word_runs, word_signals
+from .text import distinct_words, word_runs, word_signals
 
 PREFIXES = (
     "ad anti auto bi co com con de dis em en ex fore il im in inter ir mid mis non out over pre "
@@ -58,7 +58,7 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Signal | l
     array([[2., 0., 1.]], dtype=float32)
     """
     runs = word_runs(words)
-    rows, distinct = pd.factorize(np.array([*chain(*runs)], object))
+    rows, distinct = distinct_words(runs)
     spoken = list(map(lexicon_for(runs, lexicon).pronounce, distinct))
     phones = [*chain(*spoken)]
     indicators = [
@@ -68,7 +68,8 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Signal | l
     owners = np.repeat(np.arange(len(distinct)), np.array([*map(len, spoken)], int))
     sums = pd.DataFrame(np.hstack(indicators)).groupby(owners).sum()
     values = sums.reindex(range(len(distinct))).to_numpy(np.float32)[rows]
-    return word_signals(values, words, made_by("symbolic_speech"), [*chain(*indicators)])
+    record, names = made_by("symbolic_speech"), [*chain(*indicators)]
+    return word_signals(values, words, (rows, distinct), record, names)
 
 
 @overload
@@ -130,7 +131,8 @@ def symbolic_language(
     affixes = [f"{prefix}-" for prefix in PREFIXES] + [f"-{suffix}" for suffix in SUFFIXES]
     names = [*FINE_CLASSES, *affixes, "stop word", *(f"relation {kind}" for kind in kinds)]
     record = made_by("symbolic_language", dependencies=dependencies is not None)
-    return word_signals(np.hstack(columns, dtype=np.float32), words, record, names)
+    values = np.hstack(columns, dtype=np.float32)
+    return word_signals(values, words, distinct_words(runs), record, names)
 
 
 def _one_hot(values: list[Any], classes: Any) -> Array:

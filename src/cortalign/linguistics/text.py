@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Container, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .._core.checks import Array
@@ -50,16 +51,23 @@ def in_runs(rows: Any, words: Any) -> Any:
     return [rows[start:stop] for start, stop in edges]
 
 
+def distinct_words(runs: list[list[str]]) -> tuple[Array, Array]:
+    """Return each word's number, with the runs end to end, and the distinct spellings."""
+    return pd.factorize(np.array([*chain(*runs)], object))
+
+
 def word_signals(
-    rows: Array, words: Any, record: dict[str, Any], names: Sequence[str] | None = None
+    values: Array,
+    words: Any,
+    spellings: tuple[Array, Array],
+    record: dict[str, Any],
+    names: Sequence[str] | None = None,
 ) -> Signal | list[Signal]:
-    """Describe the features that have a row for each of `words`, in runs if those came as runs."""
-    codes = word_codes([word for run in label_runs(words, "word") for word in run], "words")
-    runs = (in_runs(values, as_runs(words)) for values in (rows, codes))
-    signals = [
-        Signal(run, names=names, word_codes=run_codes, record=record)
-        for run, run_codes in zip(*runs, strict=True)
-    ]
+    """Describe a row of `values` per word, in runs if `words` has any. See `distinct_words`."""
+    rows, distinct = spellings
+    codes = word_codes(distinct, "words")[rows]
+    runs = zip(in_runs(values, as_runs(words)), in_runs(codes, as_runs(words)), strict=True)
+    signals = [Signal(run, names=names, word_codes=code, record=record) for run, code in runs]
     return like_input(signals, words)
 
 

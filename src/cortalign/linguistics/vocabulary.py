@@ -21,7 +21,7 @@ from .._core.tables import word_codes
 from .grammar import part_of_speech
 from .lexicon import Lexicon, lexicon_for
 from .phonetics import articulation
-from .text import headword, in_runs, word_runs
+from .text import distinct_words, headword, in_runs, word_runs
 
 _CHUNK_VALUES = 2**22
 _PHONEMES_LABELLED = 4
@@ -129,7 +129,7 @@ def word_labels(
     ['K', 'AE', 'N', nan, 'velar', 'stop', 'VERB']
     """
     runs = word_runs(words)
-    rows, distinct = pd.factorize(np.array([*chain(*runs)], object))
+    rows, distinct = distinct_words(runs)
     spoken = list(map(lexicon_for(runs, lexicon).pronounce, distinct))
     table = pd.DataFrame(
         {

@@ -215,7 +215,7 @@ def _settled(positions: Array, sides: Array) -> Array:
         # Heading for several vertices, not the nearest, keeps a dense grid's contacts apart.
         away = points - vertices[near].mean(axis=1)
         away /= np.linalg.norm(away, axis=1, keepdims=True)
-        is_above = np.einsum("pkc,pc->pk", normals(vertices, triangles)[near], away).min(axis=1) > 0
+        is_above = np.einsum("pkc,pc->p", normals(vertices, triangles)[near], away) > 0
         height = np.einsum("pkc,pc->pk", points[:, np.newaxis] - vertices[near], away).min(axis=1)
         fall = np.where(is_above & (distance[:, 0] <= _AFLOAT_MM), height.clip(0), 0)
         positions[sides == side] = points - fall[:, np.newaxis] * away

@@ -73,6 +73,7 @@ def test_runs_and_sessions_count_as_numbers(tmp_path):
     for session, run in [(10, 1), (2, 10), (2, 2), (2, 1)]:
         record(tmp_path, f"sub-01_ses-{session}_task-a_run-{run}")
     put(tmp_path, "sub-01/ses-2/ieeg/._sub-01_ses-2_task-a_run-1_ieeg.edf", "from a Mac")
+    put(tmp_path, "sub-01/ses-2/sub-01_ses-2_scans.tsv", "filename\tacq_time\n")
     assert order(tmp_path) == ["21", "22", "210", "101"]
     assert order(tmp_path, session="ses-2", run=[10, "02"]) == ["22", "210"]
     assert ca.io.read_bids(tmp_path).subject == ca.io.read_bids(tmp_path, 1).subject == "01"

@@ -22,10 +22,10 @@ from .alignments import read_words
 from .audio import read_audio
 from .bids import entities_of, events_table, find_sidecars
 from .electrodes import is_template, read_electrodes
-from .files import PathLike, as_path, existing_file, natural_order
+from .files import PathLike, as_path, existing_file, natural_order, read_text
 from .formats import read_recording
 from .recording import Recording
-from .tables import MISSING, parse_table
+from .tables import MISSING, split_table
 
 Labels = str | int | Sequence[str | int] | None
 
@@ -310,7 +310,9 @@ def _acquisition_times(folder: Path, files: list[Path]) -> dict[Path, datetime]:
     times = {}
     for scans in [*folder.glob("sub-*_scans.tsv"), *folder.glob("ses-*/sub-*_scans.tsv")]:
         aliases = {"filename": ["filename"], "acq_time": ["acq_time"]}
-        table = parse_table(existing_file(scans), aliases, required=["filename"])
+        if "\n" not in (content := read_text(existing_file(scans))).strip():
+            continue
+        table = split_table(scans, content, aliases, required=["filename"])
         for name, text in zip(*map(table.text, aliases), strict=True):
             file = stems.get(re.split(r"[\\/]", name.rstrip("/"))[-1].partition(".")[0])
             if file is None or text.lower() in MISSING:

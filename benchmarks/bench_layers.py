@@ -1,5 +1,7 @@
 """Layer encoding, beside scikit-learn."""
 
+from functools import partial
+
 import numpy as np
 from harness import report, timed
 from scipy.signal import lfilter
@@ -38,6 +40,24 @@ def bench_layers():
 
 def bench_layers_small():
     compare(384, n_components=128, n_electrodes=100, minutes=12)
+
+
+def bench_layers_gaps():
+    """Every electrode lacks six stretches of its own, of up to 6 s: about 1% of its samples."""
+    rng, options = np.random.default_rng(1), {"fs": FS, "lags": LAGS / FS, "progress": False}
+    for n_units, n_electrodes in ((256, 291), (640, 64)):
+        layer, response = simulate(n_units, n_electrodes, 30)
+        encode = partial(ca.regression.encode_layers, {"T": layer}, **options)
+        whole = timed(partial(encode, response), repeats=2)
+        for column in response.T:
+            for start in rng.integers(len(column), size=6):
+                column[start : start + rng.integers(6 * FS)] = np.nan
+        ours, few = timed(partial(encode, response), repeats=2), slice(1, None, n_electrodes // 7)
+        exact = encode(response[:, few])
+        errors = np.abs(ours.value.r[:, few] - exact.r)
+        agreement = f"r differs from exact fits by at most {errors.max():.1e}"
+        job = f"encode_layers with gaps; {n_units} units; {n_electrodes} electrodes"
+        report(job, ours, "with none", whole.seconds, target=1 / 3, agreement=agreement)
 
 
 def operations(n_times, n_units, n_components, n_electrodes):

@@ -70,3 +70,4 @@ words(
     lambda d: fitting(d, Features(d.features), **d.if_tiny(lags=[-0.2, 0], n_components=1)),
 )
 words("cut_epochs", lambda d: call(Signal(d.signal[:, :8].copy()), Seconds(d.onsets), fs=d.fs))
+words("decode_words", lambda d: fitting(d, Features(d.features)), tiny=60)

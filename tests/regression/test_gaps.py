@@ -186,3 +186,23 @@ def test_layers_equal_those_fitted_to_an_electrodes_own_rows(rng, nested):
         filled = np.nan_to_num(response[:, e], nan=np.nanmean(response[:, e]))
         own = encode_layers({"T": layer}, filled, **options, folds=np.where(lacks, -1, fold))
         assert_allclose(together.lag_r[..., e], own.lag_r[..., 0], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("n_runs", "n_components", "nested"), [(1, None, True), (3, 6, True), (3, None, False)]
+)
+def test_layers_with_short_gaps_in_many_electrodes_are_scored_on_their_own_rows(
+    rng, n_runs, n_components, nested
+):
+    layer = rng.standard_normal((12_000, 9)) @ rng.standard_normal((9, 9))
+    response = np.roll(layer[:, [0, 1, 2] * 4], 2, axis=0) + rng.standard_normal((12_000, 12))
+    for electrode, start in enumerate(rng.integers(11_000, size=11)):
+        response[start : start + (400 if electrode else 3000), electrode] = np.nan
+    runs = [np.split(values, n_runs) for values in (layer, response)]
+    options = {"fs": FS, "lags": [0, 0.04, 0.08], "nested": nested, "n_components": n_components}
+    options |= {"folds": np.split(np.arange(12_000) // 2400, n_runs), "progress": False}
+    together = encode_layers({"T": runs[0]}, runs[1], **options)
+    for few in (slice(0, 6), slice(6, 12)):
+        exact = encode_layers({"T": runs[0]}, [run[:, few] for run in runs[1]], **options)
+        assert_allclose(together.fold_r[..., few], exact.fold_r, atol=3e-4)
+        assert (together.fold_n[:, few] == exact.fold_n).all()

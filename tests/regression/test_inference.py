@@ -1,4 +1,4 @@
-"""What features add, what precedes a word, the usual controls, and banded ridge."""
+"""What features add, what precedes a word, the usual controls, banded ridge, and decoding."""
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from cortalign.regression import (
     compare_regions,
     control_tests,
     cut_epochs,
+    decode_words,
     encode_layers,
     encode_models,
     encode_words,
@@ -211,3 +212,63 @@ def test_epochs_give_the_unique_test_of_their_signal(rng):
     whole = unique_test(features, signal, words, timing=False, gap=0, **OPTIONS)
     cut = unique_test(features, epochs, timing=False, gap=0, progress=False)
     assert_allclose(cut.unique, whole.unique, atol=1e-5)
+
+
+def vocabulary(rng, n_words=1500):
+    """Words with Zipf's frequencies, and a vector for each type."""
+    kind = np.minimum(rng.zipf(1.2, n_words), 5000) - 1
+    words = talk(rng, n_words).assign(word=[f"w{k}" for k in kind])
+    return words, kind, rng.standard_normal((5000, 10))
+
+
+def test_decoding_equals_a_loop_over_folds_and_words(rng):
+    kind, vectors = rng.integers(30, size=400), rng.standard_normal((30, 4))
+    responses = vectors[kind] @ rng.standard_normal((4, 6)) + 3 * rng.standard_normal((400, 6))
+    options = {"folds": 4, "gap": 0, "alphas": 50.0, "top_k": [3], "progress": False}
+    decoding = decode_words(vectors[kind], responses, **options)
+    x, y = ((v - v.reshape(40, 10, -1).mean(1).repeat(10, 0)) for v in (responses, vectors[kind]))
+    y, beaten = y / y.std(axis=0), []
+    for fold in range(4):
+        test = decoding.fold == fold
+        gram = x[~test].T @ x[~test]
+        weights = np.linalg.solve(gram + 50 * np.diag(x[~test].var(0)), x[~test].T @ y[~test])
+        similar = x[test] @ weights @ y[test].T / np.linalg.norm(y[test], axis=1)
+        for word, row in enumerate(similar):
+            beaten.append(row[kind[test] != kind[test][word]] > row[word])
+    assert_allclose(decoding.word_auc[:, 0], [1 - row.mean() for row in beaten], atol=0.011)
+    assert decoding.accuracy[0, 0] == pytest.approx(
+        np.mean([row.sum() < 3 for row in beaten]), abs=0.003
+    )
+
+
+def test_planted_words_are_decoded_and_memorised_ones_not_without_a_shot(rng):
+    words, kind, vectors = vocabulary(rng)
+    arbitrary = rng.standard_normal((5000, 30))
+    for drive, generalises in ((vectors @ arbitrary[:10] / 3, True), (arbitrary, False)):
+        signal = response(rng, pulses(words, drive[kind]))
+        signal[500:900, 3] = np.nan
+        options = OPTIONS | {"lags": [-2, 0.3]}
+        usual, unseen = (
+            decode_words(vectors[kind], signal, words, zero_shot=flag, **options)
+            for flag in (False, True)
+        )
+        assert list(usual.significant) == [False, True]
+        assert usual.accuracy[2, 1] > 2 * usual.chance[2]
+        assert unseen.significant[1] == generalises
+        assert unseen.auc[1] > 0.85 if generalises else abs(unseen.auc[1] - 0.5) < 0.06
+        assert pd.Series(unseen.fold)[unseen.fold >= 0].groupby(words.word).nunique().max() == 1
+    with pytest.raises(ValueError, match="zero_shot needs to know the words"):
+        decode_words(slow(rng, (1500, 3)), signal, words.onset, zero_shot=True, **OPTIONS)
+
+
+@pytest.mark.parametrize("zero_shot", [False, True])
+def test_noise_is_decoded_at_chance_despite_repeated_words_and_drift(rng, zero_shot):
+    results = []
+    for _ in range(30):
+        words, kind, vectors = vocabulary(rng, 800)
+        features = vectors[kind] + slow(rng, (800, 10), 0.99) + np.linspace(0, 3, 800)[:, None]
+        signal = slow(rng, pulses(words, features).shape, 0.995)
+        signal += np.linspace(0, 3, len(signal))[:, np.newaxis]
+        results.append(decode_words(features, signal, words, zero_shot=zero_shot, **OPTIONS))
+    assert np.mean([result.auc for result in results]) == pytest.approx(0.5, abs=0.008)
+    assert holds_level([result.p.min() for result in results])

@@ -35,6 +35,8 @@ from .trf.shuffle_test import ShuffleTest as ShuffleTest
 from .trf.shuffle_test import shuffle_test as shuffle_test
 from .words.anticipation import AnticipationTest as AnticipationTest
 from .words.anticipation import anticipation_test as anticipation_test
+from .words.decoding import WordDecoding as WordDecoding
+from .words.decoding import decode_words as decode_words
 from .words.encoding import WordEncoding as WordEncoding
 from .words.encoding import encode_words as encode_words
 from .words.epochs import cut_epochs as cut_epochs

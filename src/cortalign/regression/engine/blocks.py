@@ -127,6 +127,23 @@ class Evidence:
     z: Array  # (1 + flips, targets) T in standard deviations of its null, and then that null
 
 
+class BlockFlips:
+    """The null distribution of a sum of products H between blocks that are not neighbours."""
+
+    def __init__(self, signs: Array) -> None:
+        """Take (flips, blocks) signs."""
+        self.far = np.triu_indices(signs.shape[1], 2)
+        self._flips = (signs[:, self.far[0]] * signs[:, self.far[1]]).astype(np.float32)
+
+    def __call__(self, statistic: Array, far: Array) -> Array:
+        """Return `Evidence.z`, given each target's T and its (targets, far pairs) H."""
+        spread = 2 * np.sqrt(np.einsum("tp,tp->t", far, far, dtype=np.float64))
+        z = np.vstack([statistic, 2 * self._flips @ far.T]) / np.where(spread > 0, spread, np.inf)
+        # A draw that flips no sign may equal the observed value, and must count despite rounding.
+        z[0] -= _TIE
+        return z
+
+
 class AddedScores:
     """Weighs what `added` predictors explain beyond the `given` ones, for any targets."""
 
@@ -145,8 +162,8 @@ class AddedScores:
         self._given, self._added, self._scaled = (to_place(x, place) for x in (given, left, scaled))
         self._place, self.n_added = place, left.shape[1]
 
-        self._far = np.triu_indices(len(self._blocks), 2)
-        self._flips = (signs[:, self._far[0]] * signs[:, self._far[1]]).astype(np.float32)
+        self._flips = BlockFlips(signs)
+        self._far = self._flips.far
         # Signal also sits in the near pairs, and in the dimensions that A has taken.
         sizes, freedom = np.diff(edges) / len(block), len(block) - cell.max() - 1
         far_share = 2 * sizes[self._far[0]] @ sizes[self._far[1]]
@@ -162,10 +179,7 @@ class AddedScores:
         total = np.einsum("rt,rt->t", targets, targets)
         is_left = left > _EXPLAINED * total
         statistic, far = statistic * is_left, far * is_left[:, np.newaxis]
-        spread = 2 * np.sqrt(np.einsum("tp,tp->t", far, far, dtype=np.float64))
-        z = np.vstack([statistic, 2 * self._flips @ far.T]) / np.where(spread > 0, spread, np.inf)
-        # A draw that flips no sign may equal the observed value, and must count despite rounding.
-        z[0] -= _TIE
+        z = self._flips(statistic, far)
         return Evidence(self._gain * statistic / np.where(total > 0, total, np.nan), z)
 
     def _statistic(self, targets: Array) -> tuple[Array, Array, Array, Array]:

@@ -46,6 +46,10 @@ class Fit:
     intercept: Array  # (targets,)
 
 
+# Given a fold and the fit that tests it, returns a factor for each target's r.
+Rescore = Callable[[int, Fit], Array]
+
+
 @dataclass(frozen=True)
 class Selection:
     """How each candidate penalty did, as seen by each fold that is to be tested."""
@@ -99,6 +103,7 @@ def cross_validate(
     *,
     selection: Selection | None = None,
     keep_fits: bool = False,
+    rescore: Rescore | None = None,
     n_jobs: int,
     progress: bool = False,
 ) -> Validation:
@@ -110,12 +115,14 @@ def cross_validate(
     selection = selection or select_penalties(moments, ridge, n_jobs=n_jobs, progress=progress)
     choice, chosen_r = selection.choice, selection.chosen_r
     fold_r, fitted_r = np.full((2, *choice.shape), np.nan)
-    if ridge.needs_selection and not ridge.nested and not keep_fits:
+    if ridge.needs_selection and not (ridge.nested or keep_fits or rescore):
         reported = np.broadcast_to(_mean_r(chosen_r, moments), choice.shape)
         return Validation(chosen_r, reported, fitted_r, selection, {})
 
     def test(fold: int) -> tuple[Array, Array, Fit | None]:
-        return _test(moments[fold], ridge, fold, choice[fold], with_fitted_r, keep_fits)
+        has_fit = keep_fits or rescore is not None
+        r, fitted, fit = _test(moments[fold], ridge, fold, choice[fold], with_fitted_r, has_fit)
+        return r * rescore(fold, fit) if rescore and fit else r, fitted, fit if keep_fits else None
 
     fits, folds = {}, testable_folds(moments[0], ridge)
     outputs = map_fits(test, folds, moments[0], n_jobs=n_jobs, progress=progress, label="Testing")
@@ -124,18 +131,27 @@ def cross_validate(
         if fit is not None:
             fits[fold] = fit
     training_r = chosen_r if ridge.needs_selection else fitted_r
+    if rescore and not ridge.nested:
+        training_r = np.broadcast_to(_mean_r(fold_r, moments), choice.shape)
     return Validation(fold_r, training_r, fitted_r, selection, fits)
 
 
 def cross_validate_in_bases(
-    moments: StoredMoments, bases: Tensor, ridge: Ridge, *, n_jobs: int
+    moments: StoredMoments,
+    bases: Tensor,
+    ridge: Ridge,
+    *,
+    rescore: Rescore | None = None,
+    n_jobs: int,
 ) -> Validation:
     """Cross-validate with the predictors times ``bases[k]`` for fold k.
 
     A nested fold needs only itself and three groups of the others, each projected once.
     """
     if not (ridge.nested and ridge.needs_selection) or np.count_nonzero(moments.counts) < 3:
-        return cross_validate([moments.in_basis(basis) for basis in bases], ridge, n_jobs=n_jobs)
+        return cross_validate(
+            [moments.in_basis(basis) for basis in bases], ridge, rescore=rescore, n_jobs=n_jobs
+        )
 
     def validate(fold: int) -> tuple[Selection, Array]:
         groups = _groups(training_folds(moments, [fold]), _INNER_SPLITS)
@@ -143,7 +159,8 @@ def cross_validate_in_bases(
         splits = _splits_for_fold(grouped, 0)
         scores = [score_path(grouped, ridge, split.train, split.tests) for split in splits]
         selection = _selection([grouped], ridge, splits, scores)
-        return selection, _test(grouped, ridge, 0, selection.choice[0], False, False)[0]
+        r, _, fit = _test(grouped, ridge, 0, selection.choice[0], False, rescore is not None)
+        return selection, r * rescore(fold, fit) if rescore and fit else r
 
     shape = (len(bases), len(ridge.penalties), moments.n_targets)
     selection, fold_r = (
@@ -314,7 +331,7 @@ def _test(
         weights = solver.weights(targets)
         test_r[targets] = to_numpy(score(weights, solver.tests[0], targets)[0])
         if with_fitted_r:
-            training_r[targets] = to_numpy(score(weights, solver.train, targets)[0])
+            training_r[targets] = to_numpy(solver.fitted_r(weights, targets))
         if fit is not None:
             _fill_fit(fit, targets, weights, solver.train)
         del solver  # frees it before the next one is built

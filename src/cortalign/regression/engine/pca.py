@@ -9,10 +9,12 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.sparse.linalg import ArpackError, eigsh
+from scipy.linalg import get_blas_funcs
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from ..._core.checks import Array
 from ..._core.devices import Place, to_place
@@ -34,15 +36,22 @@ _NEGLIGIBLE = {"float32": 3e-6, "float64": 1e-12}
 
 def leading_eigenvectors(matrix: Array, n_wanted: int) -> tuple[Array, Array]:
     """Return the largest eigenvalues of a covariance matrix, descending, and their vectors."""
-    if len(matrix) > max(_DIRECT_SIZE, n_wanted / _DIRECT_SHARE):
+    if _iterates(len(matrix), n_wanted):
+        # Memory sets the pace, and a symmetric product reads only half of the matrix.
+        symv, by_column = get_blas_funcs("symv", [matrix]), np.asfortranarray(matrix.T)
+        times = LinearOperator(matrix.shape, partial(symv, 1, by_column), dtype=matrix.dtype)
         start = np.random.default_rng(0).standard_normal(len(matrix)).astype(matrix.dtype)
         # The iteration gives up on some matrices of low rank.
         with suppress(ArpackError):
-            values, vectors = eigsh(matrix, n_wanted, which="LA", v0=start, tol=_TOLERANCE)
+            values, vectors = eigsh(times, n_wanted, which="LA", v0=start, tol=_TOLERANCE)
             order = np.argsort(-values)
             return values[order], vectors[:, order]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:n_wanted], vectors[:, ::-1][:, :n_wanted]
+
+
+def _iterates(size: int, n_wanted: int) -> bool:
+    return size > max(_DIRECT_SIZE, n_wanted / _DIRECT_SHARE)
 
 
 @dataclass(frozen=True)
@@ -221,7 +230,8 @@ def fold_bases(
         return _basis(*training, energy, n_components)
 
     found: Iterator[Array] = map(basis, training_sums())
-    if len(kept) == len(folds):
+    # scipy's products hold the GIL, so an iteration has the cores to itself.
+    if len(kept) == len(folds) and not _iterates(len(energy), n_components):
         found = parallel_map(basis, list(training_sums()), n_jobs=n_jobs)
     total = len(folds) + with_all_rows
     return np.stack(list(progress_bar(found, show=progress, label="PCA", total=total)))

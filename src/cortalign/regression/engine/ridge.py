@@ -7,7 +7,7 @@ penalty only rescales the rows of Xᵀy.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from typing import Any, Protocol
@@ -22,8 +22,10 @@ from .linalg import (
     MOST_STEPS,
     Cholesky,
     Tensor,
+    cast,
     conjugate_gradients,
     dense,
+    dots,
     like,
     namespace,
     precision,
@@ -34,7 +36,7 @@ from .moments import FoldMoments, Moments, pearson, score, target_counts
 
 DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
 
-_FLOAT32_TOLERANCE = 1e-3
+_FLOAT32_TOLERANCE, _CANCELLED = 1e-3, 1e-3
 # Below this share of a predictor's energy, its variance is rounding error.
 _CONSTANT = {"float32": 1e-5, "float64": 1e-11}
 # The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
@@ -43,8 +45,9 @@ _PINNING_PENALTY = 1e12
 # The penalty that switches a set off in a banded model, and the mixtures of penalties to try.
 _OFF, _MIXED_CANDIDATES = 1e12, 64
 
-# With this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty.
-_MANY_TARGETS = 8
+# From this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty;
+# and from this many targets times penalties, in a model wide enough for products to dominate.
+_MANY_TARGETS, _MANY_SOLVES, _WIDE = 8, 10, 512
 _FLOAT32_CONDITION = 1e5
 # Targets are scored a few at a time, so that their values stay in the cache.
 _VALUES_AT_ONCE = 2**18
@@ -105,6 +108,15 @@ class Solver:
     def weights(self, targets: Any = slice(None)) -> Tensor:
         """Return the weights of `targets`, shape (predictors, targets)."""
         return ridge_weights(self.train, self.diagonal, self.factor, targets)
+
+    def fitted_r(self, weights: Tensor, targets: Any) -> Tensor:
+        """Return r on the training rows. As (XᵀX + D)w = Xᵀy, that seldom needs a product."""
+        covariance = dots(weights, self.train.xy[:, targets])
+        variance = covariance - self.diagonal @ (weights * weights)
+        # Under a crushing penalty that difference is lost to rounding.
+        if self.train.gaps is not None or (variance < _CANCELLED * covariance).any():
+            return score(weights, self.train, targets)[0]
+        return pearson(covariance, variance, self.train.yy[targets])
 
 
 def ridge_weights(
@@ -258,7 +270,9 @@ def score_path(
     """Return r, the explained and the total sum of squares: (tests, 3, candidates, targets)."""
     scores = np.empty((len(tests), 3, len(ridge.penalties), moments.n_targets))
     is_shared = ridge.penalties.shape[1] == target_counts(moments).shape[1] == 1
-    if is_shared and moments.n_targets >= _MANY_TARGETS * len(moments.energy):
+    size, n_solves = len(moments.energy), moments.n_targets * (len(ridge.penalties) - 2)
+    is_many = moments.n_targets >= _MANY_TARGETS * size or (size >= _WIDE and n_solves >= _MANY_SOLVES * size)
+    if is_shared and is_many:
         for dtype in precisions(moments):
             if _score_in_eigenbasis(scores, moments, ridge, train, tests, dtype):
                 return scores
@@ -284,23 +298,31 @@ def _score_in_eigenbasis(
 
     In the eigenbasis of the training Gram matrix, a penalty only rescales the rows of XᵀY.
     """
-    training = moments.of(train, dtype)
+    # Rounding in a Gram matrix grows with its condition, and that in XᵀY only with the root. A wide
+    # model is seldom well conditioned, and its products are worth two precisions.
+    gram_dtype = "float64" if len(moments.energy) >= _WIDE else dtype
+    most = np.inf if dtype == "float64" else _FLOAT32_CONDITION ** (1 + (gram_dtype == "float64"))
+
+    def of(folds: Sequence[int]) -> Moments:
+        whole = moments.of(folds, gram_dtype)
+        return replace(whole, xy=cast(whole.xy, dtype), yy=cast(whole.yy, dtype))
+
+    training = of(train)
     variance = variances(training, moments.energy)
     varying = np.flatnonzero(variance)
     scale = variance[varying] ** (-0.5 if ridge.standardize else 0)
     gram = to_numpy(dense(training.xx))[np.ix_(varying, varying)] * np.outer(scale, scale)
     values, vectors = np.linalg.eigh(gram.astype(np.float64))
     penalised = values.clip(0) + np.maximum(ridge.penalties, LEAST_PENALTY * values.max(initial=0))
-    if not len(varying) or (
-        dtype == "float32" and penalised[:, -1].min() > _FLOAT32_CONDITION * penalised.min()
-    ):
+    if not len(varying) or penalised[:, -1].min() / most > penalised.min():
         return False
     basis = np.zeros((len(variance), len(varying)))
     basis[varying] = scale[:, np.newaxis] * vectors
     rotation, gains = like(basis, training.xy), like(1 / penalised, training.xy)
-    testing = [moments.of(folds, dtype) for folds in tests]
+    testing, finely = [of(folds) for folds in tests], like(basis, training.x_mean)
     variances_of = [
-        _PredictionVariances(rotation.T @ dense(test.xx) @ rotation, penalised) for test in testing
+        _PredictionVariances(cast(finely.T @ dense(test.xx) @ finely, dtype), penalised)
+        for test in testing
     ]
     for targets in even_slices(
         slice(0, moments.n_targets), max(_VALUES_AT_ONCE // len(basis), 512)

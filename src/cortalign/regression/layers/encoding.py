@@ -1,14 +1,6 @@
-"""Map a model's layers onto electrodes: which layer predicts each one best, and at what lag.
+"""Map a model's layers onto electrodes: which layer predicts each one best, and at what lag."""
 
-    response(t + lag) ≈ wᵀ components(layer(t)),  for each lag on its own
-
-The response moves and the layer stays, over rows that all lags share. So one Gram matrix serves
-every lag, and XᵀY at all lags is one correlation. An electrode's missing rows are subtracted.
-"""
-
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -18,17 +10,15 @@ from numpy.typing import ArrayLike
 from ..._core.checks import Array, Names, whole_number
 from ..._core.cluster import spread_map
 from ..._core.described import rate_of, record_of
-from ..._core.devices import Device, Place, regression_place, to_place
+from ..._core.devices import Device, regression_place
 from ..._core.features import check_rows
 from ..._core.labels import in_order_of
-from ..._core.parallel import even_slices, parallel_map
 from ..._core.results import Result, axes, check_result, labels_of
 from ..._core.signals import signal_runs
 from ...stats.electrodes import group_means
 from ...stats.means import t_p
-from ..engine.budget import items_per_step, product_dtype
-from ..engine.columns import shared_patterns, survey
-from ..engine.crossval import check_nesting, cross_validate, cross_validate_in_bases
+from ..engine.columns import survey
+from ..engine.crossval import check_nesting
 from ..engine.diagnostics import (
     has_signal,
     lag_at_edge,
@@ -36,19 +26,14 @@ from ..engine.diagnostics import (
     warn_at_edges,
     warn_unscored,
 )
-from ..engine.folds import Split, group_runs, split_rows
-from ..engine.linalg import Tensor, empty, gram_matrix, to_numpy
-from ..engine.moments import CellSums, StoredMoments, fold_variance
-from ..engine.pca import fold_bases
+from ..engine.folds import group_runs, split_rows
+from ..engine.moments import fold_variance
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, check_alphas
-from ..lagged.gram import column_groups
-from ..lagged.series import Blocks, Series, missing_ranges, present_rows
-from .inputs import Layer, check_layers, choose_layers, lags_in_samples
+from ..lagged.series import Series, missing_ranges
+from .fit import LayerPlan, fit_layer
+from .inputs import check_layers, choose_layers, lags_in_samples
 
 _DEFAULT_LAGS = np.arange(-10, 31) / 50
-
-# Products over this many rows are accurate in float32, and are then added up in float64.
-_SHORT_SUM = 4096
 
 
 class LayerEncoding(Result):
@@ -139,7 +124,9 @@ def encode_layers(
         Name to an array of shape (times, units) at `fs`, or to a list with one per run; in order
         of depth. Samples at which any layer is NaN are left out.
     response : array, shape (times, electrodes), or a list with one per run
-        Samples within the lags of a NaN are left out for that electrode alone.
+        Samples within the lags of a NaN are left out for that electrode alone. If more than eight
+        electrodes have short gaps of their own, those are trained on at the mean, which is far
+        quicker. They are never scored.
     fs : float, optional
         The sampling rate of both, in Hz, unless they carry it.
     lags : array, optional
@@ -304,156 +291,3 @@ def layer_fractions(
     counts = encoding.predicted if predicted_only else ~np.isnan(encoding.depth)
     is_best = np.where(counts, encoding.layers[:, np.newaxis] == encoding.best_layer, np.nan)
     return group_means(is_best, regions, rows=encoding.layers.tolist(), normalize=normalize)
-
-
-@dataclass(frozen=True)
-class LayerPlan:
-    """All that a layer is fitted to."""
-
-    response: Series
-    missing: list[Array]  # per electrode, the ranges of rows in which some lag is NaN
-    split: Split
-    lags: Array  # in samples
-    ridge: Ridge
-    n_components: int | None
-    place: Place
-    n_jobs: int
-
-    def blocks(self, rows: Array) -> list[Blocks]:
-        """Return each fold's part of the mask `rows`; lags count back from the response."""
-        lags = (-int(self.lags[-1]), int(np.ptp(self.lags)) + 1)
-        return Blocks.by_fold(self.split, rows, *lags, self.place)
-
-
-@dataclass(frozen=True)
-class LayerFits:
-    """One layer's scores."""
-
-    fold_r: Array  # (folds, lags, electrodes)
-    training_r: Array
-    merit: Array  # (candidates, lags, electrodes)
-    fold_n: Array  # (folds, electrodes)
-
-
-def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
-    """Cross-validate one layer for every electrode and lag."""
-    units = Series.of(layer.runs, layer.columns)
-    n_folds, curves = plan.split.n_folds, (len(plan.lags), plan.response.n_columns)
-    is_reduced = plan.n_components is not None and plan.n_components < units.n_columns
-    ridge = replace(plan.ridge, standardize=not is_reduced)
-    values_each = n_folds * units.n_columns * curves[0]
-    dtype = product_dtype(values_each * curves[1], is_fragile=ridge.is_weak)
-    gatherer = _Gatherer(plan, units, dtype, is_reduced)
-
-    fits = LayerFits(
-        fold_r=np.empty((n_folds, *curves)),
-        training_r=np.empty((n_folds, *curves)),
-        merit=np.empty((len(ridge.penalties), *curves)),
-        fold_n=np.empty((n_folds, curves[1]), int),
-    )
-    bases, shared = None, present_rows(plan.split, plan.missing)
-    at_once = items_per_step(values_each * np.dtype(dtype).itemsize, plan.place)
-    for batch in even_slices(slice(0, curves[1]), at_once):
-        whole = gatherer.sums(np.arange(curves[1])[batch], shared)
-        if is_reduced and bases is None:
-            bases = gatherer.bases(whole, shared)
-        for electrodes, moments in gatherer.by_pattern(whole, shared, batch):
-            if bases is None:
-                validation = cross_validate([moments] * n_folds, ridge, n_jobs=plan.n_jobs)
-            else:
-                validation = cross_validate_in_bases(moments, bases, ridge, n_jobs=plan.n_jobs)
-            shape = (-1, curves[0], len(electrodes))
-            fits.fold_r[..., electrodes] = validation.fold_r.reshape(shape)
-            fits.training_r[..., electrodes] = validation.training_r.reshape(shape)
-            fits.merit[..., electrodes] = validation.selection.overall.reshape(shape)
-            fits.fold_n[:, electrodes] = moments.counts[:, np.newaxis]
-            del moments
-        del whole
-    return fits
-
-
-@dataclass(frozen=True)
-class _Gatherer:
-    """Sums one layer's units against electrodes at each lag; targets are ordered by lag."""
-
-    plan: LayerPlan
-    units: Series
-    dtype: str
-    is_reduced: bool
-
-    def sums(self, electrodes: Array, rows: Array) -> CellSums:
-        """Return the sums of the mask `rows`, where a missing response counts as zero."""
-        plan, width, blocks = self.plan, self.units.n_columns, self.plan.blocks(rows)
-        n_folds, curves = len(blocks), (len(plan.lags), len(electrodes))
-        cell_of, cell_edges = plan.split.cell_table
-        counts, x = np.zeros(cell_edges[-1], int), np.zeros((cell_edges[-1], width))
-        y, yy = np.zeros((cell_edges[-1], *curves)), np.zeros((n_folds, *curves))
-        xx = empty((n_folds, width, width), "float64", plan.place)
-        xy = empty((n_folds, *curves, width), self.dtype, plan.place)
-        # Components are not rescaled, so any penalty of 1 or more hides float32's error in XᵀX.
-        gram_dtype = self.dtype if self.is_reduced else "float64"
-
-        def gather(fold: int) -> None:
-            # Rows stay uncentred, so that those which an electrode lacks can be subtracted.
-            of_fold = replace(blocks[fold], cells=[])
-            cells = cell_of[fold, [run for run, _, _ in of_fold.stretches]]
-            xx[fold] = 0
-            if not of_fold.n_rows:
-                xy[fold] = 0
-                return
-            values = of_fold.rows(self.units, dtype=gram_dtype)
-            np.add.at(counts, cells, [stop - start for _, start, stop in of_fold.stretches])
-            np.add.at(x, cells.repeat(of_fold.n_blocks), values.sum(axis=1).astype(np.float64))
-            flat = to_place(values.reshape(-1, width), plan.place)
-            for part in even_slices(slice(0, len(flat)), _SHORT_SUM):
-                xx[fold] += gram_matrix(flat[part])
-            spectra = of_fold.spectra(values.astype(self.dtype, copy=False))
-            del values, flat
-            for group in column_groups(len(electrodes), width, blocks):
-                series = plan.response.select(electrodes[group])
-                reach = list(of_fold.reach(series, self.dtype))
-                lagged = of_fold.lagged_spectra(reach, series.n_columns, self.dtype)
-                xy[fold, :, group] = of_fold.correlate(lagged, spectra, plan.lags[-1] - plan.lags)
-                for cell, samples in zip(cells, reach, strict=True):
-                    y[cell, :, group] += _sums_by_lag(samples, plan.lags)
-                    yy[fold, :, group] += _sums_by_lag(samples * samples, plan.lags)
-
-        list(parallel_map(gather, range(n_folds), n_jobs=plan.n_jobs))
-        xy = xy.reshape(n_folds, -1, width).swapaxes(1, 2)
-        return CellSums(
-            counts, x, y.reshape(len(y), -1), xx, xy, yy.reshape(n_folds, -1), cell_edges
-        )
-
-    def bases(self, whole: CellSums, shared: Array) -> Tensor:
-        """Return each fold's components, from all used rows; `whole` has those in `shared`."""
-        plan, used = self.plan, self.plan.split.fold >= 0
-        if (used & ~shared).any():
-            whole = self.sums(np.arange(1), used)
-        moments = whole.of_targets(np.arange(1)).moments(plan.split.is_centred)
-
-        def sums(fold: int) -> tuple[Any, Any]:
-            return to_numpy(moments.x[fold]), to_numpy(1 * moments.xx[fold])
-
-        assert plan.n_components is not None
-        bases = fold_bases(sums, plan.split.counts, plan.n_components, n_jobs=plan.n_jobs)
-        return to_place(bases, plan.place)
-
-    def by_pattern(
-        self, whole: CellSums, shared: Array, batch: slice
-    ) -> Iterator[tuple[Array, StoredMoments]]:
-        """Yield the electrodes of `batch` that miss the same rows, with their moments."""
-        targets = np.arange(whole.y.shape[1]).reshape(len(self.plan.lags), -1)
-        for members, missing in shared_patterns(self.plan.missing[batch]):
-            electrodes, present = batch.start + members, present_rows(self.plan.split, [missing])
-            is_whole = len(members) == targets.shape[1]
-            sums = whole if is_whole else whole.of_targets(targets[:, members].ravel())
-            sums = sums.present(present, shared, partial(self.sums, electrodes))
-            yield electrodes, sums.moments(self.plan.split.is_centred)
-
-
-def _sums_by_lag(reach: Array, lags: Array) -> Array:
-    """Sum the samples that each lag takes from one stretch's `reach`."""
-    length = len(reach) - np.ptp(lags)
-    steps = reach[length:].astype(np.float64) - reach[: len(reach) - length]
-    first = reach[:length].sum(axis=0, dtype=np.float64)
-    return np.cumsum(np.vstack([first, steps]), axis=0)[lags - lags[0]]

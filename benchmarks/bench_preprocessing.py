@@ -10,7 +10,7 @@ import numpy as np
 from harness import report, timed
 from scipy import signal as dsp
 
-from cortalign import preprocessing
+from cortalign import datasets, preprocessing
 
 FS = 3000
 MNE_CHANNELS = 8  # MNE holds the recording in float64: 8.6 GB, and as much again to filter it
@@ -119,6 +119,8 @@ def bench_chain():
                 np.roll(minute, shift, axis=1).tofile(file)
         signal = np.memmap(path, np.int16, "r").reshape(-1, 200)
         signal.max()  # maps every page in, so that the peak counts only memory beyond the input
+        voice = datasets.load_sample().audio
+        microphone = np.resize(dsp.resample_poly(voice, FS, 16_000), len(signal))
         subset = np.array(signal[:, :MNE_CHANNELS])
         for chain, peer in [
             (preprocessing.preprocess_keshishian, mne_keshishian),
@@ -137,4 +139,6 @@ def bench_chain():
                 agreement=f"r of at least {lowest_r(run(subset), theirs.value):.3f} on those "
                 f"channels. MNE's chain: {peer.__doc__}",
             )
+            screened = timed(partial(run, signal, microphone=microphone, fs_microphone=FS))
+            print(f"    with a microphone to test for bleed: {screened.seconds:.2f} s")
         del signal

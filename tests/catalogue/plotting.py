@@ -8,6 +8,7 @@ import pandas as pd
 import cortalign as ca
 
 from . import Features, Labels, Numbers, Signal, Table, call, entry
+from .preprocessing import contamination
 
 REGIONS = ["STG", "IFG"]
 
@@ -91,6 +92,7 @@ entry(
 )
 entry("plotting.decoding", lambda d: call(decoded(d)))
 entry("plotting.sync", lambda d: call(clocks(d)))
+entry("plotting.contamination", lambda d: call(contamination(d), electrode=0), tiny=16)
 entry("plotting.glass_brain", on_brain, needs="nilearn")
 entry("plotting.surface_brain", on_brain, needs="nilearn")
 entry("plotting.peak_lags", lambda d: call(Table(electrodes(d).drop(columns=[*"xyz"]))))

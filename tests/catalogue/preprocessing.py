@@ -4,6 +4,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
+import soxr
 
 import cortalign as ca
 
@@ -110,3 +111,30 @@ entry(
 )
 entry("preprocessing.ica_sources", lambda d: raw(d, ica(d)), needs="mne", **SHORT)
 entry("preprocessing.remove_components", lambda d: raw(d, ica(d)), needs="mne", **SHORT)
+
+
+def with_bleed(d):
+    sound = np.resize(soxr.resample(d.audio, d.fs_audio, d.fs_raw), len(d.raw))
+    signal = d.raw.copy()
+    signal[:, 0] += signal.std() * sound / sound.std()
+    return signal, sound
+
+
+def bleeding(d):
+    return call(*map(Signal, with_bleed(d)), fs=d.fs_raw, fs_microphone=d.fs_raw)
+
+
+@lru_cache(1)
+def contamination(d):
+    rates = {"fs": d.fs_raw, "fs_microphone": d.fs_raw}
+    return ca.preprocessing.acoustic_contamination(*with_bleed(d), **rates)
+
+
+def pulses(d):
+    return call(
+        Signal(np.arange(len(d.raw)) % 500 // 450 + 0.01 * d.noise(len(d.raw))), fs=d.fs_raw
+    )
+
+
+entry("preprocessing.acoustic_contamination", bleeding, tiny=16)
+entry("preprocessing.find_triggers", pulses, **SHORT)

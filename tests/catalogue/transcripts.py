@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from . import Audio, Signal, Table, Text, call, entry
+from . import Audio, Seconds, Signal, Table, Text, call, entry
 from .embeddings import tokenizer, whisper
 
 
@@ -41,4 +41,12 @@ entry(
 )
 entry(
     "transcripts.synchronize", microphone, tiny=12, note="Each run has a clock of its own to find."
+)
+entry(
+    "transcripts.synchronize_triggers",
+    lambda d: call(Seconds(d.onsets), Seconds(d.onsets + 2.5)),
+    tiny=6,
+    small=25,
+    excuse={"* half as long": "Either side may lack triggers."},
+    note="Each run has a clock of its own to find.",
 )

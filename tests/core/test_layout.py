@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "transcripts": {"embeddings", "io"},
     "rnnt": {"acoustics", "embeddings", "io"},
     "datasets": {"acoustics", "linguistics"},
-    "plotting": {"anatomy", "regression", "stats", "transcripts"},
+    "plotting": {"anatomy", "preprocessing", "regression", "stats", "transcripts"},
 }
 REGRESSION_MAY_IMPORT = {
     "engine": set(),

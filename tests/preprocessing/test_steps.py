@@ -188,3 +188,32 @@ def test_planted_faults_are_found_and_nothing_else(rng):
     ]
     marked = pre.mark_bad(signal, fs=1000, stretches=stretches, names=names)
     assert np.isnan(marked).sum(axis=0).tolist() == [0, 20_000, 20_000, 0, 1500, 1000, 0, 0]
+
+
+@pytest.mark.parametrize("step", [None, 0.02], ids=["floats", "integers"])
+@pytest.mark.parametrize("kind", ["at the rail", "briefly at the rail", "below it", "one side"])
+def test_clipped_stretches_are_found(kind, step, rng):
+    signal = np.cumsum(rng.standard_normal((60_000, 2)), axis=0)
+    signal = (signal[20:] - signal[:-20]) / np.sqrt(20)
+    onsets = np.arange(20) * 2.9 + 1
+    for start in np.round(1000 * onsets).astype(int):
+        part = signal[start : start + 1000, 0]
+        if kind == "briefly at the rail":
+            part[500:508] = 6
+        else:
+            gain, low, high = {"at the rail": (6, -6, 6), "below it": (1, -1, 1)}.get(
+                kind, (1, -9, 1)
+            )
+            part[:] = np.clip(gain * (part - part.mean()) / part.std(), low, high)
+    signal = signal if step is None else np.rint(signal / step).astype(np.int16)
+    found = pre.find_bad_stretches(signal, fs=1000)
+    assert set(zip(found.electrode, found.reason, strict=True)) == {("0", "clipped")}
+    assert len(found) == 20
+    np.testing.assert_allclose((found.onset + found.offset) / 2, onsets + 0.5, atol=0.3)
+
+
+@pytest.mark.parametrize("noise", [0.5, 2, 10])
+def test_coarse_integers_are_not_clipped(noise, rng):
+    waves = 5 * noise * np.sin(2 * np.pi * np.arange(200_000)[:, None] / 2000 * np.arange(8))
+    signal = np.rint(waves + noise * rng.standard_normal(waves.shape)).astype(np.int16)
+    assert pre.find_bad_stretches(signal, fs=2000).empty

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cortalign as ca
-from cortalign.transcripts.anchors import Span, _best_chain, cut_pieces, find_anchors
+from cortalign.transcripts.passes import Span, _best_chain, cut_pieces, find_anchors
 from cortalign.transcripts.pronunciation import pronounce
 
 pocketsphinx = pytest.importorskip("pocketsphinx")

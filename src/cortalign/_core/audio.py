@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 import soxr
 
-from .checks import Array, numeric_array, sampling_rate
+from .checks import Array, no_infinity, numeric_array, sampling_rate
 from .described import rate_of
 from .runs import as_runs, run_label
 
@@ -122,6 +122,23 @@ def _mixed(samples: Array, signs: Array | None) -> Array:
         return samples.mean(axis=1, dtype=np.float32)
     silence = 2.0 ** (8 * samples.itemsize - 1) if samples.dtype.kind == "u" else 0
     return (samples.astype(np.float32) - silence) @ (signs / len(signs)) + silence
+
+
+def microphone_channel(microphone: Any, fs: float) -> Array:
+    """Return an amplifier's sound as float32 in standard units, with its NaN bridged; 0 if flat."""
+    values = numeric_array(microphone, "microphone")
+    if values.ndim != 1 and values.shape[1:] != (1,):
+        values = mono_audio(values, fs=fs, name="microphone")
+    channel = no_infinity(values, "microphone").ravel()
+    channel = channel.astype(np.result_type(channel, np.float32))
+    good = ~np.isnan(channel)
+    if not good.any() or np.nanmin(channel) == np.nanmax(channel):
+        return np.zeros(len(channel), np.float32)
+    if not good.all():
+        channel[~good] = np.interp(np.flatnonzero(~good), np.flatnonzero(good), channel[good])
+    channel -= channel.mean()
+    channel /= channel.std()
+    return channel.astype(np.float32, copy=False)
 
 
 def speech_rate(fs: float) -> float:

@@ -27,15 +27,18 @@ _AUXILIARY_NAME = re.compile(
     r"|ainp|ain|analog|digital|aux|photo|photodiode|diode|chin|resp|etco2|co2wave)"
     r"[ _-]?(in|out)?[ _-]?([lr]|left|right)?\d*[+-]?"
     r"|(status|photic|pleth|osat|s[ap]o2|pr|hr|pulse?|pulse rate|beat|thor|abdo|xyz|loc|roc"
-    r"|ref|gnd)[+-]?|\$.*",
+    r"|sti|ref|gnd)[+-]?|\$.*",
     re.IGNORECASE,
 )
+_MICROPHONE_WORD = re.compile(r"mic|audio|sound|speaker", re.IGNORECASE)
+_TRIGGER_WORD = re.compile(r"sti|trig|ttl|sync|event|status|digital|dc|ain|analog|diode", re.I)
 _SCALP_NAME = re.compile(r"(fp|af|ft|fc|tp|cp|po|[fctpoam])(z|[1-9]|10)", re.IGNORECASE)
 # Any name that a dense cap may have, such as FCC3h.
 _CAP_NAME = re.compile(r"[afctpoim]{1,3}(z|[1-9]|10)h?", re.IGNORECASE)
 # Nihon Kohden's names for unused inputs. MNE takes any name that contains one for such an input.
 _NIHON_KOHDEN_INPUT = re.compile(r"Mark\d*|DC\d+|NA\d+|Z|\$.*|X\d+(/BP\d)?")
 _NIHON_KOHDEN_GUESS = re.compile(r"Mark|DC|NA|Z|\$|X")
+_TRIGGER_TYPES = ("its type is stim", "its type is trig")
 BY_NAME = "named like an auxiliary input"
 
 # BrainVision puts a type and a slash before a label.
@@ -299,6 +302,18 @@ def is_auxiliary(name: str) -> bool:
     bare = contact_name(name)
     is_earth = bare == "E" and bare != name
     return is_earth or _AUXILIARY_NAME.fullmatch(re.sub(r"(?<=\w)-\d$", "", bare)) is not None
+
+
+def is_microphone(name: str, reason: str) -> bool:
+    """Tell by its name, and by why it is no electrode, whether a channel holds sound."""
+    is_named = is_auxiliary(name) and _MICROPHONE_WORD.search(name)
+    return reason.lower() == "its type is audio" or bool(is_named and "bad" not in reason)
+
+
+def is_trigger(name: str, reason: str) -> bool:
+    """Tell in the same way whether a channel may hold triggers."""
+    is_named = is_auxiliary(name) and _TRIGGER_WORD.search(name)
+    return reason.lower() in _TRIGGER_TYPES or bool(is_named and "bad" not in reason)
 
 
 def _read_raw(

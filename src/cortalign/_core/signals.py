@@ -9,7 +9,7 @@ import numpy as np
 
 from .checks import Array, Names, item_list, numeric_array
 from .described import Signal, rate_of
-from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_signal
+from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_samples, raw_signal
 from .messages import listing, warn
 from .runs import as_runs, run_label
 
@@ -92,6 +92,25 @@ def _good_channels(run: Any, name: str) -> list[str]:
             "their types in the Raw, or keep them with io.from_mne(raw, keep=[...])."
         )
     return good
+
+
+def other_channels(run: Any, names: Iterable[str]) -> dict[str, str]:
+    """Return the channels that a recording leaves out, with why; of an array, all its `names`."""
+    if is_recording(run):
+        return raw_left_out(run) if is_raw(run) else run.left_out
+    return dict.fromkeys(names, "")
+
+
+def read_channel(run: Any, name: str, names: Iterable[str], fs: float) -> Signal:
+    """Return any channel of a run whole. An array has the columns `names` at `fs`."""
+    if is_recording(run) and not is_raw(run):
+        samples, rate = run.channel(name)
+        return Signal(samples, fs=rate)
+    columns = list(run.ch_names if is_raw(run) else map(str, names))
+    if name not in columns:
+        raise ValueError(f"signal has no channel {name!r}. It has {listing(columns, 30)}.")
+    channels = raw_samples(run) if is_raw(run) else _as_signal(run, "signal")
+    return Signal(channels[:, columns.index(name)], fs=fs)
 
 
 def lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:

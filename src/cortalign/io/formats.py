@@ -169,7 +169,7 @@ def _with_sidecars(
     # events.tsv supersedes the markers in the file, but data that either calls bad stay bad.
     stretches = recording.signal.bad_stretches + bad_stretches(events, recording.fs)
     signal = replace(recording.signal, bad_stretches=stretches)
-    return replace(recording, signal=signal, events=event_table(events))
+    return replace(recording, signal=signal, _annotations=event_table(events), _trigger_channels=())
 
 
 def _number(value: object) -> float:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,12 +16,14 @@ from .._core.lazy import (
     LazySignal,
     bad_stretches,
     is_raw,
+    is_trigger,
     left_out_channels,
     raw_events,
     raw_samples,
     raw_types,
 )
 from .._core.messages import listing, warn
+from .._core.triggers import find_pulses
 
 Read = Callable[[int, int, Sequence[str]], Array]
 
@@ -49,6 +51,7 @@ class Recording:
     events : DataFrame
         The file's annotations: ``label``, and ``onset`` and ``offset`` in seconds from the first
         sample. If any concerns particular channels, it has a row for each, named in ``electrode``.
+        Each pulse of a stim or DC channel has a row too, labelled with its code, as in ``TRIG/5``.
     trials : DataFrame or None
         The trials of an NWB file: ``onset`` and ``offset`` as in `events`, and its other columns.
     start : float
@@ -62,11 +65,25 @@ class Recording:
 
     signal: LazySignal
     left_out: dict[str, str]
-    events: pd.DataFrame = field(default_factory=lambda: event_table([]))
     trials: pd.DataFrame | None = None
     start: float = 0.0
     line_freq: float | None = None
     _channels: Mapping[str, LazySignal | Callable[[], LazySignal]]
+    _annotations: pd.DataFrame
+    _trigger_channels: Sequence[str] = ()
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        """The annotations and triggers. Trigger channels are read when this is first used."""
+        tables = []
+        for name in self._trigger_channels:
+            if len(pulses := find_pulses(*self.channel(name), name=name, sure=True)):
+                labels = [f"{name}/{code}" for code in pulses["code"]]
+                tables.append(pulses.drop(columns="code").assign(label=labels))
+        if not tables:
+            return self._annotations
+        joined = pd.concat([self._annotations, *tables])
+        return joined.sort_values("onset", kind="stable", ignore_index=True)
 
     @property
     def fs(self) -> float:
@@ -197,7 +214,8 @@ def assemble(
     return Recording(
         signal=signal,
         left_out=reasons | odd | dict.fromkeys(contents.others, "a series of its own"),
-        events=event_table(contents.events),
+        _annotations=event_table(contents.events),
+        _trigger_channels=[name for name, reason in reasons.items() if is_trigger(name, reason)],
         trials=contents.trials,
         start=contents.start,
         line_freq=contents.line_freq,

@@ -9,6 +9,7 @@ from .maps import layer_lags as layer_lags
 from .maps import trf_weights as trf_weights
 from .probes import probe_scores as probe_scores
 from .probes import tsne_map as tsne_map
+from .quality import contamination as contamination
 from .quality import signal_quality as signal_quality
 from .quality import spectra as spectra
 from .quality import sync as sync

@@ -14,12 +14,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import NullFormatter
 from scipy.signal import periodogram
 
-from .. import transcripts
+from .. import preprocessing, transcripts
 from .._core.checks import Array, Names, one_of, positive_number, vector
 from .._core.signals import Samples, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
 from .canvas import (
+    DIVERGING,
     PALETTE,
     Colours,
     Style,
@@ -191,9 +192,12 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     """
     blocks, ax = check_result(result, "result", transcripts.Sync).blocks, axes_for(ax)
     residual, error = 1000 * blocks["residual"], 1000 * result.standard_error
-    dots = ax.scatter(blocks["time"], residual, c=blocks["r"], vmin=0, vmax=1, cmap="viridis", s=18)
-    dots.set(edgecolor="0.15", linewidth=0.3)
-    add_colour_bar(ax, dots, "Correlation in the block")
+    if blocks["r"].isna().all():  # triggers have no correlation
+        ax.scatter(blocks["time"], residual, color=PALETTE[1], s=10, linewidth=0)
+    else:
+        look: Style = {"vmin": 0, "vmax": 1, "cmap": "viridis", "edgecolor": "0.15", "s": 18}
+        dots = ax.scatter(blocks["time"], residual, c=blocks["r"], linewidth=0.3, **look)
+        add_colour_bar(ax, dots, "Correlation in the block")
     if np.isfinite(error):
         ax.axhspan(-error, error, color="0.9", linewidth=0, zorder=-1)
     reach = 1.2 * np.nanmax([1, error, *residual.abs()])
@@ -201,6 +205,73 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     summary = f"Offset {result.offset:.3f} s, drift {result.drift:z.1f} ppm"
     ax.set_title(f"{summary}\nConfidence {result.confidence:.2f}", size="medium")
     return finish(ax, "Time in the audio (s)", "Residual delay (ms)", zero="y")
+
+
+def contamination(
+    result: preprocessing.Contamination,
+    *,
+    electrode: str | int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw how the electrodes' spectrograms correlate with the sound's, or one electrode's in full.
+
+    Bleed lifts an electrode's dot above the line, and shows as a diagonal stripe in its matrix.
+    Cortex that follows the envelope stays near the line, and gives a broad patch. Cortex that
+    follows the pitch looks like bleed here, and is spared for its delay.
+
+    Parameters
+    ----------
+    result : Contamination
+        From `preprocessing.acoustic_contamination`.
+    electrode : str or int, optional
+        Draw this electrode's correlation at every pair of frequencies.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_result(result, "result", preprocessing.Contamination)
+    if electrode is not None:
+        return _contamination_matrix(result, columns_of(result.names, electrode)[0], ax)
+    ax, handles = axes_for(ax), {}
+    kinds = {
+        "Not contaminated": (result.p > result.settings["level"], PALETTE[1], "o"),
+        "Contaminated": (result.significant, PALETTE[0], "^"),
+    }
+    for kind, (chosen, colour, marker) in kinds.items():
+        handles[f"{kind} ({chosen.sum()})"] = ax.scatter(
+            result.r_other[chosen], result.r[chosen], 18, color=colour, marker=marker, linewidth=0
+        )
+    # Names go on from the top down, wherever there is room.
+    free_below, line = np.inf, 0.05 * np.ptp(ax.get_ylim())
+    for column in sorted(np.flatnonzero(result.significant), key=lambda at: -result.r[at]):
+        if result.r[column] <= free_below:
+            dot, free_below = (result.r_other[column], result.r[column]), result.r[column] - line
+            beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
+            ax.annotate(literal(result.names[column]), dot, size="x-small", **beside)
+    ax.axline((0, 0), slope=1, color="0.6", linewidth=0.6, zorder=0)
+    ax.margins(x=0.2)
+    ax.locator_params(axis="x", nbins=5)
+    add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    return finish(ax, "r with the sound at other frequencies", "r at equal frequencies")
+
+
+def _contamination_matrix(
+    result: preprocessing.Contamination, column: int, ax: Axes | None
+) -> Axes:
+    name, matrix, hertz = result.names[column], result.matrix[column], result.frequencies
+    if np.isnan(result.p[column]):
+        raise ValueError(f"The electrode {name} was not tested, so there is nothing to draw.")
+    ax, half = axes_for(ax, (4.4, 3.6)), (hertz[1] - hertz[0]) / 2
+    edges, limit = (hertz[0] - half, hertz[-1] + half), max(np.abs(matrix).max(), 0.1)
+    look: Style = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit, "interpolation": "none"}
+    image = ax.imshow(matrix, origin="lower", extent=(*edges, *edges), **look)
+    add_colour_bar(ax, image, "Correlation of power")
+    p = "p < 0.001" if result.p[column] < 0.001 else f"p = {result.p[column]:.2g}"
+    delay = f", delay {1000 * result.delay[column]:.0f} ms" if result.significant[column] else ""
+    ax.set_title(f"{literal(name)}: {p}{delay}", size="medium")
+    return finish(ax, "Frequency in the sound (Hz)", "Frequency in the electrode (Hz)")
 
 
 def _spectrum(runs: list[Samples], fs: float) -> tuple[Array, Array]:

@@ -3,6 +3,8 @@ from .chains import preprocess_keshishian as preprocess_keshishian
 from .components import fit_ica as fit_ica
 from .components import ica_sources as ica_sources
 from .components import remove_components as remove_components
+from .contamination import Contamination as Contamination
+from .contamination import acoustic_contamination as acoustic_contamination
 from .envelopes import high_gamma as high_gamma
 from .line_noise import remove_line_noise as remove_line_noise
 from .quality import find_bad_channels as find_bad_channels
@@ -15,6 +17,7 @@ from .resampling import smooth as smooth
 from .scaling import detrend as detrend
 from .scaling import zscore as zscore
 from .segments import cut_runs as cut_runs
+from .segments import find_triggers as find_triggers
 from .segments import mark_bad as mark_bad
 from .segments import trim as trim
 from .spikes import despike as despike

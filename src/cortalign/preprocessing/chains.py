@@ -1,6 +1,8 @@
 """Each paper's preprocessing in one call, in bounded memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +12,13 @@ from .._core.checks import Array, Names, one_of, positive_number
 from .._core.messages import listing, warn
 from .._core.runs import per_run
 from .components import artefact_matrix, ica_record, unmixed
+from .contamination import Treatment, screened
 from .envelopes import MEASURES, FilterBank, Measure, design_bank, envelope
 from .inputs import Channels, Input, Signals, level, survey, timed_input
 from .line_noise import check_line_freq, notched
 from .quality import stretch_faults
 from .references import (
+    NO_GROUP,
     Pairs,
     average_members,
     average_record,
@@ -47,6 +51,9 @@ def preprocess_keshishian(
     groups: ArrayLike | None = None,
     bad_channels: Channels = (),
     bad_stretches: Any = None,
+    microphone: Any = None,
+    fs_microphone: float | None = None,
+    contaminated: Treatment = "nan",
     names: Names | None = None,
     n_jobs: int = -1,
     progress: bool = True,
@@ -77,6 +84,12 @@ def preprocess_keshishian(
         Channels that become NaN and stay out of the reference.
     bad_stretches : DataFrame, list of (onset, offset), "auto" or None
         As in `mark_bad`. "auto" runs `find_bad_stretches`, and warns of what it finds.
+    microphone, fs_microphone : optional
+        As in `acoustic_contamination`, which runs first if there is a microphone: this one, or a
+        channel that is named like ``Mic`` or ``Audio``.
+    contaminated : {"nan", "keep", "ignore"}
+        Make the electrodes into which sound bleeds NaN, before any reference; only warn of them;
+        or skip the test.
     names : list of str, optional
         The electrodes' names, unless `signal` carries them.
     n_jobs : int
@@ -99,7 +112,8 @@ def preprocess_keshishian(
     """
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "gaussian", recording.fs)
-    cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches)
+    screen = partial(screened, recording, microphone, fs_microphone, treatment=contaminated)
+    cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, screen)
     envelopes, record = _clean_envelopes(
         recording, cleaning, bank, "amplitude", fs_out, n_jobs, progress
     )
@@ -125,6 +139,9 @@ def preprocess_goldstein(
     groups: ArrayLike | None = None,
     bad_channels: Channels = (),
     bad_stretches: Any = "auto",
+    microphone: Any = None,
+    fs_microphone: float | None = None,
+    contaminated: Treatment = "nan",
     smoothing: float | None = 0.05,
     trim: float = _GOLDSTEIN_TRIM,
     names: Names | None = None,
@@ -151,7 +168,7 @@ def preprocess_goldstein(
         the raw signal, as the paper does: the notch and the reference can turn that into a burst.
     ica : mne.preprocessing.ICA, optional
         Its ``exclude`` components are removed.
-    reference, groups, bad_channels, bad_stretches
+    reference, groups, bad_channels, bad_stretches, microphone, fs_microphone, contaminated
         As in `preprocess_keshishian`.
     smoothing : float or None
         The width of the Hamming window, in seconds.
@@ -186,7 +203,10 @@ def preprocess_goldstein(
     if spike_threshold is not None:
         threshold = positive_number(spike_threshold, "spike_threshold")
         despiker = Despiker(recording, threshold, interpolate=spikes == "bridge")
-    cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, despiker, ica)
+    screen = partial(screened, recording, microphone, fs_microphone, treatment=contaminated)
+    cleaning = _Cleaning(
+        line_freq, reference, groups, bad_channels, bad_stretches, screen, despiker, ica
+    )
     envelopes, record = _clean_envelopes(
         recording, cleaning, bank, measure, fs_out, n_jobs, progress
     )
@@ -220,6 +240,7 @@ class _Cleaning:
     groups: ArrayLike | None
     bad_channels: Channels
     bad_stretches: Any
+    screen: Callable[..., tuple[Array, dict[str, Any] | None]]
     despiker: Despiker | None = None
     ica: Any = None
 
@@ -258,15 +279,19 @@ def _cleaned(
     labels, pairs = _reference_plan(recording, cleaning, bad)
     line_freq = 0 if cleaning.line_freq == 0 else check_line_freq(recording, cleaning.line_freq)
     artefacts = None if cleaning.ica is None else artefact_matrix(recording, cleaning.ica)
+    bleeding, contamination = cleaning.screen(bad=bad, n_jobs=n_jobs)
+    blanked = bad | bleeding
     stretches = cleaning.bad_stretches
     if isinstance(stretches, str):
         one_of(stretches, "bad_stretches, if a string,", ["auto"])
-        stretches = _found_stretches(recording, bad, n_jobs, progress)
-    spans = bad_spans(recording, np.flatnonzero(bad), stretches, "bad_stretches")
+        stretches = _found_stretches(recording, blanked, n_jobs, progress)
+    spans = bad_spans(recording, np.flatnonzero(blanked), stretches, "bad_stretches")
 
     needs_survey = labels is not None or cleaning.despiker is not None
     surveys = [survey(run) for run in recording.runs] if needs_survey else []
-    members = None if labels is None else average_members(recording, surveys, labels)
+    members = None
+    if labels is not None:
+        members = average_members(recording, surveys, np.where(bleeding, NO_GROUP, labels))
     centred = np.zeros(len(recording.names))
     streams = []
     for index, run in enumerate(recording.runs):
@@ -288,8 +313,10 @@ def _cleaned(
     record = {
         "line_freq": line_freq,
         "reference": cleaning.reference if pairs is None else "bipolar",
-        **({} if members is None else average_record(recording, members)),
-        **marks_record(recording, np.flatnonzero(bad), spans),
+        **({} if members is None else average_record(recording, members, blanked)),
+        **marks_record(recording, np.flatnonzero(blanked), spans),
+        "bad_channels": recording.names[bad],
+        "contamination": contamination,
         "found_bad_stretches": isinstance(cleaning.bad_stretches, str),
     }
     return streams, recording if pairs is None else named_by_pair(recording, pairs), record
@@ -326,7 +353,7 @@ def _found_stretches(recording: Input, bad: Array, n_jobs: int, progress: bool) 
         seconds = (table["offset"] - table["onset"]).groupby(table["electrode"]).sum()
         worst = seconds.sort_values(ascending=False, kind="stable").items()
         warn(
-            "Flat or very noisy stretches became NaN in "
+            "Flat, clipped or very noisy stretches became NaN in "
             f"{listing(f'{name} ({total:.1f} s)' for name, total in worst)}. find_bad_stretches "
             "lists them; pass bad_stretches= to choose your own."
         )

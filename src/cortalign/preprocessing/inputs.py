@@ -10,10 +10,17 @@ import numpy as np
 
 from .._core.checks import Array, Names, item_list
 from .._core.described import Signal, made_by, rate_of
-from .._core.lazy import LazySignal, is_raw, is_recording, raw_left_out
+from .._core.lazy import LazySignal
 from .._core.messages import listing
 from .._core.runs import as_runs, like_input, run_label
-from .._core.signals import Samples, column_labels, epoch_runs, is_epochs, signal_runs
+from .._core.signals import (
+    Samples,
+    column_labels,
+    epoch_runs,
+    is_epochs,
+    other_channels,
+    signal_runs,
+)
 from .streams import Stream, as_floats, block_bounds, float_type, mapped, source
 
 Channels = str | int | Iterable[str | int]
@@ -117,9 +124,7 @@ def _carried_rate(*forms: Any) -> float | None:
 
 def _left_out(runs: list[Any]) -> dict[str, str]:
     """Return the channels that any recording leaves out, each with the reason."""
-    by_run = [
-        raw_left_out(run) if is_raw(run) else run.left_out for run in runs if is_recording(run)
-    ]
+    by_run = [other_channels(run, ()) for run in runs]
     return {channel: reason for reasons in by_run for channel, reason in reasons.items()}
 
 

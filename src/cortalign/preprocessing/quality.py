@@ -16,6 +16,10 @@ NOISY_CHANNEL = 5.0
 _NOISY_STRETCH = 10.0
 _WINDOW = 0.25
 _FEWEST_SAMPLES = 8
+# A clipped window holds its highest or lowest value so many times as often as the next few values.
+# Less is asked at the run's own extremes, where chance has few tries.
+_CLIPPED_PILE, _PILE_AT_RAIL, _NEXT_VALUES = 12, 4, 3
+_INTERLEAVED = 3
 
 
 def find_bad_channels(
@@ -74,10 +78,11 @@ def find_bad_stretches(
     n_jobs: int = -1,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """List the stretches in which an electrode is flat or wildly active, as with a loose wire.
+    """List the stretches in which an electrode is flat, clipped or wildly active.
 
     Each electrode is judged in windows of 0.25 s, and a bad window takes both its neighbours with
-    it. This finds gross faults; it does not replace a clinician's marking of seizures.
+    it. A window is clipped if its samples pile up at its highest or lowest value. This finds gross
+    faults; it does not replace a clinician's marking of seizures.
 
     Parameters
     ----------
@@ -99,7 +104,7 @@ def find_bad_stretches(
     -------
     DataFrame
         A row per stretch, ready for `mark_bad`: ``run``, ``electrode``, ``onset`` and ``offset``
-        in seconds, and ``reason``, which is "flat" or "noisy".
+        in seconds, and ``reason``, which is "flat", "noisy" or "clipped".
     """
     recording = timed_input(signal, fs, names)
     threshold = finite_number(threshold, "threshold", minimum=1)
@@ -131,12 +136,12 @@ def stretch_faults(
     activities = collect(streams, n_jobs=n_jobs, progress=progress, label="Finding bad stretches")
     tables = []
     for run, (stream, activity) in enumerate(zip(streams, activities, strict=True)):
-        active = np.where(activity > 0, activity, np.nan).reshape(len(activity), -1)
-        typical = quantiles(active, [0.5]).reshape(activity.shape[1:])
-        faults = {
-            "flat": activity[:, 0] == 0,
-            "noisy": (activity > threshold * typical).any(axis=1),
-        }
+        sizes, peaks, piles = np.split(activity, 3, axis=1)
+        active = np.where(sizes > 0, sizes, np.nan).reshape(len(sizes), -1)
+        typical = quantiles(active, [0.5]).reshape(sizes.shape[1:])
+        flat, noisy = sizes[:, 0] == 0, (sizes > threshold * typical).any(axis=1)
+        clipped = _are_clipped(peaks, piles) & ~_widened(flat) & ~noisy
+        faults = {"flat": flat, "noisy": noisy, "clipped": clipped}
         for reason, windows in faults.items():
             columns, starts, stops = _widened_spans(windows)
             table = {
@@ -151,13 +156,26 @@ def stretch_faults(
 
 
 def _window_activity(stream: Stream) -> Stream:
-    """Stream (windows, 2, electrodes): each window's range, and the size of its changes."""
+    """Stream (windows, 6, electrodes): three pairs of measures of each window.
+
+    They are its range and the size of its changes; its maximum and that of its negative; and how
+    much its samples pile up at each of those.
+    """
     length = max(n_samples(_WINDOW, stream.fs), _FEWEST_SAMPLES)
 
     def measure(window: Array) -> Array:
         window = window.astype(float_type(window.dtype), copy=False)
+        parts = [window[first::_INTERLEAVED] for first in range(_INTERLEAVED)]
+        by_part = np.array([(part.max(axis=0), -part.min(axis=0)) for part in parts])
+        peaks, piles = by_part.max(axis=0), np.zeros_like(by_part[0])
+        # Only a peak that every part reaches can be a plateau, which rules out nearly all.
+        span = peaks.sum(axis=0)
+        is_shared = (by_part == peaks).all(axis=0) & (span > 0) & (span < np.inf)
+        for side in np.flatnonzero(is_shared.any(axis=1)):
+            piles[side, is_shared[side]] = _piles((1 - 2 * int(side)) * window[:, is_shared[side]])
         changes = np.diff(window, axis=0)
-        return np.stack([np.ptp(window, axis=0), np.sqrt(np.einsum("te,te->e", changes, changes))])
+        roughness = np.sqrt(np.einsum("te,te->e", changes, changes))
+        return np.vstack([span, roughness, peaks, piles])
 
     def read(start: int, stop: int) -> Array:
         block = read_mirrored(stream, start * length, stop * length)
@@ -167,9 +185,31 @@ def _window_activity(stream: Stream) -> Stream:
     return replace(stream, read=read, n_times=-(-stream.n_times // length), fs=stream.fs / length)
 
 
+def _are_clipped(peaks: Array, piles: Array) -> Array:
+    """Judge (windows, 2, electrodes) peaks. A run's extreme is a rail if it often has a pile."""
+    at_extreme = peaks == np.fmax.reduce(peaks)
+    at_rail = at_extreme & (piles >= _PILE_AT_RAIL)
+    is_rail = at_rail.sum(axis=0) > at_extreme.sum(axis=0) / 4
+    return ((piles >= _CLIPPED_PILE) | (at_rail & is_rail)).any(axis=1)
+
+
+def _piles(values: Array) -> Array:
+    """Return how many times as often each column holds its highest value as the next few."""
+    counts = []
+    for _ in range(1 + _NEXT_VALUES):
+        is_top = values == np.fmax.reduce(values)
+        counts.append(np.maximum(is_top.sum(axis=0), 1))
+        values = np.where(is_top, np.nan, values)
+    return counts[0] / np.mean(counts[1:], axis=0)
+
+
+def _widened(windows: Array) -> Array:
+    """Let each true window take both its neighbours with it."""
+    padded = np.pad(windows, ((1, 1), (0, 0)))
+    return padded[:-2] | padded[1:-1] | padded[2:]
+
+
 def _widened_spans(windows: Array) -> tuple[Array, Array, Array]:
     """Return the column, start and stop of each run of true windows, one window wider each side."""
-    padded = np.pad(windows.T, ((0, 0), (1, 1)))
-    widened = padded[:, :-2] | padded[:, 1:-1] | padded[:, 2:]
-    columns, edges = np.nonzero(np.diff(widened, prepend=False, append=False))
+    columns, edges = np.nonzero(np.diff(_widened(windows).T, prepend=False, append=False))
     return columns[::2], edges[::2], edges[1::2]

@@ -20,7 +20,7 @@ from .streams import Stream, collect, mapped
 
 Pairs = Sequence[tuple[str | int, str | int]]
 
-_NO_GROUP = -1
+NO_GROUP = -1
 _LONGEST_SHAFT = 20  # contacts; more under one name are a grid
 _CONTACT_NAME = re.compile(r"(?P<shaft>.*?)(?P<number>\d+)(?P<suffix>\D*)")
 
@@ -175,8 +175,8 @@ def group_labels(recording: Input, groups: ArrayLike | None, excluded: Array) ->
     names = recording.names
     given = np.zeros(len(names)) if groups is None else in_order_of(names, groups, "groups")
     codes, _ = label_codes(electrode_labels(given, "groups", len(names)))
-    numbers = np.where(excluded, _NO_GROUP, codes)
-    if np.bincount(numbers[numbers != _NO_GROUP]).max(initial=0) < 2:
+    numbers = np.where(excluded, NO_GROUP, codes)
+    if np.bincount(numbers[numbers != NO_GROUP]).max(initial=0) < 2:
         raise ValueError(
             "An average reference needs a group of at least two electrodes, but signal has none."
         )
@@ -192,7 +192,7 @@ def average_members(
         faults = np.array(
             [channel_faults(item, recording.names, labels, NOISY_CHANNEL) for item in surveys]
         )
-    faults[:, labels == _NO_GROUP] = ""
+    faults[:, labels == NO_GROUP] = ""
     found = [
         f"{reason}: {recording.describe(faults == reason)}"
         for reason in ("auxiliary", "flat", "noisy")
@@ -208,9 +208,11 @@ def average_members(
     return members
 
 
-def average_record(recording: Input, members: Array) -> dict[str, Any]:
+def average_record(
+    recording: Input, members: Array, blanked: Array | bool = False
+) -> dict[str, Any]:
     """Say how many averages there were, and which channels stayed out of them in any run."""
-    is_out = ~members.any(axis=2).all(axis=0)
+    is_out = ~(members.any(axis=2).all(axis=0) | blanked)
     return {"n_groups": members.any(axis=(0, 1)).sum(), "unreferenced": recording.names[is_out]}
 
 

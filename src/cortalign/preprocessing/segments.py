@@ -1,18 +1,21 @@
-"""Mark channels, stretches and edges as missing, and cut a recording into runs."""
+"""Mark channels, stretches and edges as missing, find triggers, and cut a recording into runs."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._core.checks import Array, Names, finite_number, numeric_array, vector
-from .._core.described import Signal
+from .._core.described import Signal, rate_of
+from .._core.lazy import is_recording, is_trigger
 from .._core.messages import listing, warn
-from .._core.runs import is_runs, matching_runs, per_run
-from .._core.signals import Samples, is_epochs
+from .._core.runs import as_runs, each_run, is_runs, like_input, matching_runs, per_run
+from .._core.signals import Samples, is_epochs, other_channels, read_channel, signal_runs
 from .._core.tables import check_columns, span_runs
 from .._core.timebase import check_seconds, check_spans, n_samples, to_samples
+from .._core.triggers import find_pulses
 from .inputs import Channels, Input, Signals, timed_input
 from .streams import Stream, as_floats, collect, float_type
 
@@ -90,6 +93,63 @@ def trim(signal: Any, *, fs: float | None = None, seconds: float) -> Signals:
     seconds = check_trim(recording, seconds, "seconds")
     outputs = collect([trimmed(run, seconds) for run in recording.streams()])
     return recording.result(outputs, "trim", seconds=seconds)
+
+
+@per_run
+def find_triggers(
+    signal: Any, channel: str | None = None, *, fs: float | None = None
+) -> pd.DataFrame | list[pd.DataFrame]:
+    """Find the pulses of a stim or DC channel, and their codes.
+
+    A channel may rest at any level, and an analogue one may be noisy, drift or be inverted. A pulse
+    that has begun at the first sample, or that begins among NaN, has no time and is left out.
+
+    Parameters
+    ----------
+    signal : array, shape (times,), or a list of them
+        The channel; or a recording, or anything else with named channels.
+    channel : str, optional
+        Which of those. By default, a recording's one trigger channel that holds pulses.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
+
+    Returns
+    -------
+    DataFrame, or a list with one per run
+        ``onset`` and ``offset`` in seconds, and ``code``: a digital channel's value above its rest,
+        or else the rank of the pulse's height, from 1.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> ca.preprocessing.find_triggers([0, 0, 5, 5, 0, 0, 0, 12, 0, 0], fs=10)
+       onset  offset  code
+    0    0.2     0.4     5
+    1    0.7     0.8    12
+    """
+    job = partial(_triggers, channel=channel, fs=rate_of(fs, signal=signal))
+    return like_input(each_run(job, as_runs(signal), name="signal"), signal)
+
+
+def _triggers(run: Any, channel: str | None, fs: float) -> pd.DataFrame:
+    names = [] if is_recording(run) else signal_runs(run)[1].tolist()
+    if channel is None and len(names) == 1:
+        channel = names[0]
+
+    def pulses(name: str, *, sure: bool) -> pd.DataFrame:
+        samples = read_channel(run, name, names, fs)
+        return find_pulses(np.asarray(samples), rate_of(None, signal=samples), name=name, sure=sure)
+
+    if channel is not None:
+        return pulses(channel, sure=False)
+    likely = [name for name, why in other_channels(run, names).items() if is_trigger(name, why)]
+    found = {name: table for name in likely if len(table := pulses(name, sure=True))}
+    if len(found) != 1:
+        raise ValueError(
+            f"Pass channel, the name of the one with the triggers: signal has pulses in "
+            f"{listing(found) or 'no channel that is typed or named like one'}."
+        )
+    return found.popitem()[1]
 
 
 def cut_runs(

@@ -6,3 +6,4 @@ from .privacy import deidentify as deidentify
 from .speech import find_speech as find_speech
 from .sync import Sync as Sync
 from .sync import synchronize as synchronize
+from .sync import synchronize_triggers as synchronize_triggers

@@ -10,7 +10,6 @@ import numpy as np
 
 from .._core.checks import Array
 from .._core.messages import require
-from .anchors import Piece, Span
 
 # These phones are also fillers, which may come between any two words. Speech that the transcript
 # lacks is then absorbed where it occurs, instead of stretching the words around it.
@@ -24,6 +23,23 @@ _BEAMS = {"beam": 1e-64, "pbeam": 1e-64, "wbeam": 1e-44}
 _DEPARTURE_PROBABILITY = 0.1
 
 Vocabulary = Mapping[int, Sequence[str]]
+
+
+class Span(NamedTuple):
+    """A word, by number, with its first and past-the-last frame."""
+
+    word: int
+    start: int
+    stop: int
+
+
+class Piece(NamedTuple):
+    """Frames, the positions of the words that may be in them, and of those that were heard."""
+
+    start: int
+    stop: int
+    words: range
+    anchors: frozenset[int]
 
 
 class TimedWord(NamedTuple):

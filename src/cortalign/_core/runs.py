@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
@@ -31,6 +31,18 @@ class PerRun(Protocol[Rest, Item]):
 def per_run(function: Callable[Concatenate[Any, Rest], Item | list[Item]]) -> PerRun[Rest, Item]:
     """Give a function the overloads of `PerRun`. Only type checkers see a change."""
     return cast(PerRun[Rest, Item], function)
+
+
+class Shaped(Protocol):
+    """An array, a table, one of its columns, or lazy audio."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+
+
+Run: TypeAlias = Shaped | Sequence[str] | Sequence[float]
+Runs: TypeAlias = Sequence[Shaped | list[Any] | tuple[Any, ...]]
 
 
 def is_runs(value: Any) -> bool:

@@ -105,6 +105,15 @@ def test_runs_are_pooled_and_missing_data_left_out(audio, rng, tmp_path):
     assert ca.io.load_result(tmp_path / "bleed.h5") == result
 
 
+def test_silence_around_the_sound_does_not_dilute_it(audio, rng):
+    padded = np.pad(audio[::2] + 0.01, 600 * 8000)
+    signal = rng.standard_normal((1350 * 500, 2))
+    signal[600 * 500 : 750 * 500, :1] += 0.2 * heard(audio, 500)
+    result = pre.acoustic_contamination(signal, padded, fs=500, fs_microphone=8000)
+    assert result.significant.tolist() == [True, False]
+    assert result.settings["seconds"] < 155
+
+
 @pytest.fixture
 def planted(audio, rng):
     """40 s in which G2 has bleed, and G3 follows the pitch."""

@@ -129,7 +129,7 @@ def test_an_unplugged_microphone_is_reported_only_where_times_are_extrapolated(s
     [
         (np.ones(9000), 512, "flat or all NaN"),
         (np.full(9000, np.nan), 512, "flat or all NaN"),
-        (np.ones((9000, 2)), 512, "one-dimensional"),
+        (np.ones((2, 9000)), 512, "transpose"),
         (np.arange(1000), 512, "needs 10 s of each"),
         (np.arange(9000), 50, "fs_microphone must be at least 100"),
     ],

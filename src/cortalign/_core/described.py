@@ -96,7 +96,9 @@ class Signal(np.ndarray):
             "word_codes": array.shape[:1],
         }
         for name, size in sizes.items():
-            if (labels := getattr(description, name)) is not None and np.shape(labels) != size:
+            labels = getattr(description, name)
+            shape = (len(labels),) if isinstance(labels, tuple) else np.shape(labels)
+            if labels is not None and shape != size:
                 raise ValueError(
                     f"{name} has {np.size(labels)} items, which does not fit values of shape "
                     f"{array.shape}. Rows come first and columns last."

@@ -102,13 +102,14 @@ def map_frames(
     # Each end is rounded by itself, so a fractional hop cannot drift.
     ends = to_samples(np.arange(n_frames) / fs_out, fs)
     per_block = max(1, int(_BLOCK_SAMPLES / max(width, fs / fs_out)))
-    empty = measure(np.zeros((1, width), np.float32))
-    output = np.empty((n_frames, *empty.shape[1:]), np.float32)
     for first in range(0, n_frames, per_block):
         block = ends[first : first + per_block]
         stretch = zero_padded(audio, block[0] - width, block[-1])
         frames = sliding_window_view(stretch, width)[block - block[0]]
         frames -= frames.mean(axis=1, keepdims=True)
         frames *= taper
-        output[first : first + per_block] = measure(frames)
+        values = measure(frames)
+        if first == 0:
+            output = np.empty((n_frames, *values.shape[1:]), np.float32)
+        output[first : first + per_block] = values
     return output

@@ -16,6 +16,7 @@ from scipy.signal import periodogram
 
 from .. import preprocessing, transcripts
 from .._core.checks import Array, Names, one_of, positive_number, vector
+from .._core.messages import listing
 from .._core.signals import Samples, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
@@ -243,15 +244,18 @@ def contamination(
         handles[f"{kind} ({chosen.sum()})"] = ax.scatter(
             result.r_other[chosen], result.r[chosen], 18, color=colour, marker=marker, linewidth=0
         )
-    # Names go on from the top down, wherever there is room.
-    free_below, line = np.inf, 0.05 * np.ptp(ax.get_ylim())
+    # Dots at about the same height share a label, beside the one that is furthest right.
+    rows: list[list[int]] = []
     for column in sorted(np.flatnonzero(result.significant), key=lambda at: -result.r[at]):
-        if result.r[column] <= free_below:
-            dot, free_below = (result.r_other[column], result.r[column]), result.r[column] - line
-            beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
-            ax.annotate(literal(result.names[column]), dot, size="x-small", **beside)
+        if not rows or result.r[rows[-1][0]] - result.r[column] > 0.05 * np.ptp(ax.get_ylim()):
+            rows.append([])
+        rows[-1].append(column)
+    beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
+    for row in rows:
+        label = literal(listing(result.names[row][np.argsort(result.r_other[row])], 3))
+        ax.annotate(label, (result.r_other[row].max(), result.r[row[0]]), size="x-small", **beside)
     ax.axline((0, 0), slope=1, color="0.6", linewidth=0.6, zorder=0)
-    ax.margins(x=0.2)
+    ax.margins(x=0.3)
     ax.locator_params(axis="x", nbins=5)
     add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
     return finish(ax, "r with the sound at other frequencies", "r at equal frequencies")

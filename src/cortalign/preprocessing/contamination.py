@@ -51,6 +51,8 @@ _EARLIEST_RESPONSE = 0.008
 _HOLE, _NEAR, _FAR = 8, 20, 150
 # A block holds sound if some of it has this many times the power of the background.
 _ABOVE_BACKGROUND = 4.0
+# Under this share of the loud blocks' power there is only rounding, as where audio was padded.
+_SILENCE = 1e-6
 _SMOOTH_TERMS = 21
 # A channel with so many namesakes is on a shaft, such as MIC for the middle cingulate.
 _MOST_MICROPHONES = 3
@@ -366,13 +368,14 @@ def _blocks_with_sound(
     spectra = _without_hum(spectra[is_live])
     power = np.square(np.abs(blocks.analytic(spectra)[:, _TAPER:-_TAPER]))
     loudness = ndimage.uniform_filter1d(power, _FRAME, axis=1)
-    (loud,) = np.nonzero(loudness.max(axis=1) > _ABOVE_BACKGROUND * np.quantile(loudness, 0.1))
+    peaks, silence = loudness.max(axis=1), _SILENCE * np.quantile(loudness.max(axis=1), 0.99)
+    (loud,) = np.nonzero(peaks > max(_ABOVE_BACKGROUND * np.quantile(loudness, 0.1), silence))
     if len(loud) < _FEWEST_BLOCKS:
         warn(
             f"microphone rises above its background in only {len(loud)} of {len(spectra)} seconds, "
             "so bleed could go unseen. Check that it is the right channel."
         )
-        loud = np.arange(len(spectra))
+        (loud,) = np.nonzero(peaks > silence)
     chosen = loud[np.linspace(0, len(loud) - 1, min(len(loud), _MOST_BLOCKS)).astype(int)]
     return np.array(places)[is_live][chosen], spectra[chosen]
 

@@ -163,24 +163,25 @@ def _window_activity(stream: Stream) -> Stream:
     """
     length = max(n_samples(_WINDOW, stream.fs), _FEWEST_SAMPLES)
 
-    def measure(window: Array) -> Array:
-        window = window.astype(float_type(window.dtype), copy=False)
-        parts = [window[first::_INTERLEAVED] for first in range(_INTERLEAVED)]
-        by_part = np.array([(part.max(axis=0), -part.min(axis=0)) for part in parts])
-        peaks, piles = by_part.max(axis=0), np.zeros_like(by_part[0])
-        # Only a peak that every part reaches can be a plateau, which rules out nearly all.
-        span = peaks.sum(axis=0)
-        is_shared = (by_part == peaks).all(axis=0) & (span > 0) & (span < np.inf)
-        for side in np.flatnonzero(is_shared.any(axis=1)):
-            piles[side, is_shared[side]] = _piles((1 - 2 * int(side)) * window[:, is_shared[side]])
-        changes = np.diff(window, axis=0)
-        roughness = np.sqrt(np.einsum("te,te->e", changes, changes))
-        return np.vstack([span, roughness, peaks, piles])
+    def roughness(window: Array) -> Array:
+        changes = np.diff(window.astype(float_type(window.dtype), copy=False), axis=0)
+        return np.sqrt(np.einsum("te,te->e", changes, changes))
 
     def read(start: int, stop: int) -> Array:
         block = read_mirrored(stream, start * length, stop * length)
+        windows = block.reshape(stop - start, length, -1)
+        parts = [windows[:, first::_INTERLEAVED] for first in range(_INTERLEAVED)]
+        by_part = as_floats(np.array([(part.max(axis=1), part.min(axis=1)) for part in parts]))
+        by_part[:, 1] *= -1
+        peaks = by_part.max(axis=0)
+        span, piles = peaks.sum(axis=0), np.zeros_like(peaks)
+        # Only a peak that every part reaches can be a plateau, which rules out nearly all.
+        sides, rows, columns = np.nonzero((by_part == peaks).all(axis=0) & (span > 0))
+        if len(rows):
+            piles[sides, rows, columns] = _piles((1 - 2 * sides) * windows[rows, :, columns].T)
         with np.errstate(invalid="ignore"):
-            return as_floats(np.stack([measure(part) for part in np.split(block, stop - start)]))
+            sizes = as_floats(np.array([span, [roughness(window) for window in windows]]))
+        return np.vstack([sizes, peaks, piles]).swapaxes(0, 1)
 
     return replace(stream, read=read, n_times=-(-stream.n_times // length), fs=stream.fs / length)
 

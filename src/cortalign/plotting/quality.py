@@ -249,7 +249,7 @@ def contamination(
     for column in sorted(np.flatnonzero(result.significant), key=lambda at: -result.r[at]):
         if not rows or result.r[rows[-1][0]] - result.r[column] > 0.05 * np.ptp(ax.get_ylim()):
             rows.append([])
-        rows[-1].append(column)
+        rows[-1].append(int(column))
     beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
     for row in rows:
         label = literal(listing(result.names[row][np.argsort(result.r_other[row])], 3))

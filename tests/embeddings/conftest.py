@@ -118,6 +118,25 @@ def gpt2(make_causal):
 
 
 @pytest.fixture(scope="session")
+def make_waveform_model(randomised):
+    def build(kind="wav2vec2", **changes):
+        config = transformers.AutoConfig.for_model(
+            kind,
+            hidden_size=16,
+            num_hidden_layers=3,
+            num_attention_heads=2,
+            intermediate_size=16,
+            conv_dim=[8] * 7,
+            num_conv_pos_embeddings=8,
+            num_conv_pos_embedding_groups=2,
+            **changes,
+        )
+        return randomised(transformers.AutoModelForCTC.from_config, config)
+
+    return build
+
+
+@pytest.fixture(scope="session")
 def hear():
     """transformers' encoder states for the window of 16 kHz audio that ends at `end` seconds."""
 

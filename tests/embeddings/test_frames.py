@@ -13,25 +13,6 @@ def audio(rng):
     return rng.normal(0, 0.1, 5 * FS).astype(np.float32)
 
 
-@pytest.fixture(scope="module")
-def make_waveform_model(randomised):
-    def build(kind="wav2vec2", **changes):
-        config = transformers.AutoConfig.for_model(
-            kind,
-            hidden_size=16,
-            num_hidden_layers=3,
-            num_attention_heads=2,
-            intermediate_size=16,
-            conv_dim=[8] * 7,
-            num_conv_pos_embeddings=8,
-            num_conv_pos_embedding_groups=2,
-            **changes,
-        )
-        return randomised(transformers.AutoModelForCTC.from_config, config)
-
-    return build
-
-
 @torch.no_grad()
 def waveform_states(model, audio):
     values = torch.from_numpy((audio - audio.mean()) / np.sqrt(audio.var() + 1e-7))

@@ -1,5 +1,8 @@
-"""Choose where models and regressions run."""
+"""Choose where models and regressions run, and in what precision."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -16,9 +19,13 @@ Place: TypeAlias = "torch.device | None"
 # A batch shares the card with its products, and with what is kept between batches.
 _BATCHES_ON_CARD = 8
 
+# torch's switches serve the whole process, so the last thread to finish puts them back.
+_tf32_lock = threading.Lock()
+_tf32_holders: list[ExitStack] = []
+
 
 def torch_device(device: Device) -> "torch.device":
-    """Resolve `device`; ``"auto"`` is a CUDA card if there is one, and otherwise the CPU."""
+    """Resolve `device`; ``"auto"`` is a CUDA card if there is one, or the CPU, but never "mps"."""
     import torch
 
     if device == "auto":
@@ -31,6 +38,62 @@ def torch_device(device: Device) -> "torch.device":
             f"device={device!r} is not available here. Use 'auto', 'cpu', or a card such as 'cuda'."
         ) from error
     return resolved
+
+
+def cpu_has_bfloat16() -> bool:
+    """Tell whether the processor has bfloat16 arithmetic, and oneDNN may use it."""
+    import torch
+
+    return (
+        torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def has_bfloat16(device: "torch.device") -> bool:
+    """Tell whether `device` computes in bfloat16. Emulating it is slower than float32."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and cpu_has_bfloat16()
+
+
+def float64_device(device: "torch.device") -> "torch.device":
+    """Return where to compute in float64, which Apple's cards lack."""
+    return type(device)("cpu") if device.type == "mps" else device
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Keep a card from rounding float32 to TF32, as cuDNN does by default."""
+    with _tf32_lock:
+        _tf32_holders.append(_tf32_holders[0] if _tf32_holders else _switch_off_tf32())
+    try:
+        yield
+    finally:
+        with _tf32_lock:
+            undo = _tf32_holders.pop()
+            if not _tf32_holders:
+                undo.close()
+
+
+def _switch_off_tf32() -> ExitStack:
+    import torch
+
+    cudnn: Any = torch.backends.cudnn
+    matmul, undo = torch.backends.cuda.matmul, ExitStack()
+    for library, operations in ((cudnn, [cudnn.conv, cudnn.rnn]), (matmul, [matmul])):
+        if any(operation.fp32_precision == "tf32" for operation in operations):
+            for operation in operations:
+                undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+            # torch has an older switch as well, and raises an error where the two disagree.
+            undo.callback(setattr, library, "allow_tf32", True)
+            library.allow_tf32 = False
+            for operation in operations:
+                operation.fp32_precision = "ieee"
+    return undo
 
 
 def regression_place(device: Device) -> Place:

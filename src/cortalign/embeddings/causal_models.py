@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .alterations import body_of, is_intercepted, is_plain
+from .alterations import body_of, is_plain
 from .extraction import Engine
 from .loading import drop_upper_blocks, is_peft, load_model, private_copy
 from .text_windows import TextBatch
-from .transformer import Attention, Block, Decoder, Linear, Stack, layer_norm, linear
+from .transformer import Attention, Block, Decoder, Stack, engine_copy, layer_norm, linear
 
 # Families whose upper blocks can be dropped without changing the states beneath.
 _CUTTABLE = {"gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3"}
@@ -114,10 +114,7 @@ class GenericRunner:
     """Any causal model, through its own forward pass on a private copy."""
 
     def __init__(self, engine: Engine, model: Any, depths: list[int]) -> None:
-        self.model, self.depths = private_copy(model, engine.device, engine.dtype), depths
-        for part in self.model.modules():
-            if type(part) is torch.nn.Linear and not is_intercepted(part):
-                part.forward = Linear(part.weight, part.bias)  # type: ignore[assignment]
+        self.model, self.depths = engine_copy(engine, model), depths
         if model.config.model_type in _CUTTABLE:
             blocks = next(p for p in self.model.modules() if isinstance(p, torch.nn.ModuleList))
             # One block more than is needed, because the last hidden state is normalised.

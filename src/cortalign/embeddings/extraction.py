@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import torch
 
 from .._core.checks import Array, one_of
 from .._core.cluster import Spread, is_spread, spread_maps
-from .._core.devices import Device, fitting_bytes, torch_device
+from .._core.devices import Device, fitting_bytes, has_bfloat16, torch_device, without_tf32
 from .._core.parallel import count_workers
 from .cache import Cache, digest
 from .loading import Packed, model_digest
@@ -31,10 +32,15 @@ _building = threading.Lock()
 
 @dataclass(frozen=True)
 class Engine:
-    """A device of this process, and the precision of the products."""
+    """A device of this process, and the precision in which weights are stored there."""
 
     device: torch.device
-    dtype: torch.dtype
+    stored: torch.dtype
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """The precision of the products: that of the weights if the device has it."""
+        return self.stored if has_bfloat16(self.device) else torch.float32
 
     def tensor(self, values: Any) -> torch.Tensor:
         """Return an array or weight on the device, as float32 unless it holds integers."""
@@ -77,7 +83,8 @@ class Extraction:
         before = torch.get_num_threads()
         torch.set_num_threads(max(1, min(before, count_workers(self.n_jobs) // side_by_side)))
         try:
-            yield
+            with without_tf32():
+                yield
         finally:
             torch.set_num_threads(before)
 
@@ -145,7 +152,7 @@ class Network:
         self.build()
         torch.get_num_threads()  # a new thread adopts torch's limit only once it asks for it
         planned = batches(self._positions)
-        with torch.inference_mode():
+        with torch.inference_mode(), without_tf32():
             done = [pair for batch in planned for pair in self._halving(batch, inputs)]
         if len(done) > len(planned):
             self._positions = max(1, self._positions // 2)

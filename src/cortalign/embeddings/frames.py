@@ -17,6 +17,7 @@ from .audio_windows import RATE, SAMPLES_PER_STATE
 from .extraction import Engine, Extraction, Folder, Network
 from .loading import drop_upper_blocks, load_model, model_name, private_copy
 from .pieces import Clip, FrameGrid, Hearing, Piece, Timeline, overlapping_windows
+from .transformer import engine_copy
 from .whisper_model import (
     DEFAULT_WHISPER,
     audio_encoder,
@@ -169,14 +170,14 @@ def _whisper_frames(
 def _waveform_frames(
     engine: Engine, model: Any, *, depths: list[int], fs: float, extractor: Any
 ) -> Callable[..., Any]:
-    encoder = private_copy(model, engine.device, engine.dtype)
+    encoder = engine_copy(engine, model)
     # One block more than is needed, because some models normalise their last hidden state.
     drop_upper_blocks(encoder.base_model.encoder.layers, max(depths) + 1)
 
     def hear(clip: Clip) -> dict[str, Tensor]:
         audio, kept = clip.window(fs, RATE)
         values = extractor(audio, sampling_rate=RATE, return_tensors="pt").input_values
-        states = encoder(values.to(engine.device, engine.dtype), output_hidden_states=True)
+        states = encoder(values.to(engine.device, encoder.dtype), output_hidden_states=True)
         return {f"L{depth}": states.hidden_states[depth][0, kept] for depth in depths}
 
     return lambda clips: [hear(clip) for clip in clips]

@@ -5,6 +5,7 @@ deepest wanted layer, and in that layer only the wanted positions. The residual 
 layer norms stay in float32 whatever the precision. Sequences are (positions, batch, width).
 """
 
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils import parametrize
 
+from .alterations import has_replaced_forward, is_intercepted
 from .extraction import Engine
+from .loading import private_copy
 from .text_windows import TextBatch
 
 # Scores to hold at once, so that they are still in cache for the softmax and the second product.
@@ -52,18 +56,19 @@ def _grouped_product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) 
 
 @dataclass(frozen=True)
 class Linear:
-    """A linear layer with weights (outputs, inputs), which computes in their precision."""
+    """A linear layer with weights (outputs, inputs), which computes in `dtype`."""
 
     weight: Tensor
     bias: Tensor | None
+    dtype: torch.dtype = torch.float32
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Apply the layer along the last axis."""
-        inputs = inputs.to(self.weight.dtype)
+        inputs, weight = inputs.to(self.dtype), self.weight.to(self.dtype)
         rows = inputs.reshape(-1, 1, inputs.shape[-1])
         if not _suits_onednn(rows):
-            return functional.linear(inputs, self.weight, self.bias)
-        return _grouped_product(rows, self.weight[None], self.bias).view(*inputs.shape[:-1], -1)
+            return functional.linear(inputs, weight, self.bias)
+        return _grouped_product(rows, weight[None], self.bias).view(*inputs.shape[:-1], -1)
 
 
 def attend(
@@ -123,9 +128,40 @@ def linear(engine: Engine, weight: Tensor, bias: Tensor | None, scale: float = 1
 
     def convert(values: Tensor) -> Tensor:
         values = engine.tensor(values)
-        return (values if scale == 1 else values * scale).to(engine.dtype).contiguous()
+        return (values if scale == 1 else values * scale).to(engine.stored).contiguous()
 
-    return Linear(convert(weight), None if bias is None else convert(bias))
+    offset = None if bias is None else convert(bias).to(engine.dtype)
+    return Linear(convert(weight), offset, engine.dtype)
+
+
+def engine_copy(engine: Engine, model: Any) -> Any:
+    """Return a private copy that runs by its own forward, in the engine's precisions."""
+    copied = private_copy(model, engine.device, engine.stored)
+    parts = list(copied.modules())
+    # A replaced forward may call the original's layers, whose precision the copy must then keep.
+    widens = engine.dtype != engine.stored and not any(map(has_replaced_forward, parts))
+    for part in parts:
+        is_linear = type(part) is torch.nn.Linear and not is_intercepted(part)
+        for name, weight in list(part.named_parameters(recurse=False)) if widens else ():
+            if is_linear and name == "weight":
+                parametrize.register_parametrization(part, name, _Widened(), unsafe=True)
+            else:
+                setattr(part, name, torch.nn.Parameter(weight.float(), requires_grad=False))
+        if is_linear:
+            part.forward = partial(_linear_forward, weakref.proxy(part))
+    return copied
+
+
+class _Widened(torch.nn.Module):
+    """A weight that is stored in bfloat16, and read in float32."""
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight.float()
+
+
+def _linear_forward(module: Any, inputs: Tensor) -> Tensor:
+    weight = module.weight
+    return Linear(weight, module.bias, weight.dtype)(inputs)
 
 
 def layer_norm(engine: Engine, module: Any) -> Transform:
@@ -162,7 +198,7 @@ class Attention:
         self, states: Tensor, *, positions: Tensor | None = None, memory: Tensor | None = None
     ) -> Tensor:
         """Return the new states at `positions`, attending to `memory` or else to `states`."""
-        normed = self.norm(states).to(self.query.weight.dtype)
+        normed = self.norm(states).to(self.query.dtype)
         source = normed if memory is None else memory
         mixed = attend(
             self.query(at(normed, positions)),

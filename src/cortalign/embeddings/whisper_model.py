@@ -14,9 +14,19 @@ from transformers.audio_utils import mel_filter_bank
 from .alterations import body_of, is_plain
 from .audio_windows import HOP, RATE, SAMPLES_PER_STATE
 from .extraction import Engine
-from .loading import load_model, private_copy
+from .loading import load_model
 from .text_windows import TextBatch, prefix_tokens
-from .transformer import Attention, Block, Decoder, Linear, Stack, at, layer_norm, linear
+from .transformer import (
+    Attention,
+    Block,
+    Decoder,
+    Linear,
+    Stack,
+    at,
+    engine_copy,
+    layer_norm,
+    linear,
+)
 
 DEFAULT_WHISPER = "openai/whisper-tiny.en"
 
@@ -112,7 +122,7 @@ class _AlteredWhisper:
     """A Whisper with hooks, adapters or other layers, run whole by its own forward."""
 
     def __init__(self, engine: Engine, whisper: Any, depths: Collection[int]) -> None:
-        self.original, self.model = whisper, private_copy(whisper, engine.device, engine.dtype)
+        self.original, self.model = whisper, engine_copy(engine, whisper)
         self.engine, self.depths = engine, depths
         self.log_mel = _LogMel(engine, whisper.config.num_mel_bins)
 
@@ -133,8 +143,8 @@ class _AlteredWhisper:
             ids = torch.zeros(n_windows, 1, dtype=torch.int64, device=self.engine.device)
         run = partial(self.model, decoder_input_ids=ids, use_cache=False, output_hidden_states=True)
         if audio is not None:
-            return run(input_features=self.log_mel(audio).transpose(1, 2).to(self.engine.dtype))
-        nothing = ids.new_zeros(len(ids), 1, self.model.config.d_model, dtype=self.engine.dtype)
+            return run(input_features=self.log_mel(audio).transpose(1, 2).to(self.model.dtype))
+        nothing = ids.new_zeros(len(ids), 1, self.model.config.d_model, dtype=self.model.dtype)
         with ExitStack() as hooks:
             # A replaced forward may call the original's layers and not the copy's.
             for name, part in (*self.model.named_modules(), *self.original.named_modules()):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._core.checks import Array
+from .._core.devices import float64_device
 from ..embeddings.alterations import runs_other_code
 from .alphabets import BLANK
 from .frontend import FRAME_RATE
@@ -161,10 +162,11 @@ def beam_search(decoder: Decoder, acoustic_term: Tensor, width: int) -> Array:
     texts: list[Any] = [None]  # each is (last label, the text before it)
     labels = torch.tensor([decoder.blank], device=acoustic_term.device)
     states = decoder.start()
-    arrival, first = acoustic_term.new_zeros((1, 1), dtype=torch.float64), 0
+    arrival = torch.zeros(1, 1, dtype=torch.float64, device=float64_device(labels.device))
+    first = 0
     best_text, best_score = None, -np.inf
     for _ in range(n_frames + 1):
-        prediction_term, states = decoder.step(labels, states)
+        prediction_term, states = decoder.step(labels.to(acoustic_term.device), states)
         leaving = _leaving(decoder, acoustic_term[first:], prediction_term, arrival)
         if first + leaving.shape[1] == n_frames:
             score, row = leaving[:, -1, decoder.blank].max(0)
@@ -197,7 +199,8 @@ def _leaving(
     look_ahead = _FIRST_LOOK_AHEAD
     while True:
         frames = acoustic_term[: arrival.shape[1] + look_ahead]
-        scores = decoder.joint(frames, prediction_term[:, None]).log_softmax(-1).double()
+        scores = decoder.joint(frames, prediction_term[:, None]).log_softmax(-1)
+        scores = scores.to(arrival.device).double()
         waits = scores[..., decoder.blank].cumsum(1) - scores[..., decoder.blank]
         arrived = functional.pad(arrival, (0, len(frames) - arrival.shape[1]), value=-torch.inf)
         present = (arrived - waits).logcumsumexp(1) + waits

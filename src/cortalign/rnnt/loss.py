@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .._core.checks import numeric_array, whole_number
+from .._core.devices import float64_device
 
 _VALUES_AT_ONCE = 2**20  # a block whose log-softmax stays in cache
 
@@ -33,6 +34,9 @@ def forward_backward(edges: Tensor, n_frames: Tensor, n_targets: Tensor) -> tupl
         The probability that the alignment takes each edge, which is also the gradient of
         `log_likelihood`.
     """
+    if (host := float64_device(edges.device)) != edges.device:
+        found = forward_backward(edges.to(host), n_frames.to(host), n_targets.to(host))
+        return found[0].to(edges.device), found[1].to(edges.device)
     batch, length, width, _ = edges.shape
     t = torch.arange(length, device=edges.device)[:, None]
     u = torch.arange(width, device=edges.device)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._core.checks import Array, Seed, one_of, whole_number
+from .._core.devices import cpu_has_bfloat16
 from .._core.messages import listing
 from ..embeddings.loading import seeded_torch
 from .alphabets import BLANK, ENGLISH
@@ -141,15 +142,6 @@ class Transducer(nn.Module):
     def ctc_logits(self, encoded: Tensor) -> Tensor:
         """Return the logits of the auxiliary head, which sees the encoder alone."""
         return self.ctc_output(self.encoder_norm(encoded))
-
-
-def cpu_has_bfloat16() -> bool:
-    """Tell whether the processor has bfloat16 arithmetic, and oneDNN may use it."""
-    return (
-        torch.cpu._is_avx512_bf16_supported()
-        and torch.backends.mkldnn.is_available()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
 
 
 class _Lstm(nn.LSTM):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from .._core.checks import finite_number, one_of, positive_number, whole_number
-from .model import Transducer, cpu_has_bfloat16
+from .._core.devices import has_bfloat16
+from .model import Transducer
 
 _WARM_UP, _DECAY = 0.02, 0.6  # fractions of training
 _FIRST_RATE = 0.02  # as a fraction of the peak
@@ -75,11 +76,7 @@ def learning_rate(recipe: Recipe, done: float) -> float:
 
 def autocast(recipe: Recipe, device: torch.device) -> torch.autocast:
     """Return the context of a forward pass: bfloat16 if it is wanted and `device` has it."""
-    if device.type == "cuda":
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bfloat16 = device.type == "cpu" and cpu_has_bfloat16()
-    mixed = recipe.precision == "bfloat16" and has_bfloat16
+    mixed = recipe.precision == "bfloat16" and has_bfloat16(device)
     return torch.autocast(device.type, torch.bfloat16, enabled=mixed)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
-from .._core.devices import torch_device
+from .._core.devices import torch_device, without_tf32
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,11 @@ def join_team(device: str | torch.device) -> Iterator[Team]:
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        if distributed.is_available() and distributed.is_initialized():
-            yield Team(device, distributed.get_rank(), distributed.get_world_size())
-        else:
-            yield Team(device)
+        with without_tf32():
+            if distributed.is_available() and distributed.is_initialized():
+                yield Team(device, distributed.get_rank(), distributed.get_world_size())
+            else:
+                yield Team(device)
     finally:
         if starts_group:
             distributed.destroy_process_group()

@@ -12,6 +12,7 @@ from .._core.messages import listing, warn
 from .._core.runs import matching_runs, run_label
 from .._core.timebase import check_seconds
 from .cache import Cache, digest
+from .far_context import latest_anchors
 from .rows import shard_edges
 
 RATE = 16_000
@@ -38,13 +39,12 @@ class Speech:
     ends: Array  # seconds; NaN where the word has no window
     pads_left: bool
 
-    def windows(self, n_positions: int, n_states: Array | int = 0) -> "AudioWindows":
-        """Return the windows for an encoder of `n_positions`.
+    def windows(self, n_positions: Array | int, n_states: Array | int = 0) -> "AudioWindows":
+        """Return windows of `n_positions`, for all words or for each.
 
         A resampler looks ahead, so each window is cut first and then resampled by itself.
         """
-        # Truncated as by Goldstein et al., and so that no later sample is ever heard.
-        stops = (np.nan_to_num(self.ends) * RATE).astype(np.int64)
+        stops = self._stops
         starts = np.maximum(stops - n_positions * SAMPLES_PER_STATE, 0)
         table = np.empty(len(stops), _WINDOW)
         table["first"], table["last"], table["skip"] = source_spans(
@@ -52,7 +52,18 @@ class Speech:
         )
         table["length"] = np.where(np.isnan(self.ends), -1, stops - starts)
         table["run"], table["n_states"] = self.run, n_states
-        return AudioWindows(self.audio, self.fs, n_positions, table, self.pads_left)
+        longest = int(np.max(n_positions, initial=0))
+        return AudioWindows(self.audio, self.fs, longest, table, self.pads_left)
+
+    def anchors(self, stride: float) -> "Speech":
+        """Move each window's end back to its anchor."""
+        ends = (latest_anchors(self._stops, stride, RATE) + 0.5) / RATE
+        return replace(self, ends=np.where(np.isnan(self.ends), np.nan, ends))
+
+    @property
+    def _stops(self) -> Array:
+        # Truncated as by Goldstein et al., and so that no later sample is ever heard.
+        return (np.nan_to_num(self.ends) * RATE).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -77,10 +88,14 @@ class AudioWindows:
         """Return the sample at which the audio ends in each of the padded windows `rows`."""
         return np.full(len(rows), self.n_samples) if self.pads_left else self.table["length"][rows]
 
+    def in_order(self) -> Array:
+        """Return the words that have a window, in order of time."""
+        order = np.lexsort([self.table[name] for name in ("n_states", "last", "run")])
+        return order[self.table["length"][order] >= 0]
+
     def shards(self) -> list[Array]:
         """Group the words that have a window, in order of time."""
-        order = np.lexsort([self.table[name] for name in ("n_states", "last", "run")])
-        rows = order[self.table["length"][order] >= 0]
+        rows = self.in_order()
         return [rows[i:j] for i, j in pairwise(shard_edges(self.table["last"][rows, np.newaxis]))]
 
     def batches(self, rows: Array, n_positions: int) -> list[Array]:
@@ -122,6 +137,43 @@ class AudioWindows:
             words["first"] -= first
             words["last"] -= first
         return table, stretches
+
+
+@dataclass(frozen=True)
+class SharedWindows:
+    """Each word's own last stretch of audio and its anchor's window, as `rows.Windows`."""
+
+    near: AudioWindows
+    anchors: AudioWindows
+    sizes: Array  # (words, 2): the states that each computes, and those that it hears
+
+    def __len__(self) -> int:
+        return len(self.near)
+
+    def shards(self) -> list[Array]:
+        """Group the words that have a window, in order of time, keeping an anchor's together."""
+        rows = self.near.in_order()
+        firsts = self._firsts(rows)
+        marks = self.anchors.table["last"][rows[firsts], np.newaxis]
+        return [rows[i:j] for i, j in pairwise(np.append(firsts, len(rows))[shard_edges(marks)])]
+
+    def batches(self, rows: Array, n_positions: int) -> list[Array]:
+        """Group `rows` by their anchor."""
+        return np.split(rows, self._firsts(rows)[1:])
+
+    def part(self, rows: Array) -> Self:
+        """Read the audio of `rows`."""
+        near, anchors = self.near.part(rows), self.anchors.part(rows)
+        return replace(self, near=near, anchors=anchors, sizes=self.sizes[rows])
+
+    def key(self, rows: Array, cache: Cache) -> str:
+        """Return a digest of the audio that `rows` hear."""
+        near = replace(self.near, pads_left=False)  # so that the longest word has no say
+        return digest(near.key(rows, cache), self.anchors.key(rows, cache), self.sizes[rows])
+
+    def _firsts(self, rows: Array) -> Array:
+        anchors = self.anchors.table[rows][["run", "last"]]
+        return np.flatnonzero(np.append(len(rows) > 0, anchors[1:] != anchors[:-1]))
 
 
 def checked_speech(

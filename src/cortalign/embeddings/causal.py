@@ -27,6 +27,7 @@ _DEFAULT_MODEL = "openai-community/gpt2"
 class _Keywords(Running, total=False):
     model: Any
     context: int
+    stride: int | None
     punctuation: bool
     prefix: Sequence[str] | None
     tokenizer: Any
@@ -58,6 +59,7 @@ def causal_lm(
     model: Any = _DEFAULT_MODEL,
     layer: Layer = -1,
     context: int = 512,
+    stride: int | None = None,
     pooling: str = "last",
     position: str = "own",
     punctuation: bool = True,
@@ -72,7 +74,7 @@ def causal_lm(
     """Return a causal language model's embedding of each word.
 
     Each token's state comes from the `context` tokens that end with it: the window slides one
-    token at a time, and starts afresh in each run.
+    token at a time, or `stride`, and starts afresh in each run.
 
     Parameters
     ----------
@@ -84,6 +86,10 @@ def causal_lm(
         An index into transformers' ``hidden_states``: 0 is the input to the first block.
     context : int
         The most tokens in a window, counting those of `prefix`.
+    stride : int, optional
+        The tokens that share one pass of the model, such as 64, which is about that many times
+        faster. The window's start then moves in steps of so many, which leaves a token up to
+        ``stride - 1`` fewer to read. By default each token has its own pass.
     pooling : {"last", "mean"}
         One state for the word, or the mean of one for each of its tokens.
     position : {"own", "previous"}
@@ -119,7 +125,7 @@ def causal_lm(
     >>> {layer: states.shape for layer, states in layers.items()}
     {0: (3, 4), 2: (3, 4)}
     """
-    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress, _shortcut(stride))
     averaged = one_of(pooling, "pooling", ("last", "mean")) == "mean"
     reads_word = one_of(position, "position", ("own", "previous")) == "own"
     context = whole_number(context, "context")
@@ -130,7 +136,7 @@ def causal_lm(
     if not averaged:
         chosen = tokens.last if reads_word else tokens.first
         tokens = replace(tokens, first=chosen, last=chosen)
-    windows = _plan(tokens, opening, context, loaded, reads_word=reads_word)
+    windows = _plan(tokens, opening, context, stride, loaded, reads_word=reads_word)
     all_widths = layer_widths(loaded)
     depths = layer_depths(layer, len(all_widths) - 1)
     widths = {depth: all_widths[depth] for depth in sorted(depths.values())}
@@ -143,6 +149,7 @@ def causal_lm(
         "causal_lm",
         model=model_name(model),
         context=context,
+        stride=stride,
         pooling=pooling,
         position=position,
         punctuation=punctuation,
@@ -153,14 +160,20 @@ def causal_lm(
 
 
 @overload
-def word_surprisal(words: Run, **keywords: Unpack[_Keywords]) -> pd.DataFrame: ...
+def word_surprisal(
+    words: Run, *, rank: bool = ..., **keywords: Unpack[_Keywords]
+) -> pd.DataFrame: ...
 @overload
-def word_surprisal(words: Runs, **keywords: Unpack[_Keywords]) -> list[pd.DataFrame]: ...
+def word_surprisal(
+    words: Runs, *, rank: bool = ..., **keywords: Unpack[_Keywords]
+) -> list[pd.DataFrame]: ...
 def word_surprisal(
     words: Any,
     *,
     model: Any = _DEFAULT_MODEL,
     context: int = 512,
+    stride: int | None = None,
+    rank: bool = True,
     punctuation: bool = True,
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
@@ -174,42 +187,51 @@ def word_surprisal(
 
     Parameters
     ----------
-    words, model, punctuation, prefix, tokenizer, precision, cache, device, n_jobs, progress
+    words, model, stride, punctuation, prefix, tokenizer, precision, cache, device, n_jobs, progress
         As in `causal_lm`. A loaded model needs its output head.
     context : int
         The most tokens from which a token is predicted.
+    rank : bool
+        Whether to give the column of that name.
 
     Returns
     -------
     DataFrame, or a list with one per run
-        A row for each word: ``word``; ``surprisal``, the sum of −log₂ p over its tokens; and
-        ``entropy``, that of the prediction of its first token. Both are in bits. With
-        ``prefix=[]`` they are NaN for a run's first word.
+        A row for each word: ``word``; ``surprisal``, the sum of −log₂ p over its tokens;
+        ``entropy``, that of the prediction of its first token; and ``rank``, that token's place
+        among the predictions, where 1 is the likeliest. Surprisal and entropy are in bits. With
+        ``prefix=[]`` all three are NaN for a run's first word.
     """
-    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress, _shortcut(stride))
     context = whole_number(context, "context")
+    rank = bool(one_of(rank, "rank", (True, False)))
     texts, rows = read_words(words)
 
     loaded = load_causal(model, extraction.dtype, with_head=True)
     tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
-    windows = _plan(tokens, opening, context, loaded, reads_word=False)
+    windows = _plan(tokens, opening, context, stride, loaded, reads_word=False)
     windows = replace(windows, targets=windows.ids[windows.stops])
     *beneath, width = layer_widths(loaded)
-    network = _network(extraction, _scores, loaded, width, [len(beneath)])
+    network = _network(extraction, _ranked if rank else _scores, loaded, width, [len(beneath)])
     del loaded
 
-    nats = fill_rows(
-        extraction, network, windows, {"surprisal": 1, "entropy": 1}, label="Surprisal"
-    )
+    names = ["surprisal", "entropy", *["rank"] * rank]
+    scores = fill_rows(extraction, network, windows, dict.fromkeys(names, 1), label="Surprisal")
     table = pd.DataFrame(
         {
             "word": list(chain.from_iterable(texts)),
-            "surprisal": tokens.sum_by_word(nats["surprisal"])[:, 0] / math.log(2),
-            "entropy": nats["entropy"][tokens.word_edges, 0] / math.log(2),
+            "surprisal": tokens.sum_by_word(scores["surprisal"])[:, 0] / math.log(2),
+            "entropy": scores["entropy"][tokens.word_edges, 0] / math.log(2),
         }
     )
+    if rank:
+        table["rank"] = scores["rank"][tokens.word_edges, 0]
     rows_by_run = np.split(np.arange(len(table)), np.cumsum(rows.sizes)[:-1])
     return like_input([table.iloc[run].reset_index(drop=True) for run in rows_by_run], words)
+
+
+def _shortcut(stride: int | None) -> str:
+    return "stride=64 gives nearly the same numbers some fifty times faster." * (stride is None)
 
 
 def _network(
@@ -224,16 +246,24 @@ def _states(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., A
     return lambda windows, rows: runner.states(windows.gather(engine, rows))
 
 
-def _scores(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., Any]:
+def _scores(
+    engine: Engine, model: Any, *, depths: list[int], rank: bool = False
+) -> Callable[..., Any]:
     runner = causal_runner(engine, model, depths)
 
     def score(windows: TextWindows, rows: Array) -> dict[str, torch.Tensor]:
         log_p = runner.logits(windows.gather(engine, rows)).float().log_softmax(-1)
-        actual = engine.tensor(windows.targets)[rows, None]
+        actual = log_p.gather(1, engine.tensor(windows.targets)[rows, None])
         entropy = torch.special.entr(log_p.exp()).sum(-1, keepdim=True)
-        return {"surprisal": -log_p.gather(1, actual), "entropy": entropy}
+        ranks = {"rank": (log_p > actual).sum(-1, keepdim=True) + 1} if rank else {}
+        return {"surprisal": -actual, "entropy": entropy, **ranks}
 
     return score
+
+
+def _ranked(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., Any]:
+    """Score under a name of its own, since the cached shards of `_scores` hold no ranks."""
+    return _scores(engine, model, depths=depths, rank=True)
 
 
 def _read(
@@ -250,7 +280,13 @@ def _read(
 
 
 def _plan(
-    tokens: Tokens, prefix: list[int], context: int, model: Any, *, reads_word: bool
+    tokens: Tokens,
+    prefix: list[int],
+    context: int,
+    stride: int | None,
+    model: Any,
+    *,
+    reads_word: bool,
 ) -> TextWindows:
     """Return a window for each token of each word, which ends with it or else just before it."""
     if context <= len(prefix):
@@ -258,8 +294,16 @@ def _plan(
             f"context={context} leaves no room for a word after the tokens that open each window. "
             f"Pass context={len(prefix) + 1} to read each token by itself."
         )
-    stops = tokens.places + reads_word
-    starts = np.maximum(np.repeat(tokens.run_start, tokens.counts), stops - context + len(prefix))
+    room = context - len(prefix)
+    step = 1 if stride is None else whole_number(stride, "stride")
+    if step > room:
+        raise ValueError(
+            f"stride={step} is more than the {room} tokens that context={context} leaves for "
+            "words. Both count tokens; try an eighth of context."
+        )
+    stops, run_starts = tokens.places + reads_word, np.repeat(tokens.run_start, tokens.counts)
+    too_early = np.maximum(stops - run_starts - room, 0)
+    starts = run_starts + -(-too_early // step) * step
     windows = TextWindows(tokens.ids, prefix, starts, stops)
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
     if 0 < limit < windows.lengths.max(initial=0):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from time import monotonic
 from typing import Any, Self, TypeAlias
 
 import torch
@@ -13,6 +14,7 @@ import torch
 from .._core.checks import Array, one_of
 from .._core.cluster import Spread, is_spread, spread_maps
 from .._core.devices import Device, fitting_bytes, has_bfloat16, torch_device, without_tf32
+from .._core.messages import warn
 from .._core.parallel import count_workers
 from .cache import Cache, digest
 from .loading import Packed, model_digest
@@ -27,6 +29,7 @@ _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 # A position's share of a batch, in float32 values of the model's width: a block's working space,
 # and a hidden state for each block.
 _WIDTHS_PER_POSITION = 64
+_LONG_SECONDS, _SECONDS_TO_JUDGE = 600, 3
 _building = threading.Lock()
 
 
@@ -47,6 +50,11 @@ class Engine:
         tensor = torch.as_tensor(values).detach()
         return tensor.to(self.device, torch.float32 if tensor.is_floating_point() else None)
 
+    @property
+    def usual_positions(self) -> int:
+        """The number of tokens or frames that suits one batch, memory aside."""
+        return CPU_POSITIONS if self.device.type == "cpu" else CARD_POSITIONS
+
     def batch_positions(self, position_bytes: int) -> int:
         """Return the number of tokens or frames for one batch: on a card, no more than fit."""
         if self.device.type == "cpu":
@@ -66,16 +74,25 @@ class Extraction:
     local_device: torch.device
     n_jobs: int
     progress: bool
+    # What to tell the user about a job that will be long. With none, it is not announced.
+    shortcut: str = ""
 
     @classmethod
     def create(
-        cls, precision: str, cache: Folder | None, device: Device, n_jobs: int, progress: bool
+        cls,
+        precision: str,
+        cache: Folder | None,
+        device: Device,
+        n_jobs: int,
+        progress: bool,
+        shortcut: str = "",
     ) -> Self:
         """Check the caller's options."""
         dtype = _PRECISIONS[one_of(precision, "precision", _PRECISIONS)]
         count_workers(n_jobs)
         local_device = torch_device("cpu" if is_spread() else device)
-        return cls(dtype, Cache(cache, progress=progress), device, local_device, n_jobs, progress)
+        stored = Cache(cache, progress=progress)
+        return cls(dtype, stored, device, local_device, n_jobs, progress, shortcut)
 
     @contextmanager
     def cores(self, side_by_side: int = 1) -> Iterator[None]:
@@ -103,7 +120,21 @@ class Extraction:
             self.cores(max(1, min(at_once, count_workers(self.n_jobs)))),
             spread_maps(function, network, n_jobs=self.n_jobs, at_once=at_once) as spread,
         ):
-            yield spread
+            yield lambda tasks, load: self._announced(spread(tasks, load), len(tasks))
+
+    def _announced(self, outputs: Iterator[Any], n_tasks: int) -> Iterator[Any]:
+        """Pass `outputs` on, with a warning once their pace shows that the job will be long."""
+        start, is_due = None, bool(self.shortcut)
+        for n_timed, output in enumerate(outputs):
+            # From the first output on, which leaves out the wait for workers.
+            start = monotonic() if start is None else start
+            elapsed = monotonic() - start
+            left = elapsed / max(n_timed, 1) * (n_tasks - n_timed - 1)
+            if is_due and elapsed > _SECONDS_TO_JUDGE and left > _LONG_SECONDS:
+                resume = "" if self.cache else " With cache=, the work survives an interruption."
+                warn(f"This will take about {left / 60:,.0f} minutes. {self.shortcut}{resume}")
+                is_due = False
+            yield output
 
 
 class Network:

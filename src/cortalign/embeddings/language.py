@@ -18,6 +18,7 @@ from .arguments import Layer, Run, Running, Runs, WordFeatures, layer_depths, re
 from .audio_windows import SECONDS_HEARD, AudioWindows, checked_speech
 from .cache import Cache, digest
 from .extraction import Engine, Extraction, Folder, Network
+from .far_context import checked_stride
 from .loading import load_tokenizer, model_name
 from .rows import Windows, fill_rows
 from .text_windows import TextWindows, tokenize
@@ -41,6 +42,10 @@ class _Keywords(Running, total=False):
     precision: str
 
 
+class _TextKeywords(_Keywords, total=False):
+    stride: float | None
+
+
 class _FullKeywords(_Keywords, total=False):
     fs: float | None
     audio_until: str
@@ -54,7 +59,7 @@ def whisper_language(
     offsets: Any = ...,
     *,
     layer: int | None = ...,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[_TextKeywords],
 ) -> Signal: ...
 @overload
 def whisper_language(
@@ -63,7 +68,7 @@ def whisper_language(
     offsets: Any = ...,
     *,
     layer: Sequence[int],
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[_TextKeywords],
 ) -> dict[int, Signal]: ...
 @overload
 def whisper_language(
@@ -72,7 +77,7 @@ def whisper_language(
     offsets: Any = ...,
     *,
     layer: int | None = ...,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[_TextKeywords],
 ) -> list[Signal]: ...
 @overload
 def whisper_language(
@@ -81,7 +86,7 @@ def whisper_language(
     offsets: Any = ...,
     *,
     layer: Sequence[int],
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[_TextKeywords],
 ) -> dict[int, list[Signal]]: ...
 def whisper_language(
     words: Any,
@@ -90,6 +95,7 @@ def whisper_language(
     *,
     model: Any = DEFAULT_WHISPER,
     layer: Layer | None = None,
+    stride: float | None = None,
     language: str | None = None,
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
@@ -117,6 +123,9 @@ def whisper_language(
     layer : int or sequence of int, optional
         An index into the decoder's ``hidden_states``. By default three quarters of its depth,
         rounded down: 3 for the tiny models.
+    stride : float, optional
+        Seconds between the times at which a word's text may begin, such as 10. Words then share
+        passes, and each reads 30 s give or take half of that. By default, exactly 30 s.
     language : str, optional
         A code such as "fr", for multilingual checkpoints. By default English, and words that are
         clearly of another language are refused; "en" reads any words as English.
@@ -133,16 +142,19 @@ def whisper_language(
         A row for each word, in the order given. Runs give a list, and a sequence of layers
         a dict with an entry for each.
     """
-    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    stride = checked_stride(stride)
+    shortcut = "" if stride else "stride=10 gives similar features ten times faster."
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress, shortcut)
     texts, starts, ends, rows = read_timed_words(words, onsets, offsets)
     whisper = load_whisper(model)
     layer, depths = _decoder_depths(layer, whisper)
-    windows = _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix)
+    windows = _plan_text(texts, starts, ends, whisper, tokenizer, language, prefix, stride)
     features = _decode(extraction, _reading, whisper, depths, windows, "Whisper language")
     record = made_by(
         "whisper_language",
         model=model_name(model),
         context=_CONTEXT_SECONDS,
+        stride=stride,
         language=language,
         prefix=prefix,
         precision=precision,
@@ -232,7 +244,8 @@ def whisper_full(
         A row for each word, in the order given; NaN for a word with no time or outside the audio.
         Runs give a list, and a sequence of layers a dict with an entry for each.
     """
-    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    shortcut = "whisper_speech and whisper_language have stride=, but the full model has none."
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress, shortcut)
     until_offset = one_of(audio_until, "audio_until", ("offset", "onset")) == "offset"
     fs, sounds = rate_of(fs, audio=audio), as_runs(audio)
     texts, starts, ends, rows = read_timed_words(words, onsets, offsets, n_runs=len(sounds))
@@ -326,6 +339,7 @@ def _plan_text(
     tokenizer: Any,
     language: str | None,
     prefix: Sequence[str] | None,
+    stride: float | None = None,
 ) -> TextWindows:
     """Return each word's window of text, cut from the left where the decoder cannot hold it."""
     tokenizer = load_tokenizer(tokenizer, whisper)
@@ -338,7 +352,7 @@ def _plan_text(
         raise ValueError(f"prefix has {len(opening)} tokens, which leaves no room for a word.")
     spoken, places, earliest, n_before = [], [], [], 0
     for text, onset, offset in zip(words, onsets, offsets, strict=True):
-        place, first = _places_in_time(onset, offset)
+        place, first = _places_in_time(onset, offset, stride)
         places.append(place + n_before)
         earliest.append(first + n_before)
         spoken.append([text[row] for row in np.argsort(place)])
@@ -349,7 +363,7 @@ def _plan_text(
     return TextWindows(tokens.ids, opening, starts, stops)
 
 
-def _places_in_time(onsets: Array, offsets: Array) -> tuple[Array, Array]:
+def _places_in_time(onsets: Array, offsets: Array, stride: float | None) -> tuple[Array, Array]:
     """Return each word's place in the order of speaking, and that of its context's first word."""
     # A word with no time goes as late as its neighbours allow, so that no earlier word reads it.
     times = pd.Series(onsets)
@@ -357,4 +371,7 @@ def _places_in_time(onsets: Array, offsets: Array) -> tuple[Array, Array]:
     order = np.argsort(times, kind="stable")
     places = np.argsort(order)
     ends = pd.Series(np.fmax(onsets, offsets)).ffill().fillna(-np.inf).to_numpy()
-    return places, np.minimum(np.searchsorted(times[order], ends - _CONTEXT_SECONDS), places)
+    since = ends - _CONTEXT_SECONDS
+    if stride:
+        since = np.floor(since / stride + 0.5) * stride
+    return places, np.minimum(np.searchsorted(times[order], since), places)

@@ -17,7 +17,11 @@ from .cache import Cache, Sheets, digest
 from .extraction import Extraction, Network
 
 _ROWS_AT_ONCE = 512
+# Seconds. The millisecond between them allows for rates whose samples never coincide.
+_DELAY, _RESAMPLER_REACH = 0.006, 0.005
 
+# In frames: an excess that keeps rounding from putting a sample just before its own frame.
+ROUNDING = 1e-7
 # The output that a network is given back with the run's next piece.
 STATE = "state"
 
@@ -61,8 +65,7 @@ class LayerStore:
     ) -> None:
         self._sheets, self._names = sheets, names
         self._starts = np.cumsum([0, *lengths])
-        # The small excess keeps rounding from putting a sample just before its own frame.
-        frames = (np.arange(max(lengths)) / fs_out - grid.first_time) * grid.rate + 1e-7
+        frames = (np.arange(max(lengths)) / fs_out - grid.first_time) * grid.rate + ROUNDING
         self._frames = [
             frames[:length].astype(np.int64).clip(0, count - 1)
             for length, count in zip(lengths, grid.n_frames, strict=True)
@@ -101,6 +104,24 @@ class Clip(NamedTuple):
         """Return the audio of a `Timeline.window` at the model's rate, and the frames to keep."""
         skip, length, *kept = self.plan
         return resampled_span(self.samples, skip, length, fs=fs, fs_out=rate), slice(*kept)
+
+    def past(self, fs: float, rate: float, step: int) -> Array:
+        """Return the audio of a window whose last frames end `step` samples apart.
+
+        A resampler looks ahead. So each frame's new samples are resampled from audio that is cut
+        before the frame's end, and are delayed enough for the cut not to spoil them.
+        """
+        if fs == rate:
+            return self.window(fs, rate)[0]
+        skip, length, _, n_frames = self.plan
+        delay, reach = (round(seconds * rate) for seconds in (_DELAY, _RESAMPLER_REACH))
+        edges = np.append(skip, skip + length - step * np.arange(n_frames)[::-1]) - delay
+        spans = source_spans(edges[:-1], edges[1:] + reach, fs=fs, fs_out=rate, look_ahead=False)
+        blocks = [
+            resampled_span(self.samples[first : max(last, 0)], lead, size, fs=fs, fs_out=rate)
+            for first, last, lead, size in zip(*spans, np.diff(edges), strict=True)
+        ]
+        return np.concatenate(blocks)
 
 
 # Rounds follow one another, the tasks of a round are independent, and a task is one batch.

@@ -1,6 +1,7 @@
 """Speech embeddings: the states of Whisper's encoder as it hears each word."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack, overload
 
 import numpy as np
@@ -18,12 +19,21 @@ from .audio_windows import (
     SECONDS_HEARD,
     STATES_PER_WORD,
     AudioWindows,
+    SharedWindows,
     checked_speech,
 )
 from .extraction import Engine, Extraction, Folder, Network
+from .far_context import checked_stride, stride_for
 from .loading import model_name
-from .rows import fill_rows
-from .whisper_model import DEFAULT_WHISPER, audio_encoder, count_blocks, load_whisper
+from .rows import Windows, fill_rows
+from .whisper_model import (
+    DEFAULT_WHISPER,
+    SharingEncoder,
+    audio_encoder,
+    count_blocks,
+    load_whisper,
+    near_sizes,
+)
 
 # Goldstein et al. count two states in a word this long, and one more for every 20 ms beyond.
 _TWO_STATE_SAMPLES = 840
@@ -35,6 +45,7 @@ class _Keywords(Running, total=False):
     precision: str
     offsets: Any
     padding: str
+    stride: float | None
 
 
 @overload
@@ -60,6 +71,7 @@ def whisper_speech(
     fs: float | None = None,
     model: Any = DEFAULT_WHISPER,
     layer: Layer = -1,
+    stride: float | None = None,
     precision: str = "float32",
     offsets: Any = None,
     padding: str = "left",
@@ -88,8 +100,13 @@ def whisper_speech(
     layer : int or sequence of int
         An index into transformers' ``hidden_states``. 0 is the acoustic embedding, before any
         attention; -1 is the encoder's output.
+    stride : float, optional
+        Seconds between whole windows, such as 10, which is over ten times faster. A word then
+        computes only its last second, and takes the rest from the latest whole window before its
+        end. By default each word has its own, as in the paper; so it does with an altered model.
     precision : {"float32", "bfloat16"}
-        The precision of the products. The result is float32 either way.
+        The precision of the weights, and of the products if the hardware has it. The result is
+        float32 either way.
     offsets : word table or array of shape (words,), or a list with one per run, optional
         If given, the audio ends at each word's offset instead, and the embedding is the mean of
         the states within the word, of shape (words, width).
@@ -125,33 +142,49 @@ def whisper_speech(
     >>> ca.embeddings.whisper_speech(sample.audio, words, fs=sample.fs, model=model).shape
     (3, 120)
     """
+    stride = checked_stride(stride)
     extraction = Extraction.create(precision, cache, device, n_jobs, progress)
     fs, sounds = rate_of(fs, audio=audio), as_runs(audio)
     starts, ends, rows = read_times(onsets, offsets, n_runs=len(sounds))
     heard_until = ends or [start + SECONDS_HEARD for start in starts]
     speech = checked_speech(sounds, fs, starts, heard_until, padding)
+    if stride and not speech.pads_left:
+        raise ValueError(
+            "stride puts every word at the same positions, which padding='right' does not. Leave "
+            "out one of the two."
+        )
     averaged = offsets is not None
     n_states = _states_within(speech.ends - np.concatenate(starts)) if averaged else STATES_PER_WORD
 
     whisper = load_whisper(model)
     config = whisper.config
     depths = layer_depths(layer, count_blocks(whisper, "encoder"))
+    stride, obstacle = stride_for(whisper, stride)
+    if not stride:
+        shortcut = obstacle or "stride=10 gives nearly the same features ten times faster."
+        extraction = replace(extraction, shortcut=shortcut)
     network = Network(
         extraction,
-        _speech_states,
+        _shared_states if stride else _speech_states,
         whisper,
         width=config.d_model,
         side_by_side=is_plain(whisper),
         depths=sorted(set(depths.values())),
         averaged=averaged,
     )
-    windows = speech.windows(config.max_source_positions, n_states)
+    windows: Windows = speech.windows(config.max_source_positions, n_states)
+    if stride:
+        n_near, n_heard = near_sizes(whisper, np.broadcast_to(n_states, len(windows)))
+        anchors = speech.anchors(stride).windows(config.max_source_positions)
+        sizes = np.column_stack([n_near, n_heard])
+        windows = SharedWindows(speech.windows(n_heard, n_states), anchors, sizes)
     widths = dict.fromkeys(depths.values(), config.d_model * (1 if averaged else STATES_PER_WORD))
     features = fill_rows(extraction, network, windows, widths, label="Whisper speech")
     record = made_by(
         "whisper_speech",
         model=model_name(model),
         context=config.max_source_positions * SAMPLES_PER_STATE / RATE,
+        stride=stride,
         audio_until="offset" if averaged else "onset",
         padding=padding,
         precision=precision,
@@ -167,12 +200,38 @@ def _speech_states(
     def embed(windows: AudioWindows, rows: Array) -> dict[int, torch.Tensor]:
         positions, weights = _last_states(windows, rows)
         states = encoder(engine.tensor(windows.cut(rows)), engine.tensor(positions))
-        if not averaged:
-            return {depth: value.transpose(0, 1).flatten(1) for depth, value in states.items()}
-        shares = engine.tensor(weights[..., np.newaxis])
-        return {depth: (value * shares).sum(0) for depth, value in states.items()}
+        return _pooled(states, engine.tensor(weights) if averaged else None)
 
     return embed
+
+
+def _shared_states(
+    engine: Engine, whisper: Any, *, depths: list[int], averaged: bool
+) -> Callable[..., Any]:
+    encoder = SharingEncoder(engine, whisper, depths)
+
+    def embed(windows: SharedWindows, rows: Array) -> dict[int, torch.Tensor]:
+        anchor, done = encoder.anchor(windows.anchors.cut(rows[:1])[0]), []
+        # Only a long word that is heard to its offset has another size than the rest.
+        sizes, size_of = np.unique(windows.sizes[rows], axis=0, return_inverse=True)
+        for size, (n_near, n_heard) in enumerate(sizes.tolist()):
+            near, alike = replace(windows.near, n_positions=n_heard), rows[size_of.ravel() == size]
+            _, weights = _last_states(near, alike)
+            states = encoder.after(anchor, near.cut(alike), n_near, len(weights))
+            done.append(_pooled(states, engine.tensor(weights) if averaged else None))
+        order = engine.tensor(np.argsort(np.argsort(size_of.ravel(), kind="stable")))
+        return {depth: torch.cat([part[depth] for part in done])[order] for depth in depths}
+
+    return embed
+
+
+def _pooled(
+    states: dict[int, torch.Tensor], weights: torch.Tensor | None
+) -> dict[int, torch.Tensor]:
+    """Join each word's states, (states, words, width), or average them by `weights`."""
+    if weights is None:
+        return {depth: value.transpose(0, 1).flatten(1) for depth, value in states.items()}
+    return {depth: (value * weights[..., None]).sum(0) for depth, value in states.items()}
 
 
 def _states_within(durations: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The pre-norm transformer that Whisper's two halves and GPT-2 have in common.
+"""The transformer that Whisper's two halves, GPT-2 and the waveform encoders have in common.
 
 It reads a transformers model's weights and computes only what is asked for: nothing above the
 deepest wanted layer, and in that layer only the wanted positions. The residual stream and the
@@ -29,6 +29,10 @@ _CAUSAL_QUERY_BLOCK = 128  # smaller blocks skip more of the masked triangle
 _FEWEST_ROWS = 16
 
 Transform = Callable[[Tensor], Tensor]
+# From a head and a number of keys to what is added to its scores, (queries, batch, keys).
+Bias = Callable[[int, int], Tensor]
+# Stands in for `attend`: from the sublayer, its queries, keys and values, and its bias if any.
+Mix = Callable[["Attention", Tensor, Tensor, Tensor, Bias | None], Tensor]
 
 
 def has_onednn() -> bool:
@@ -79,18 +83,19 @@ def attend(
     *,
     causal: bool,
     positions: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
     """Return multi-head attention for queries that are already scaled.
 
     `positions`, of shape (queries, batch), places causal queries that are not one for each key.
+    A `mask`, of shape (batch, heads, queries, keys), is added to the scores of other queries.
     """
     head_size = queries.shape[-1] // n_heads
-    if _suits_onednn(queries) and not (causal and positions is not None):
-        heads = (part.reshape(len(part), -1, head_size) for part in (queries, keys, values))
-        return _attend_in_blocks(*heads, causal=causal).view(queries.shape)
-    mask = None
     if causal and positions is not None:
         mask = torch.arange(len(keys), device=keys.device) <= positions.T[:, None, :, None]
+    if _suits_onednn(queries) and mask is None:
+        heads = (part.reshape(len(part), -1, head_size) for part in (queries, keys, values))
+        return _attend_in_blocks(*heads, causal=causal).view(queries.shape)
     query, key, value = (
         part.unflatten(-1, (n_heads, head_size)).permute(1, 2, 0, 3)
         for part in (queries, keys, values)
@@ -193,22 +198,39 @@ class Attention:
     output: Linear
     n_heads: int
     causal: bool
+    # From the normed states and the positions of the queries. Only a `Mix` applies it.
+    bias: Callable[[Tensor, Tensor | None], Bias] | None = None
 
     def __call__(
-        self, states: Tensor, *, positions: Tensor | None = None, memory: Tensor | None = None
+        self,
+        states: Tensor,
+        *,
+        positions: Tensor | None = None,
+        memory: Tensor | None = None,
+        mix: Mix | None = None,
     ) -> Tensor:
         """Return the new states at `positions`, attending to `memory` or else to `states`."""
         normed = self.norm(states).to(self.query.dtype)
         source = normed if memory is None else memory
-        mixed = attend(
-            self.query(at(normed, positions)),
-            self.key(source),
-            self.value(source),
-            self.n_heads,
-            causal=self.causal,
-            positions=positions,
-        )
+        parts = self.query(at(normed, positions)), self.key(source), self.value(source)
+        if mix is None:
+            mixed = attend(*parts, self.n_heads, causal=self.causal, positions=positions)
+        else:
+            mixed = mix(self, *parts, self.bias(normed, positions) if self.bias else None)
         return self.output(mixed).float().add_(at(states, positions))
+
+
+def attention_of(engine: Engine, module: Any, norm: Transform) -> Attention:
+    """Convert the attention module of one of transformers' speech models."""
+    return Attention(
+        norm=norm,
+        query=linear(engine, module.q_proj.weight, module.q_proj.bias, module.scaling),
+        key=linear(engine, module.k_proj.weight, module.k_proj.bias),
+        value=linear(engine, module.v_proj.weight, module.v_proj.bias),
+        output=linear(engine, module.out_proj.weight, module.out_proj.bias),
+        n_heads=module.num_heads,
+        causal=getattr(module, "is_causal", False),
+    )
 
 
 @dataclass(frozen=True)
@@ -221,13 +243,19 @@ class Block:
     activation: Transform
     contract: Linear
     cross_attention: Attention | None = None
+    # A block that has one normalises after each sublayer, and not before.
+    last_norm: Transform | None = None
 
-    def __call__(self, states: Tensor, positions: Tensor | None, memory: Tensor | None) -> Tensor:
+    def __call__(
+        self, states: Tensor, positions: Tensor | None, memory: Tensor | None, mix: Mix | None
+    ) -> Tensor:
         """Return the block's output at `positions`."""
-        states = self.attention(states, positions=positions)
+        states = self.attention(states, positions=positions, mix=mix)
         if self.cross_attention is not None:
             states = self.cross_attention(states, memory=memory)
-        return self.contract(self.activation(self.expand(self.norm(states)))).float().add_(states)
+        normed = self.norm(states)
+        fed = self.contract(self.activation(self.expand(normed))).float()
+        return fed.add_(states) if self.last_norm is None else self.last_norm(fed.add_(normed))
 
 
 class Stack:
@@ -237,7 +265,7 @@ class Stack:
         self,
         modules: Sequence[Any],
         convert: Callable[[Any], Block],
-        final_norm: Transform,
+        final_norm: Transform | None,
         depths: Collection[int],
     ) -> None:
         self.blocks = [convert(module) for module in list(modules)[: max(depths)]]
@@ -246,7 +274,11 @@ class Stack:
         self.depths = set(depths)
 
     def __call__(
-        self, states: Tensor, positions: Tensor | None, memory: Tensor | None = None
+        self,
+        states: Tensor,
+        positions: Tensor | None,
+        memory: Tensor | None = None,
+        mixes: Sequence[Mix] | None = None,
     ) -> dict[int, Tensor]:
         """Return each wanted depth's states at `positions`, of shape (wanted, batch)."""
         if not self.blocks:
@@ -255,7 +287,8 @@ class Stack:
         for depth, block in enumerate(self.blocks):
             if depth in self.depths:
                 outputs[depth] = at(states, positions)
-            states = block(states, positions if block is self.blocks[-1] else None, memory)
+            wanted = positions if block is self.blocks[-1] else None
+            states = block(states, wanted, memory, mixes[depth] if mixes else None)
         outputs[len(self.blocks)] = self.final_norm(states) if self.final_norm else states
         return outputs
 

@@ -4,25 +4,29 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers.audio_utils import mel_filter_bank
 
+from .._core.checks import Array
+from .._core.parallel import even_slices
 from .alterations import body_of, is_plain
-from .audio_windows import HOP, RATE, SAMPLES_PER_STATE
+from .audio_windows import HOP, RATE, SAMPLES_PER_STATE, STATES_PER_WORD
 from .extraction import Engine
+from .far_context import NEAR_STATES, FarContext, far_context, joined_windows, near_states
 from .loading import load_model
 from .text_windows import TextBatch, prefix_tokens
 from .transformer import (
-    Attention,
     Block,
     Decoder,
     Linear,
     Stack,
     at,
+    attention_of,
     engine_copy,
     layer_norm,
     linear,
@@ -32,6 +36,8 @@ DEFAULT_WHISPER = "openai/whisper-tiny.en"
 
 _N_FFT = 400
 _DECADES_KEPT = 8.0
+# How far back the convolutions and the Fourier window see.
+_MARGIN_STATES = 2
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51865
 
 
@@ -110,12 +116,20 @@ class _LogMel:
         self.taper = engine.tensor(torch.hann_window(_N_FFT))
 
     def __call__(self, windows: Tensor) -> Tensor:
+        decades = self.decades(windows)
+        return self.scaled(decades, decades.amax(dim=(1, 2), keepdim=True))
+
+    def decades(self, windows: Tensor) -> Tensor:
+        """Return the logarithm of each band's power."""
         spectra = torch.stft(windows, _N_FFT, HOP, window=self.taper, return_complex=True)
         spectra = spectra.transpose(1, 2)[:, :-1]
         power = torch.addcmul(spectra.real.square(), spectra.imag, spectra.imag)
-        log_mel = self.mel_filters(power).clamp_(min=1e-10).log10_()
-        floor = log_mel.amax(dim=(1, 2), keepdim=True) - _DECADES_KEPT
-        return (torch.maximum(log_mel, floor) + 4) / 4
+        return self.mel_filters(power).clamp_(min=1e-10).log10_()
+
+    @staticmethod
+    def scaled(decades: Tensor, peak: Tensor) -> Tensor:
+        """Return the encoder's input."""
+        return (torch.maximum(decades, peak - _DECADES_KEPT) + 4) / 4
 
 
 class _AlteredWhisper:
@@ -172,18 +186,73 @@ class _AudioEncoder:
             first, stop = max(int(positions.min()) - 1, 0), min(int(positions.max()) + 2, stop)
             positions = positions - first
         frames = self.log_mel(windows)[:, 2 * first : 2 * stop]
+        return self.stack(self._embedded(frames, first, stop), positions)
+
+    def _embedded(self, frames: Tensor, first: int, stop: int) -> Tensor:
+        """Return the last states that log-mel `frames` make, placed from `first` to `stop`."""
         for layer, stride in self.convolutions:
             triples = functional.pad(frames, (0, 0, 1, 1)).unfold(1, 3, stride)
             frames = functional.gelu(layer(triples.transpose(2, 3).flatten(2)))
-        states = frames.transpose(0, 1).float().contiguous() + self.places[first:stop, None]
-        return self.stack(states, positions)
+        states = frames[:, first - stop :].transpose(0, 1).float().contiguous()
+        return states + self.places[first:stop, None]
+
+
+class Anchor(NamedTuple):
+    """What a whole window leaves for the windows that share its far context."""
+
+    peak: Tensor  # of its log-mel
+    far: FarContext
+
+
+class SharingEncoder(_AudioEncoder):
+    """The encoder of a plain Whisper, run as `far_context` describes."""
+
+    def __init__(self, engine: Engine, whisper: Any, depths: Collection[int]) -> None:
+        super().__init__(engine, whisper, depths)
+        self.engine = engine
+        self._silence: Anchor | None = None
+
+    def anchor(self, window: Array) -> Anchor:
+        """Hear a whole window. Silence, such as precedes every run, is heard only once."""
+        is_silent = not window.any()
+        if is_silent and self._silence is not None:
+            return self._silence
+        decades = self.log_mel.decades(self.engine.tensor(window)[None])
+        peak = decades.max()
+        frames = self.log_mel.scaled(decades, peak)
+        anchor = Anchor(peak, far_context(self.stack, self._embedded(frames, 0, len(self.places))))
+        if is_silent:
+            self._silence = anchor
+        return anchor
+
+    def after(self, anchor: Anchor, windows: Array, n_near: int, n_last: int) -> dict[int, Tensor]:
+        """Return the `n_last` of the `n_near` states that end each of (windows, samples)."""
+        n_positions, outputs = len(self.places), []
+        # The first frames are there only for the convolutions, and the Fourier window cuts them.
+        margin = windows.shape[1] // SAMPLES_PER_STATE - n_near
+        for rows in even_slices(slice(0, len(windows)), self.engine.usual_positions // n_near):
+            decades = self.log_mel.decades(self.engine.tensor(np.ascontiguousarray(windows[rows])))
+            peak = decades[:, margin:].amax(dim=(1, 2), keepdim=True).maximum(anchor.peak)
+            frames = self.log_mel.scaled(decades, peak)
+            states = self._embedded(frames, n_positions - n_near, n_positions)
+            outputs.append(near_states(self.stack, states, n_last, anchor.far))
+        return joined_windows(outputs)
+
+
+def near_sizes(whisper: Any, n_wanted: Any) -> tuple[Array, Array]:
+    """Return how many states to compute so that the last `n_wanted` are good, and to hear."""
+    n_positions = whisper.config.max_source_positions
+    n_near = -(-(n_wanted + NEAR_STATES - STATES_PER_WORD) // NEAR_STATES) * NEAR_STATES
+    return np.minimum(n_near, n_positions), np.minimum(n_near + _MARGIN_STATES, n_positions)
 
 
 def _decoder(engine: Engine, decoder: Any, depths: Collection[int], *, hears: bool) -> Decoder:
     def convert(layer: Any) -> Block:
         block = _block(engine, layer)
         if hears:
-            cross = _attention(engine, layer.encoder_attn, layer.encoder_attn_layer_norm)
+            cross = attention_of(
+                engine, layer.encoder_attn, layer_norm(engine, layer.encoder_attn_layer_norm)
+            )
             return replace(block, cross_attention=cross)
         # Zeroed heads leave the sublayer's output bias, which joins that of the sublayer before.
         output = layer.self_attn.out_proj
@@ -197,23 +266,13 @@ def _decoder(engine: Engine, decoder: Any, depths: Collection[int], *, hears: bo
 
 def _block(engine: Engine, layer: Any) -> Block:
     return Block(
-        attention=_attention(engine, layer.self_attn, layer.self_attn_layer_norm),
+        attention=attention_of(
+            engine, layer.self_attn, layer_norm(engine, layer.self_attn_layer_norm)
+        ),
         norm=layer_norm(engine, layer.final_layer_norm),
         expand=linear(engine, layer.fc1.weight, layer.fc1.bias),
         activation=layer.activation_fn,
         contract=linear(engine, layer.fc2.weight, layer.fc2.bias),
-    )
-
-
-def _attention(engine: Engine, module: Any, norm: Any) -> Attention:
-    return Attention(
-        norm=layer_norm(engine, norm),
-        query=linear(engine, module.q_proj.weight, module.q_proj.bias, module.scaling),
-        key=linear(engine, module.k_proj.weight, module.k_proj.bias),
-        value=linear(engine, module.v_proj.weight, module.v_proj.bias),
-        output=linear(engine, module.out_proj.weight, module.out_proj.bias),
-        n_heads=module.num_heads,
-        causal=module.is_causal,
     )
 
 

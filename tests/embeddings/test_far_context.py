@@ -103,7 +103,7 @@ def test_a_long_word_computes_all_of_its_own_states(model_of, audio):
     whisper, onsets, offsets = model_of("whisper"), [4.0, 4.2, 0.5], [5.5, 4.3, 4.0]
     options = {"fs": FS, "model": whisper, "offsets": offsets}
     means = whisper_speech(audio, onsets, stride=2, **options)
-    for row, n_states, n_near in [(0, 74, 150), (1, 4, 50)]:
+    for row, n_states, n_near in [(0, 74, 125), (1, 4, 50)]:
         states = shared_by_transformers(whisper, audio, int(offsets[row] * FS), 4 * FS, n_near)
         assert_allclose(means[row], states[-1][-n_states:].mean(0), atol=3e-4)
     assert_allclose(means[2], whisper_speech(audio, onsets, **options)[2], atol=3e-4)

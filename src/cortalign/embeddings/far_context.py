@@ -6,9 +6,10 @@ ends before the next anchor computes just its last m states, at the last m posit
 
     softmax(q · [K[:-m], k]) · [V[:-m], v]
 
-where q, k and v are its own. It hears nothing after its end, and at an anchor it is exact.
+where q, k and v are its own. It hears nothing after its end.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,9 @@ FarContext = list[tuple[Tensor, Tensor]]
 
 # The states that a window computes for itself: one second.
 NEAR_STATES = 50
+# In a long anchor, a block of states attends to itself, to an overlap on either side, and to every
+# fifth state beyond.
+_MOST_POSITIONS_IN_FULL, _BLOCK, _OVERLAP, _SAMPLED = 1000, 250, 25, 5
 _SHORTEST_STRIDE, _LONGEST_STRIDE = 0.02, 30.0
 
 
@@ -71,6 +75,8 @@ def far_context(stack: Stack, states: Tensor) -> FarContext:
             part[:, 0].unflatten(-1, (n_heads, -1)).transpose(0, 1) for part in (keys, values)
         ]
         kept.append((by_head[0].contiguous(), by_head[1].mT.contiguous()))
+        if bias is None and len(queries) == len(keys) > _MOST_POSITIONS_IN_FULL:
+            return _attend_sparsely(queries, keys, values, n_heads)
         if bias is not None:
             added = torch.stack([bias(head, len(keys)) for head in range(n_heads)])
             mask = added.permute(2, 0, 1, 3).to(queries.dtype)
@@ -90,6 +96,18 @@ def near_states(stack: Stack, states: Tensor, n_last: int, far: FarContext) -> d
 def joined_windows(batches: list[dict[int, Tensor]]) -> dict[int, Tensor]:
     """Join the outputs of `near_states` for consecutive batches of windows."""
     return {depth: torch.cat([batch[depth] for batch in batches], 1) for depth in batches[0]}
+
+
+def _attend_sparsely(queries: Tensor, keys: Tensor, values: Tensor, n_heads: int) -> Tensor:
+    """Attend to all keys near each block of queries, and to a sample that stands for the rest."""
+    places, mixed = torch.arange(len(keys), device=keys.device), []
+    for start in range(0, len(queries), _BLOCK):
+        is_near = (places >= start - _OVERLAP) & (places < start + _BLOCK + _OVERLAP)
+        seen = is_near | (places % _SAMPLED == 0)
+        weights = torch.where(is_near[seen], 0, math.log(_SAMPLED)).to(queries.dtype)
+        parts = queries[start : start + _BLOCK], keys[seen], values[seen]
+        mixed.append(attend(*parts, n_heads, causal=False, mask=weights[None]))
+    return torch.cat(mixed)
 
 
 def _attend_far(

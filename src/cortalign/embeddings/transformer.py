@@ -36,16 +36,16 @@ Mix = Callable[["Attention", Tensor, Tensor, Tensor, Bias | None], Tensor]
 
 
 def has_onednn() -> bool:
-    """Tell whether torch offers oneDNN on a processor with AVX-512, where it is the faster."""
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and torch.backends.mkldnn.is_available()
+    """Tell whether torch offers oneDNN on a processor that it has fast kernels for."""
+    has_kernels = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return has_kernels and torch.backends.mkldnn.is_available()
 
 
 def _suits_onednn(rows: Tensor) -> bool:
     return rows.is_cpu and len(rows) >= _FEWEST_ROWS and has_onednn()
 
 
-def _grouped_product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+def _grouped_product(rows: Tensor, weights: Tensor) -> Tensor:
     """Multiply (rows, groups, inputs) by (groups, outputs, inputs), group by group.
 
     This is a grouped 1 × 1 convolution. torch gives those to oneDNN but matrix products to MKL,
@@ -54,7 +54,7 @@ def _grouped_product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) 
     n_groups, n_outputs, n_inputs = weights.shape
     image = rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
     filters = weights.contiguous().view(-1, n_inputs, 1, 1)
-    product = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), n_groups)
+    product = torch.mkldnn_convolution(image, filters, None, (0, 0), (1, 1), (1, 1), n_groups)
     return product.permute(0, 2, 3, 1).reshape(len(rows), n_groups, n_outputs)
 
 
@@ -69,10 +69,12 @@ class Linear:
     def __call__(self, inputs: Tensor) -> Tensor:
         """Apply the layer along the last axis."""
         inputs, weight = inputs.to(self.dtype), self.weight.to(self.dtype)
-        rows = inputs.reshape(-1, 1, inputs.shape[-1])
+        rows = inputs.reshape(-1, inputs.shape[-1])
         if not _suits_onednn(rows):
             return functional.linear(inputs, weight, self.bias)
-        return _grouped_product(rows, weight[None], self.bias).view(*inputs.shape[:-1], -1)
+        # oneDNN's product, with nothing fused to it, as torch's compiler calls it.
+        product = torch.ops.mkldnn._linear_pointwise(rows, weight, self.bias, "none", [], "")
+        return product.view(*inputs.shape[:-1], -1)
 
 
 def attend(
@@ -88,14 +90,14 @@ def attend(
     """Return multi-head attention for queries that are already scaled.
 
     `positions`, of shape (queries, batch), places causal queries that are not one for each key.
-    A `mask`, of shape (batch, heads, queries, keys), is added to the scores of other queries.
+    A `mask`, (1, keys) or (batch, heads, queries, keys), is added to the scores of other queries.
     """
     head_size = queries.shape[-1] // n_heads
     if causal and positions is not None:
         mask = torch.arange(len(keys), device=keys.device) <= positions.T[:, None, :, None]
-    if _suits_onednn(queries) and mask is None:
+    if _suits_onednn(queries) and (mask is None or mask.ndim == 2):
         heads = (part.reshape(len(part), -1, head_size) for part in (queries, keys, values))
-        return _attend_in_blocks(*heads, causal=causal).view(queries.shape)
+        return _attend_in_blocks(*heads, mask, causal=causal).view(queries.shape)
     query, key, value = (
         part.unflatten(-1, (n_heads, head_size)).permute(1, 2, 0, 3)
         for part in (queries, keys, values)
@@ -106,7 +108,9 @@ def attend(
     return mixed.permute(2, 0, 1, 3).flatten(2)
 
 
-def _attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, *, causal: bool) -> Tensor:
+def _attend_in_blocks(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, *, causal: bool
+) -> Tensor:
     """Attend over (positions, heads, head size) as two oneDNN products with a softmax between."""
     n_queries, n_heads, _ = queries.shape
     block = min(n_queries, _CAUSAL_QUERY_BLOCK if causal else _QUERY_BLOCK)
@@ -121,6 +125,8 @@ def _attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, *, causal: 
             stop = min(start + block, n_queries)
             seen = stop if causal else len(keys)
             scores = _grouped_product(queries[start:stop, heads], head_keys[:, :seen])
+            if mask is not None:
+                scores += mask
             if future is not None:
                 scores[..., start:] += future[: stop - start, :, : stop - start]
             torch.softmax(scores, -1, out=scores)

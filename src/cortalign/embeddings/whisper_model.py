@@ -38,6 +38,8 @@ _N_FFT = 400
 _DECADES_KEPT = 8.0
 # How far back the convolutions and the Fourier window see.
 _MARGIN_STATES = 2
+# More blocks carry the seam with the anchor further, so the models above tiny compute more states.
+_FEW_BLOCKS, _DEEP_NEAR_STATES, _NEAR_MULTIPLE = 4, 75, 25
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51865
 
 
@@ -242,7 +244,8 @@ class SharingEncoder(_AudioEncoder):
 def near_sizes(whisper: Any, n_wanted: Any) -> tuple[Array, Array]:
     """Return how many states to compute so that the last `n_wanted` are good, and to hear."""
     n_positions = whisper.config.max_source_positions
-    n_near = -(-(n_wanted + NEAR_STATES - STATES_PER_WORD) // NEAR_STATES) * NEAR_STATES
+    usual = NEAR_STATES if whisper.config.encoder_layers <= _FEW_BLOCKS else _DEEP_NEAR_STATES
+    n_near = -(-(n_wanted + usual - STATES_PER_WORD) // _NEAR_MULTIPLE) * _NEAR_MULTIPLE
     return np.minimum(n_near, n_positions), np.minimum(n_near + _MARGIN_STATES, n_positions)
 
 

@@ -15,11 +15,25 @@ from .._core.described import Signal, made_by
 from .._core.devices import Device
 from .._core.runs import like_input
 from .arguments import Layer, Run, Running, Runs, WordFeatures, layer_depths, read_words
-from .causal_models import causal_runner, is_plain_gpt2, layer_widths, load_causal
+from .causal_models import (
+    causal_runner,
+    has_absolute_positions,
+    is_plain_gpt2,
+    layer_widths,
+    load_causal,
+)
 from .extraction import Engine, Extraction, Folder, Network
 from .loading import load_tokenizer, model_name
 from .rows import fill_rows
-from .text_windows import TextWindows, Tokens, opening_ids, prefix_tokens, tokenize
+from .text_windows import (
+    PlaceEffect,
+    TextWindows,
+    Tokens,
+    opening_ids,
+    prefix_tokens,
+    strided_starts,
+    tokenize,
+)
 
 _DEFAULT_MODEL = "openai-community/gpt2"
 
@@ -89,7 +103,8 @@ def causal_lm(
     stride : int, optional
         The tokens that share one pass of the model, such as 64, which is about that many times
         faster. The window's start then moves in steps of so many, which leaves a token up to
-        ``stride - 1`` fewer to read. By default each token has its own pass.
+        ``stride - 1`` fewer to read. Where positions are absolute, as in GPT-2, the mean effect of
+        a token's place in its stride is taken out. By default each token has its own pass.
     pooling : {"last", "mean"}
         One state for the word, or the mean of one for each of its tokens.
     position : {"own", "previous"}
@@ -141,10 +156,25 @@ def causal_lm(
     depths = layer_depths(layer, len(all_widths) - 1)
     widths = {depth: all_widths[depth] for depth in sorted(depths.values())}
     network = _network(extraction, _states, loaded, max(all_widths), list(widths))
+    tells_place = has_absolute_positions(loaded)
     del loaded  # a large model should not be held twice
 
+    correction = None
+    if stride and stride > 1 and tells_place:
+        effect = PlaceEffect(windows, tokens.run_starts, context - len(opening), stride)
+        if len(effect.windows):
+            moved = fill_rows(extraction, network, effect.windows, widths, label="Positions")
+            correction = effect.remover(moved)
     pooled = tokens.counts if averaged else None
-    states = fill_rows(extraction, network, windows, widths, label="Language model", pooled=pooled)
+    states = fill_rows(
+        extraction,
+        network,
+        windows,
+        widths,
+        label="Language model",
+        pooled=pooled,
+        correction=correction,
+    )
     record = made_by(
         "causal_lm",
         model=model_name(model),
@@ -294,16 +324,14 @@ def _plan(
             f"context={context} leaves no room for a word after the tokens that open each window. "
             f"Pass context={len(prefix) + 1} to read each token by itself."
         )
-    room = context - len(prefix)
-    step = 1 if stride is None else whole_number(stride, "stride")
-    if step > room:
+    room, step = context - len(prefix), 1 if stride is None else whole_number(stride, "stride")
+    if step > (longest := max(1, min(room, context - 1))):
         raise ValueError(
-            f"stride={step} is more than the {room} tokens that context={context} leaves for "
-            "words. Both count tokens; try an eighth of context."
+            f"stride={step}, but context={context} allows at most {longest}. Both count tokens; "
+            "try an eighth of context."
         )
-    stops, run_starts = tokens.places + reads_word, np.repeat(tokens.run_start, tokens.counts)
-    too_early = np.maximum(stops - run_starts - room, 0)
-    starts = run_starts + -(-too_early // step) * step
+    stops = tokens.places + reads_word
+    starts = strided_starts(stops, tokens.run_starts, room, step)
     windows = TextWindows(tokens.ids, prefix, starts, stops)
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
     if 0 < limit < windows.lengths.max(initial=0):

@@ -59,6 +59,17 @@ def is_plain_gpt2(model: Any) -> bool:
     return model.config.model_type == "gpt2" and is_plain(model)
 
 
+def has_absolute_positions(model: Any) -> bool:
+    """Tell whether `model` learns an embedding for each position, as GPT-2 and OPT do."""
+    n_positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    tables = (part for part in model.modules() if isinstance(part, torch.nn.Embedding))
+    # Some tables begin with two rows that are never used.
+    return any(
+        table is not model.get_input_embeddings() and 0 <= table.num_embeddings - n_positions <= 2
+        for table in tables
+    )
+
+
 def causal_runner(engine: Engine, model: Any, depths: list[int]) -> "Gpt2Runner | GenericRunner":
     """Return the fastest runner that is right for `model`."""
     return (Gpt2Runner if is_plain_gpt2(model) else GenericRunner)(engine, model, depths)

@@ -6,9 +6,9 @@ other shards had to be computed.
 
 import zlib
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -43,6 +43,13 @@ class Windows(Protocol):
         """Return a digest of what the model gets for `rows`."""
 
 
+class Correction(NamedTuple):
+    """A change to features after they leave their shards, and a digest of it."""
+
+    apply: Callable[[str, Array, Array], Array]  # from an output's name, its rows and their values
+    key: str
+
+
 def shard_edges(marks: Array) -> list[int]:
     """Return where to cut a series of passes, each of which has a row of integers in `marks`.
 
@@ -66,6 +73,7 @@ def fill_rows(
     *,
     label: str,
     pooled: Array | None = None,
+    correction: Correction | None = None,
 ) -> dict[Key, Array]:
     """Return ``network(windows, rows)`` for all rows. Those with no window are NaN.
 
@@ -76,15 +84,20 @@ def fill_rows(
     shapes = {str(name): (len(windows), width) for name, width in widths.items()}
 
     def fill(sheets: Sheets) -> None:
+        def put(rows: Array, values: Mapping[str, Array] | None) -> bool:
+            for name, block in (values or {}).items():
+                sheets.put(name, rows, correction.apply(name, rows, block) if correction else block)
+            return values is not None
+
         blank = np.setdiff1d(np.arange(len(windows)), np.concatenate([[], *shards]))
         for name, (_, width) in shapes.items():
             sheets.put(name, blank, np.broadcast_to(np.float32("nan"), (len(blank), width)))
         missing = [
             (key, rows)
             for key, rows in zip(keys, shards, strict=True)
-            if not _put(sheets, rows, cache.read(key))
+            if not put(rows, cache.read(key))
         ]
-        _compute(extraction, network, windows, missing, sheets, label)
+        _compute(extraction, network, windows, missing, put, label)
 
     def fill_pooled(sheets: Sheets) -> None:
         with cache.scratch(shapes) as unpooled:
@@ -92,6 +105,7 @@ def fill_rows(
             _pool(unpooled.arrays(), np.asarray(pooled), sheets)
 
     key = digest(keys, *shards, len(windows), pooled) if cache else ""
+    key = digest(key, correction.key) if correction else key
     if pooled is None:
         arrays = cache.assemble(key, shapes, fill)
     else:
@@ -105,7 +119,7 @@ def _compute(
     network: Network,
     windows: Windows,
     shards: Sequence[tuple[str, Array]],
-    sheets: Sheets,
+    put: Callable[[Array, Mapping[str, Array]], Any],
     label: str,
 ) -> None:
     """Store each shard as soon as its last task is done."""
@@ -124,7 +138,7 @@ def _compute(
                 bar.update(len(task))
             values = _in_order(done, rows)
             extraction.cache.write(key, values)
-            _put(sheets, rows, values)
+            put(rows, values)
 
 
 def _tasks(extraction: Extraction, windows: Windows, rows: Array) -> list[Array]:
@@ -148,12 +162,6 @@ def _in_order(done: Sequence[tuple[Array, Any]], rows: Array) -> dict[str, Array
     return {
         name: np.concatenate([values[name] for _, values in done])[order] for name in done[0][1]
     }
-
-
-def _put(sheets: Sheets, rows: Array, values: Mapping[str, Array] | None) -> bool:
-    for name, block in (values or {}).items():
-        sheets.put(name, rows, block)
-    return values is not None
 
 
 def _pool(arrays: Mapping[str, Array], counts: Array, sheets: Sheets) -> None:

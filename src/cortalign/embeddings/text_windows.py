@@ -6,8 +6,8 @@ padding on the right needs no mask.
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise, product
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import Tensor
 from .._core.checks import Array, item_list
 from .cache import Cache, digest
 from .extraction import Engine
-from .rows import shard_edges
+from .rows import Correction, shard_edges
 
 # Scripts that are written without spaces: Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese,
 # with their punctuation. Korean has spaces.
@@ -28,6 +28,9 @@ _UNSPACED = re.compile(
 
 # Enough tokens to tell one place in a text from most others.
 _MARK_TOKENS = 8
+# A fit of the place's effect costs two passes, and its errors average out over many fits.
+_PASSES_PER_FIT = 12
+_STRIDE_PER_DEGREE = 128
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class Tokens:
     def places(self) -> Array:
         """The indices into `ids` of every word's tokens, in turn."""
         return np.repeat(self.first - self.word_edges, self.counts) + np.arange(self.counts.sum())
+
+    @property
+    def run_starts(self) -> Array:
+        """Where the run of each of `places` begins."""
+        return np.repeat(self.run_start, self.counts)
 
     @property
     def word_edges(self) -> Array:
@@ -238,3 +246,53 @@ class TextWindows:
         ids = np.concatenate([opening, self.ids[text]])
         slots = engine.tensor(slot), engine.tensor(column)
         return TextBatch(engine.tensor(ids), engine.tensor(positions), slots)
+
+
+def strided_starts(stops: Array, run_starts: Array, room: int, stride: int) -> Array:
+    """Return the starts of windows of at most `room` tokens: multiples of `stride` in their run."""
+    too_early = np.maximum(stops - run_starts - room, 0)
+    return run_starts + -(-too_early // stride) * stride
+
+
+class PlaceEffect:
+    """What a token's place within its stride adds to its state, where positions are absolute.
+
+    Every so many passes, the last tokens of one are read again with earlier text cut off, which
+    moves them to other places. A polynomial in the place is fitted to the change in their states,
+    and is taken from the states of the passes that follow. So it too reads nothing ahead.
+    """
+
+    def __init__(self, windows: TextWindows, run_starts: Array, room: int, stride: int) -> None:
+        passes = (windows.starts - run_starts) // stride
+        self._is_moved = passes > 0
+        self._places = np.maximum(windows.stops - windows.starts - (room - stride + 1), 0)
+        probed = run_starts + (passes - 1) // _PASSES_PER_FIT * _PASSES_PER_FIT * stride
+        sites = np.unique(probed[self._is_moved])
+        self._site = np.searchsorted(sites, probed)
+
+        cuts = 0, -(-3 * stride // 8)
+        cut, token = np.array([(cut, at) for cut in cuts for at in range(cut, stride)]).T
+        starts, stops = sites[:, None] + cut, sites[:, None] + room - stride + 1 + token
+        self.windows = replace(windows, starts=starts.ravel(), stops=stops.ravel())
+
+        degree = min(stride - 1, 3 + stride // _STRIDE_PER_DEGREE)
+        curves = np.polynomial.legendre.legvander(np.linspace(-1, 1, stride), degree)[:, 1:]
+        self._curves = curves - curves[-1]  # the last place has the whole context
+        design = np.hstack([self._curves[token - cut], np.eye(stride)[token]])
+        self._fit = np.linalg.pinv(design)[:degree]
+
+    def remover(self, states: Mapping[int, Array]) -> Correction:
+        """Return the correction of the strided rows, given each depth's `states` of `windows`."""
+        weights = {
+            str(depth): self._fit @ values.reshape(-1, self._fit.shape[1], values.shape[1])
+            for depth, values in states.items()
+        }
+
+        def correct(name: str, rows: Array, values: Array) -> Array:
+            moved, corrected = rows[self._is_moved[rows]], np.array(values)
+            fitted = weights[name][self._site[moved]]
+            effect = np.einsum("rc,rcw->rw", self._curves[self._places[moved]], fitted)
+            corrected[self._is_moved[rows]] -= effect
+            return corrected
+
+        return Correction(correct, digest(*weights.values(), self._places, self._site))

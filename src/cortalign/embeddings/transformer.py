@@ -96,8 +96,10 @@ def attend(
     if causal and positions is not None:
         mask = torch.arange(len(keys), device=keys.device) <= positions.T[:, None, :, None]
     if _suits_onednn(queries) and (mask is None or mask.ndim == 2):
-        heads = (part.reshape(len(part), -1, head_size) for part in (queries, keys, values))
-        return _attend_in_blocks(*heads, mask, causal=causal).view(queries.shape)
+        query, key, value = (
+            part.reshape(len(part), -1, head_size) for part in (queries, keys, values)
+        )
+        return _attend_in_blocks(query, key, value, mask, causal=causal).view(queries.shape)
     query, key, value = (
         part.unflatten(-1, (n_heads, head_size)).permute(1, 2, 0, 3)
         for part in (queries, keys, values)

@@ -24,10 +24,10 @@ def encode_sample(model: Any, cache: Path | None) -> tuple[Simulation, dict[str,
     print(
         f"The {len(brain.names)} electrodes are SIMULATED, from the sound and from word properties."
     )
-    options = {"model": model, "cache": cache}
+    options: dict[str, Any] = {"model": model, "cache": cache, "stride": 10}
     features = {
-        "speech": embeddings.whisper_speech(sample.audio, words.onset, fs=sample.fs, **options),
-        "language": embeddings.whisper_language(words.word, words.onset, words.offset, **options),
+        "speech": embeddings.whisper_speech(sample.audio, words, fs=sample.fs, **options),
+        "language": embeddings.whisper_language(words, **options),
     }
     return brain, {
         name: regression.shift_test(

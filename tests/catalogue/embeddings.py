@@ -91,7 +91,15 @@ entry(
 entry(
     "embeddings.whisper_full", lambda d: hearing(d, *timed_words(d), tokenizer=tokenizer()), tiny=2
 )
-entry("embeddings.speech_layers", hearing, tiny=1)
+entry(
+    "embeddings.whisper_speech",
+    lambda d: hearing(d, Seconds(d.onsets), stride=10.0),
+    variant="stride",
+    tiny=2,
+)
+entry("embeddings.speech_layers", hearing, tiny=1, small=20)
+entry("embeddings.speech_layers", lambda d: hearing(d, causal=False), variant="ahead", tiny=1)
+entry("embeddings.causal_lm", lambda d: reading(d, stride=8), variant="stride", tiny=15)
 entry("embeddings.causal_lm", reading, tiny=3)
 entry("embeddings.causal_lm", lambda d: reading(d, pooling="mean"), variant="mean", tiny=3)
 entry("embeddings.word_surprisal", reading, tiny=3)

@@ -82,7 +82,7 @@ def check_causal(model, tokenizer):
 def check_whisper(model, tokenizer):
     hears, reads = {"fs": FS, "model": model}, {"tokenizer": tokenizer, "layer": -1}
     speech = embeddings.whisper_speech(AUDIO, [1.76751], **hears)
-    *_, frames = embeddings.speech_layers(AUDIO, fs_out=50, **hears).values()
+    *_, frames = embeddings.speech_layers(AUDIO, fs_out=50, causal=False, **hears).values()
     full = embeddings.whisper_full(AUDIO, ["we"], [1.8], [2.0], **hears, **reads)
     language = embeddings.whisper_language(["we"], [1.8], [2.0], model=model, **reads)
 

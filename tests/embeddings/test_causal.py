@@ -1,3 +1,4 @@
+import itertools
 from functools import partial
 
 import numpy as np
@@ -33,8 +34,9 @@ assert_close = partial(assert_allclose, atol=1e-4, rtol=1e-4)
 class Reference:
     """One pass of transformers' model for each token."""
 
-    def __init__(self, model, tokenizer, words, context, start=(0,), space=" "):
+    def __init__(self, model, tokenizer, words, context, start=(0,), space=" ", stride=1):
         self.model, self.start, self.room = model, list(start), context - len(start)
+        self.stride = stride
         pieces = [tokenizer.encode(space + word, add_special_tokens=False) for word in words]
         self.ids = [i for piece in pieces for i in piece]
         stops = np.cumsum([len(piece) for piece in pieces])
@@ -42,7 +44,8 @@ class Reference:
 
     @torch.no_grad()
     def after(self, token):
-        window = self.start + self.ids[: token + 1][-self.room :]
+        first = next(at for at in itertools.count(0, self.stride) if token - at < self.room)
+        window = self.start + self.ids[first : token + 1]
         return self.model(torch.tensor([window]), output_hidden_states=True)
 
     def state(self, token, layer=-1):
@@ -67,6 +70,56 @@ def test_equals_transformers(make_causal, tokenizer, llama_tokenizer, words, fam
     table = word_surprisal(text, **options)
     assert table["word"].tolist() == text
     assert_close(table[["surprisal", "entropy"]], [*map(reference.bits, range(len(text)))])
+
+
+@pytest.mark.parametrize("stride", [1, 5, 11])
+def test_a_stride_moves_the_windows_start_in_steps(make_causal, gpt2, tokenizer, words, stride):
+    llama, options = make_causal("llama", **LLAMA_LIKE), {"tokenizer": tokenizer, "context": 12}
+    reference = Reference(llama, tokenizer, words, 12, stride=stride)
+    _, states = causal_lm([words[:7], words], model=llama, stride=stride, **options)
+    assert_close(states, [reference.state(span[-1]) for span in reference.spans])
+    reference = Reference(gpt2, tokenizer, words, 12, stride=stride)
+    table = word_surprisal(words, model=gpt2, stride=stride, **options)
+    assert_close(table[["surprisal", "entropy"]], [*map(reference.bits, range(len(words)))])
+
+
+@pytest.mark.parametrize("position", ["own", "previous"])
+@pytest.mark.parametrize("pooling", ["last", "mean"])
+@pytest.mark.parametrize(("family", "settings"), [("gpt2", {}), ("opt", {"ffn_dim": 24})])
+def test_absolute_positions_do_not_show_a_words_place_in_its_stride(
+    make_causal, tokenizer, words, family, settings, pooling, position
+):
+    """At layer 0 and four places, the fitted cubic is the position embedding itself."""
+    options = {"model": make_causal(family, **settings), "tokenizer": tokenizer, "context": 12}
+    options |= {"layer": 0, "pooling": pooling, "position": position}
+    runs = [words * 2, words[:2], words[::-1]]
+    exact, strided = (np.vstack(causal_lm(runs, stride=s, **options)) for s in (None, 4))
+    assert_close(strided, exact)
+
+
+@pytest.mark.parametrize(("family", "settings"), [("gpt2", {}), ("llama", LLAMA_LIKE)])
+def test_nothing_after_a_word_changes_it_under_a_stride(make_causal, tokenizer, family, settings):
+    options = {"model": make_causal(family, **settings), "tokenizer": tokenizer}
+    options |= {"context": 16, "stride": 5}
+    text = np.random.default_rng(0).choice(["the", "we", "and"], 90).tolist()
+    assert len(tokenize([text], tokenizer, 100).ids) == len(text)
+    states, table = causal_lm(text, **options), word_surprisal(text, **options)
+    for n_kept in (*range(13, 22), *range(73, 82)):
+        changed = text[:n_kept] + ["we" if word == "the" else "the" for word in text[n_kept:]]
+        after = causal_lm(changed, **options)
+        np.testing.assert_array_equal(after[:n_kept], states[:n_kept])
+        assert (after[n_kept] != states[n_kept]).any()
+        assert word_surprisal(changed, **options)[:n_kept].equals(table[:n_kept])
+
+
+def test_rank_is_the_first_tokens_place_among_the_predictions(gpt2, tokenizer, words):
+    options = {"model": gpt2, "tokenizer": tokenizer, "context": 8}
+    reference, table = Reference(gpt2, tokenizer, words, 8), word_surprisal(words, **options)
+    for rank, (token, *_) in zip(table["rank"][1:], reference.spans[1:], strict=True):
+        order = reference.after(token - 1).logits[0, -1].argsort(descending=True).tolist()
+        assert rank == 1 + order.index(reference.ids[token])
+    assert word_surprisal(words, rank=False, **options).equals(table.drop(columns="rank"))
+    assert np.isnan(word_surprisal(words, prefix=[], **options)["rank"][0])
 
 
 def test_an_empty_prefix_reads_the_plain_tokens(gpt2, tokenizer, words):
@@ -182,6 +235,8 @@ def test_limits_of_the_model_are_explained(make_causal, gpt2, tokenizer, llama_t
     [
         ({"words": pd.DataFrame({"text": ["we"]})}, ValueError, "needs the columns word"),
         ({"words": [["we"], ["can", None]]}, TypeError, r"words\[1\] must hold strings"),
+        ({"stride": 0.5}, TypeError, "stride must be a whole number"),
+        ({"stride": 64, "context": 32}, ValueError, "allows at most 31"),
         ({"context": 0}, ValueError, "context must be at least 1"),
         ({"pooling": "max"}, ValueError, "'last', 'mean'"),
         ({"position": "next"}, ValueError, "'own', 'previous'"),

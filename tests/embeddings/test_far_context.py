@@ -10,9 +10,10 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import zscore
 
 import cortalign as ca
-from cortalign.embeddings import extraction, frames, speech_layers, whisper_speech
+from cortalign.embeddings import extraction, far_context, frames, speech_layers, whisper_speech
 from cortalign.embeddings.far_context import latest_anchors
 from cortalign.embeddings.pieces import Timeline
 
@@ -97,6 +98,26 @@ def test_words_equal_transformers_blocks_on_the_anchors_states(
     for depth in (0, 2):
         alone = whisper_speech(audio, onsets, fs=FS, model=whisper, layer=depth, stride=2)
         assert_allclose(alone, layers[depth], atol=1e-4)
+
+
+def test_a_long_anchor_samples_the_keys_that_are_far_from_a_query():
+    queries, keys, values = torch.randn(3, 1100, 1, 8, generator=torch.Generator().manual_seed(0))
+    mixed = far_context._attend_sparsely(queries, keys, values, n_heads=2)
+    for query, near in {0: range(275), 260: range(225, 525), 1099: range(975, 1100)}.items():
+        counts = torch.tensor([1 if key in near else 5 * (key % 5 == 0) for key in range(1100)])
+        weights = counts * (keys[:, 0, 4:] @ queries[query, 0, 4:]).exp()
+        assert_allclose(mixed[query, 0, 4:], weights @ values[:, 0, 4:] / weights.sum(), atol=1e-4)
+
+
+@pytest.mark.pretrained
+def test_a_stride_keeps_the_features_of_real_weights():
+    sample = ca.datasets.load_sample()
+    options = {"fs": sample.fs, "progress": False}
+    exact, shared = (
+        whisper_speech(sample.audio, sample.words[90:170:3], stride=s, **options)
+        for s in (None, 10)
+    )
+    assert np.median(np.mean(zscore(exact) * zscore(shared), axis=0)) > 0.98
 
 
 def test_a_long_word_computes_all_of_its_own_states(model_of, audio):

@@ -1,11 +1,17 @@
+"""Layers that read ahead. Those that hear only the past are in test_far_context.py."""
+
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from cortalign.embeddings import frames, speech_layers
+from cortalign import embeddings
+from cortalign.embeddings import frames
 
 FS = 16000
+speech_layers = partial(embeddings.speech_layers, causal=False)
 
 
 @pytest.fixture
@@ -81,10 +87,13 @@ def test_a_checkpoint_without_its_mask_vector_is_cached_once(make_waveform_model
     assert len(list(tmp_path.rglob("*.shard"))) == 1
 
 
-def test_bfloat16_stays_close(make_waveform_model, whisper, audio):
-    for model in (make_waveform_model(), whisper):
+@pytest.mark.parametrize("causal", [False, True])
+def test_bfloat16_stays_close(make_waveform_model, whisper, audio, causal):
+    for model in (make_waveform_model(), make_waveform_model("wavlm"), whisper):
         exact, fast = (
-            speech_layers(audio[:FS], fs=FS, model=model, precision=precision)["L2"].ravel()
+            speech_layers(audio[:FS], fs=FS, model=model, causal=causal, precision=precision)[
+                "L2"
+            ].ravel()
             for precision in ("float32", "bfloat16")
         )
         assert 0.99 < np.corrcoef(exact, fast)[0, 1] < 1

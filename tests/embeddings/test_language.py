@@ -59,6 +59,19 @@ def test_equals_transformers_with_zeroed_heads(embed, whisper, tokenizer, words)
     assert_close(embed(*table, layer=0), expected[:, 0])
 
 
+def test_a_stride_starts_the_text_at_its_nearest_multiple(embed, whisper, tokenizer, words):
+    onsets = 2.0 * np.arange(len(words)) + 0.25
+    strided = embed(words, onsets, onsets + 0.5, stride=10)
+    for row, since in {3: 0, 17: 0, 18: 10, 22: 10, 23: 20, 30: 30}.items():
+        assert_close(strided[row], read(whisper, tokenizer, words[since // 2 : row + 1])[3])
+    text = ["we", "the"] * 18
+    before, after = (
+        embed(text[:21] + rest, onsets[:36], onsets[:36] + 0.5, stride=10)
+        for rest in (text[21:], ["and"] * 15)
+    )
+    np.testing.assert_array_equal(before[:21], after[:21])
+
+
 @given(st.lists(st.tuples(st.integers(0, 12), st.sampled_from([0, 0.3, 6, 31])), max_size=6))
 def test_tied_overlapping_and_backward_words(embed, whisper, tokenizer, words, spans):
     spans = spans + [(1, 0.2)] * (len(spans) + 1)  # most words must have a plausible length

@@ -28,6 +28,7 @@ from cortalign.embeddings.extraction import CARD_POSITIONS, Engine
 FS = 16000
 N_WORDS = 300
 EXTRACTORS = ["speech", "speech_mean", "language", "full", "causal", "mean", "surprisal", "layers"]
+EXTRACTORS += ["speech_stride", "causal_stride", "past"]
 forks = pytest.mark.skipif(sys.platform != "linux", reason="forks the test's own process")
 
 
@@ -57,12 +58,15 @@ def extract(study, make_whisper, gpt2, tokenizer):
             "causal": ("causal_lm", [words], causal),
             "mean": ("causal_lm", [words], causal | {"pooling": "mean", "position": "previous"}),
             "surprisal": ("word_surprisal", [words], causal),
-            "layers": ("speech_layers", [audio], hears | {"layer": 1}),
+            "layers": ("speech_layers", [audio], hears | {"layer": 1, "causal": False}),
+            "speech_stride": ("whisper_speech", [audio, onsets], hears | {"stride": 0.2}),
+            "causal_stride": ("causal_lm", [words], causal | {"stride": 2, "pooling": "mean"}),
+            "past": ("speech_layers", [audio], hears | {"layer": 1, "step": 0.2, "stride": 2}),
         }[kind]
         result = getattr(embeddings, function)(*arguments, **options | given)
         if kind == "surprisal":
             return result[["surprisal", "entropy"]].to_numpy()
-        return result["L1"] if kind == "layers" else result
+        return result["L1"] if function == "speech_layers" else result
 
     run.whisper = whisper
     return run

@@ -18,7 +18,8 @@ SHARDS = {
     "early full": ("43326ce591a352d1e05ce8b28fc5686c", {"padding": "right"}),
     "language": ("aba8d66fb8b541fdc4cc102bf8842e1c", {}),
     "causal": ("4ef97f689804d7d014f5a508d30eefb8", {"prefix": []}),
-    "surprisal": ("42d270963009726c7ec3e17a4348aef1", {"prefix": []}),
+    "surprisal": ("42d270963009726c7ec3e17a4348aef1", {"prefix": [], "rank": False}),
+    "layers": ("c083d78d30d4f069a91b12a756d67338", {"causal": False}),
     "japanese": ("55e4aeab0f448e9b8b73ac6e03aea807", None),
 }
 
@@ -41,6 +42,7 @@ def test_an_old_shard_is_found_only_by_its_own_definition(
         "language": ("whisper_language", [["we"], [0.5], [0.75]], reads),
         "causal": ("causal_lm", [["we", "can"]], causal),
         "surprisal": ("word_surprisal", [["we", "can"]], causal),
+        "layers": ("speech_layers", [AUDIO[:16000]], hears),
         "japanese": ("causal_lm", [JAPANESE], causal | {"prefix": ["</s>"]}),
     }[name]
 
@@ -49,6 +51,10 @@ def test_an_old_shard_is_found_only_by_its_own_definition(
         return [path.stem for path in tmp_path.glob(f"{folder}/cortalign-cache-1/shards/*/*")]
 
     old, keywords = SHARDS[name]
-    assert (shards("default") == [old]) == (keywords == {})
+    assert (old in shards("default")) == (keywords == {})
+    if name == "late speech":
+        assert old not in shards("strided", stride=1)
+    if name == "surprisal":
+        assert old not in shards("ranked", prefix=[])
     if keywords:
         assert shards("restored", **keywords) == [old]

@@ -270,7 +270,7 @@ class PlaceEffect:
         sites = np.unique(probed[self._is_moved])
         self._site = np.searchsorted(sites, probed)
 
-        cuts = 0, -(-3 * stride // 8)
+        cuts = 0, max(1, 3 * stride // 8)
         cut, token = np.array([(cut, at) for cut in cuts for at in range(cut, stride)]).T
         starts, stops = sites[:, None] + cut, sites[:, None] + room - stride + 1 + token
         self.windows = replace(windows, starts=starts.ravel(), stops=stops.ravel())

@@ -18,11 +18,11 @@ MAY_IMPORT = {
     "anatomy": {"io"},
     "preprocessing": set(),
     "embeddings": {"acoustics"},
-    "regression": {"stats"},
+    "regression": {"acoustics", "stats"},
     "linguistics": {"acoustics", "io"},
     "transcripts": {"embeddings", "io"},
     "rnnt": {"acoustics", "embeddings", "io"},
-    "datasets": {"acoustics", "linguistics"},
+    "datasets": {"acoustics", "io", "linguistics"},
     "plotting": {"anatomy", "regression", "stats", "transcripts"},
 }
 REGRESSION_MAY_IMPORT = {

@@ -1,6 +1,7 @@
 """Checks of a user's words: their tables, their text, and their times, where NaN is no time."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,11 +10,15 @@ import pandas as pd
 
 from .checks import Array, vector
 from .messages import listing
-from .runs import as_runs, is_runs, run_label
+from .runs import as_runs, is_runs, matching_runs, run_label
 from .timebase import check_spans
 
 # No language has words that typically last this many seconds.
 _LONGEST_TYPICAL_WORD = 10.0
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese, which are written without spaces.
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef]")
+# Few of their words are longer than this.
+_CHARACTERS_PER_WORD = 8
 
 
 def check_columns(table: Any, name: str, *columns: str) -> pd.DataFrame:
@@ -28,6 +33,16 @@ def check_columns(table: Any, name: str, *columns: str) -> pd.DataFrame:
             f"{name} needs the columns {listing(missing)}, but has {listing(table.columns)}."
         )
     return table
+
+
+def column_of(given: Any, name: str, column: str) -> Any:
+    """Replace a table, or each table in a list of runs, by its `column`."""
+    if is_runs(given):
+        return [
+            column_of(run, run_label(name, index, len(given)), column)
+            for index, run in enumerate(given)
+        ]
+    return check_columns(given, name, column)[column] if isinstance(given, pd.DataFrame) else given
 
 
 def named_values(given: Any, name: str) -> Mapping[Any, Any]:
@@ -123,16 +138,74 @@ def word_codes(words: Any, name: str) -> Array:
     return (np.frombuffer(hashes, "<u8") >> np.uint64(1)).astype(np.int64)[rows]
 
 
-def onset_runs(onsets: Any, n_runs: int) -> list[Array]:
-    """Return each run's onsets, from word tables or seconds.
+def onset_runs(onsets: Any, n_runs: int, column: str = "onset") -> list[Array]:
+    """Return each run's onsets, or its times in another `column`, from word tables or seconds.
 
-    Among several runs, one number serves them all, and a number per run is one onset each.
+    Among several runs, one number serves them all, and a number per run is one time each.
     """
+    name = f"{column}s"
     runs = [
-        check_columns(run, "onsets", "onset")["onset"] if isinstance(run, pd.DataFrame) else run
+        check_columns(run, name, column)[column] if isinstance(run, pd.DataFrame) else run
         for run in as_runs(onsets)
     ]
-    times = time_runs(runs, "onsets")
+    times = time_runs(runs, name)
     if n_runs > 1 and not is_runs(onsets) and (np.ndim(onsets) == 0 or len(times[0]) == n_runs):
         return list(np.broadcast_to(times[0], n_runs)[:, np.newaxis])
     return times
+
+
+def span_runs(onsets: Any, offsets: Any, n_runs: int, name: str) -> tuple[list[Array], list[Array]]:
+    """Return each run's onsets and offsets of `name`. A table as `onsets` holds both."""
+    if offsets is None and not all(isinstance(run, pd.DataFrame) for run in as_runs(onsets)):
+        raise TypeError(
+            "offsets is needed, unless onsets is a table with the columns onset and offset."
+        )
+    starts, ends = matching_runs(
+        onsets=onset_runs(onsets, n_runs),
+        offsets=onset_runs(onsets if offsets is None else offsets, n_runs, "offset"),
+    )
+    for start, end in zip(starts, ends, strict=True):
+        check_spans(start, end, name)
+    return starts, ends
+
+
+def timed_table(table: Any, name: str, label: str) -> pd.DataFrame:
+    """Return the label, onset, offset, speaker and run of a user's table, checked."""
+    check_columns(table, name, label, "onset", "offset")
+    texts = {
+        column: table[column].astype(object).where(table[column].notna(), "").astype(str).to_numpy()
+        if column in table
+        else ""
+        for column in (label, "speaker", "run")
+    }
+    times = {t: vector(table[t], f"{name}.{t}", allow_nan=True) for t in ("onset", "offset")}
+    rows = pd.DataFrame(texts | times)
+    check_unit(
+        rows, label, name, "Times are in seconds; if yours are in milliseconds, divide by 1000."
+    )
+    return rows
+
+
+def check_unit(rows: pd.DataFrame, label: str, source: str, advice: str) -> None:
+    """Refuse words or phones that last too long to be timed in seconds."""
+    durations = (rows.offset - rows.onset).dropna()
+    if len(durations) and durations.median() > _LONGEST_TYPICAL_WORD:
+        durations /= word_counts(rows[label])[rows.offset.notna() & rows.onset.notna()]
+    if len(durations) and durations.median() > _LONGEST_TYPICAL_WORD:
+        raise ValueError(
+            f"A typical {label} in {source} would last {durations.median():g} s. {advice}"
+        )
+
+
+def word_counts(labels: pd.Series) -> pd.Series:
+    """Return about how many words each label holds. Chinese and Japanese have no spaces."""
+    counts = {
+        label: 1 + label.count(" ") + len(UNSPACED.findall(label)) // _CHARACTERS_PER_WORD
+        for label in map(str, labels.unique())
+    }
+    return labels.astype(str).map(counts)
+
+
+def are_phrases(labels: pd.Series) -> bool:
+    """Tell whether labels hold utterances, and not single words."""
+    return bool(word_counts(labels).mean() > 1.5)

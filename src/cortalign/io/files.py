@@ -19,6 +19,8 @@ import psutil
 from .._core.messages import listing, warn
 
 PathLike = str | os.PathLike[str]
+# A file for each run. As a Sequence it would take in a single string too.
+Paths = list[Any] | tuple[PathLike, ...]
 
 # A hundred hours of phones make a TextGrid of about 400 MB.
 _MAX_TEXT_BYTES = 1_000_000_000
@@ -50,6 +52,11 @@ def run_paths(path: Any) -> list[PathLike] | None:
     if not path:
         raise ValueError("path is an empty list. If it came from glob, check the pattern.")
     return list(path)
+
+
+def natural_order(name: str) -> list[Any]:
+    """Return a key that sorts ``run-10`` after ``run-2``."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def format_suffix(path: Path) -> str:

@@ -35,7 +35,7 @@ def centred(runs):
 
 
 def compare(label, exact, strided, classes):
-    """Agreement per feature, in encoding and in a probe. The exact features drive the electrodes."""
+    """Agreement per feature, in a probe, and for electrodes that the exact features drive."""
     exact, strided, rng = centred(exact), centred(strided), np.random.default_rng(0)
     drive = scale(scale(exact.astype(float)) @ rng.standard_normal((exact.shape[1], 200)))
     responses = drive + rng.standard_normal(drive.shape)
@@ -50,8 +50,8 @@ def compare(label, exact, strided, classes):
     )
     print(
         f"{label}, {len(exact)} words: median feature r {feature_r(strided, exact):.4f}; "
-        f"encoding r {encoding[0]:.4f} -> {encoding[1]:.4f} ({encoding[1] / encoding[0] - 1:+.1%}); "
-        f"probe {probe[0]:.3f} -> {probe[1]:.3f}",
+        f"encoding r {encoding[0]:.4f} -> {encoding[1]:.4f} "
+        f"({encoding[1] / encoding[0] - 1:+.1%}); probe {probe[0]:.3f} -> {probe[1]:.3f}",
         flush=True,
     )
 
@@ -131,9 +131,7 @@ def frames():
     leading = np.roll(loudness, -25) + np.random.default_rng(0).standard_normal(len(loudness))
     for layers in found[::2]:
         fit = ca.regression.encode_layers(layers, leading, baseline=baseline, **QUIET)
-        print(
-            f"An electrode that leads by 0.5 s: r {fit.r.ravel().round(2)}, baseline {fit.baseline_r}"
-        )
+        print(f"Leading by 0.5 s: r {fit.r.ravel().round(2)}, baseline {fit.baseline_r}")
     control = ca.embeddings.untrained("openai/whisper-tiny.en")
     speech = audio[: 60 * FS]
     noise = np.random.default_rng(0).normal(0, speech.std(), len(speech))
@@ -165,7 +163,7 @@ def ecog():
     kinds = [*(name.rstrip("0123456789") for name in data["electrode"]), *["adapting"] * 4]
     audio, folds, lags = list(data["audio"]), np.arange(165) % 5, np.arange(-3, 8) * 0.04
     fit = partial(ca.regression.encode_layers, response=response, folds=folds, lags=lags, **QUIET)
-    options = {"fs": FS, "fs_out": 50, "n_times": [150] * 165}
+    options = {"fs": FS, "fs_out": 50, "n_times": 150}
     baseline = ca.acoustics.spectrogram_baseline(audio, **options)
     plain = ca.acoustics.spectrogram_baseline(audio, time_since_onset=False, **options)
     for causal in (True, False):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortalign import acoustics
+from cortalign import acoustics, regression
 
 FS = 16000
 
@@ -119,10 +119,22 @@ def test_one_gain_serves_all_runs():
 def test_the_baseline_is_two_frames_and_ignores_the_level(gain):
     audio = np.concatenate([np.zeros(4000), noise(0.5)])
     baseline = acoustics.spectrogram_baseline(audio, fs=FS)
-    assert baseline.shape == (75, 256) and not baseline[:26].any()
-    np.testing.assert_array_equal(baseline[1:, 128:], baseline[:-1, :128])
+    assert baseline.shape == (75, 276) and not baseline[:26].any()
+    np.testing.assert_array_equal(baseline[1:, 128:256], baseline[:-1, :128])
+    papers = acoustics.spectrogram_baseline(audio, fs=FS, time_since_onset=False)
+    np.testing.assert_array_equal(papers, baseline[:, :256])
+    assert np.flatnonzero(baseline[:, "first 0.16 s"]).tolist() == list(range(26, 42))
     scaled = acoustics.spectrogram_baseline(gain * audio, fs=FS)
     np.testing.assert_allclose(scaled, baseline, atol=1e-2)
+
+
+def test_the_baseline_explains_an_electrode_that_only_adapts(rng):
+    trials = list(rng.normal(0, 0.1, (30, 2 * FS)))
+    adapting = np.exp(-np.arange(100) / 25)
+    response = adapting + rng.normal(0, adapting.std(), (30, 100))
+    baseline = acoustics.spectrogram_baseline(trials, fs=FS, fs_out=50)
+    fit = regression.encode_layers({"baseline": baseline}, list(response), lags=[0], folds=3)
+    assert fit.best_r[0] > 0.95 * np.corrcoef(np.tile(adapting, 30), response.ravel())[0, 1]
 
 
 def test_the_auditory_spectrogram_is_naplibs_on_our_time_base():

@@ -101,11 +101,11 @@ def test_absolute_positions_do_not_show_a_words_place_in_its_stride(
 def test_nothing_after_a_word_changes_it_under_a_stride(make_causal, tokenizer, family, settings):
     options = {"model": make_causal(family, **settings), "tokenizer": tokenizer}
     options |= {"context": 16, "stride": 5}
-    text = np.random.default_rng(0).choice(["the", "we", "and"], 90).tolist()
+    text = np.random.default_rng(0).choice(["the", "and"], 90).tolist()
     assert len(tokenize([text], tokenizer, 100).ids) == len(text)
     states, table = causal_lm(text, **options), word_surprisal(text, **options)
     for n_kept in (*range(13, 22), *range(73, 82)):
-        changed = text[:n_kept] + ["we" if word == "the" else "the" for word in text[n_kept:]]
+        changed = text[:n_kept] + ["and" if word == "the" else "the" for word in text[n_kept:]]
         after = causal_lm(changed, **options)
         np.testing.assert_array_equal(after[:n_kept], states[:n_kept])
         assert (after[n_kept] != states[n_kept]).any()
@@ -195,7 +195,7 @@ def test_no_dependence_on_later_words_or_other_runs(
 
 def test_no_words_give_no_rows(gpt2, tokenizer):
     assert causal_lm([], model=gpt2, tokenizer=tokenizer, pooling="mean").shape == (0, 16)
-    assert word_surprisal([], model=gpt2, tokenizer=tokenizer).shape == (0, 3)
+    assert word_surprisal([], model=gpt2, tokenizer=tokenizer).shape == (0, 4)
 
 
 @pytest.mark.parametrize(("family", "settings"), [("gpt2", {}), ("llama", LLAMA_LIKE)])

@@ -64,7 +64,7 @@ def test_a_stride_starts_the_text_at_its_nearest_multiple(embed, whisper, tokeni
     strided = embed(words, onsets, onsets + 0.5, stride=10)
     for row, since in {3: 0, 17: 0, 18: 10, 22: 10, 23: 20, 30: 30}.items():
         assert_close(strided[row], read(whisper, tokenizer, words[since // 2 : row + 1])[3])
-    text = ["we", "the"] * 18
+    text = ["and", "the"] * 18
     before, after = (
         embed(text[:21] + rest, onsets[:36], onsets[:36] + 0.5, stride=10)
         for rest in (text[21:], ["and"] * 15)

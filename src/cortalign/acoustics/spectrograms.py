@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 
 from .._core.audio import audio_rate, mono_audio
-from .._core.checks import Array, finite_number, whole_number
+from .._core.checks import Array, finite_number, one_of, whole_number
 from .._core.described import Signal
 from .._core.messages import require
 from .._core.runs import as_runs, per_run
@@ -21,6 +21,8 @@ _FLOOR_DB = -80.0
 # A usual level for recorded speech. Its loudest band then lies about 65 dB above the floor.
 _SPEECH_RMS = 0.05
 _MAX_MELS = 1024
+# Seconds, in half octaves up to the longest that a speech model remembers.
+_ONSET_SPANS = 0.04 * 2 ** (np.arange(20) / 2)
 _COCHLEA_RATE = 16000
 # The tone that drives each of naplib's channels most.
 _COCHLEA_CENTRES = 440 * 2 ** ((np.arange(128) - 30) / 24)
@@ -107,6 +109,7 @@ def spectrogram_baseline(
     fs: float | None = None,
     fs_out: float = 100,
     n_times: int | Sequence[int] | None = None,
+    time_since_onset: bool = True,
 ) -> Signal | list[Signal]:
     """Return the acoustic baseline that Keshishian et al. compare each model layer with.
 
@@ -116,19 +119,34 @@ def spectrogram_baseline(
         At any level: it goes through `normalize_level`.
     fs, fs_out, n_times
         As in `log_mel`.
+    time_since_onset : bool
+        Add 20 columns that tell how long ago the run's first sound began. Any layer with a memory
+        knows that, and would beat the spectrogram at an electrode that merely adapts. The paper's
+        baseline has none.
 
     Returns
     -------
-    float32 Signal (times, 256), or a list of runs
+    float32 Signal (times, 276), or a list of runs
         128 log-mel bands from a 64 ms window, then the same one frame earlier, in dB above silence.
+        Each further column is 1 for the first 0.04 s, 0.057 s, ..., 29 s of sound, and otherwise 0.
     """
     fs = audio_rate(audio, fs)
     mels = mel_above_silence(audio, fs=fs, fs_out=fs_out, window=_BASELINE_WINDOW, n_times=n_times)
     outputs = [np.hstack([mel, np.pad(mel[:-1], ((1, 0), (0, 0)))]) for mel in mels]
     bands = _band_names(_mel_corners(_N_MELS, _BAND, fs)[1:-1])
     names = [*bands, *(f"{band}, previous" for band in bands)]
+    if one_of(time_since_onset, "time_since_onset", (True, False)):
+        outputs = [np.hstack([run, _since_onset(run, fs_out)]) for run in outputs]
+        names += [f"first {span:.2g} s" for span in _ONSET_SPANS]
     settings = {"fs": fs, "n_mels": _N_MELS, "window": _BASELINE_WINDOW, "band": _BAND}
+    settings["time_since_onset"] = time_since_onset
     return as_signals(outputs, audio, "spectrogram_baseline", fs_out, names, **settings)
+
+
+def _since_onset(mel: Array, fs_out: float) -> Array:
+    """Return steps, and not decays, whose faint tails a training fold would scale up."""
+    n_heard = np.maximum.accumulate(mel.any(axis=1)).cumsum()[:, np.newaxis]
+    return ((n_heard > 0) & (n_heard <= np.ceil(_ONSET_SPANS * fs_out))).astype(np.float32)
 
 
 def mel_above_silence(

@@ -19,7 +19,6 @@ from .._core.tables import (
     column_of,
     onset_runs,
     strings,
-    time_runs,
     word_codes,
     word_spans,
 )
@@ -113,8 +112,8 @@ def read_timed_words(
             "onsets and offsets are needed, unless words is a table with the columns word, onset "
             "and offset."
         )
-    starts = _times(words if onsets is None else onsets, "onset", n_runs)
-    ends = _times(words if offsets is None else offsets, "offset", n_runs)
+    starts = onset_runs(words if onsets is None else onsets, n_runs, "onset")
+    ends = onset_runs(words if offsets is None else offsets, n_runs, "offset")
     texts, rows = read_words(words)
     if n_runs > 1 and not rows.as_list and rows.sizes == [n_runs]:
         texts, rows = read_words([[word] for word in texts[0]])
@@ -128,10 +127,10 @@ def read_times(
     onsets: Any, offsets: Any, *, n_runs: int
 ) -> tuple[list[Array], list[Array] | None, WordRows]:
     """Return the onsets in each of `n_runs` of audio, and the offsets if there are any."""
-    starts, ends = _times(onsets, "onset", n_runs), None
+    starts, ends = onset_runs(onsets, n_runs, "onset"), None
     if offsets is not None:
         starts, ends = word_spans(
-            *matching_runs(onsets=starts, offsets=_times(offsets, "offset", n_runs))
+            *matching_runs(onsets=starts, offsets=onset_runs(offsets, n_runs, "offset"))
         )
     sizes, tables = [*map(len, starts)], as_runs(onsets)
     codes: Sequence[Array | None] = [None] * len(sizes)
@@ -139,12 +138,6 @@ def read_times(
         joined = np.concatenate([word_codes(table["word"], "onsets.word") for table in tables])
         codes = np.split(joined, np.cumsum(sizes)[:-1])
     return starts, ends, WordRows(sizes, codes, is_runs(onsets) or len(sizes) > 1)
-
-
-def _times(given: Any, column: str, n_runs: int) -> list[Array]:
-    times = column_of(given, f"{column}s", column)
-    time_runs(as_runs(times), f"{column}s")  # so that a fault in the offsets is called by its name
-    return onset_runs(times, n_runs)
 
 
 def _are_tables(given: Any) -> bool:

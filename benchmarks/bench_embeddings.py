@@ -63,12 +63,14 @@ def engines(whisper, folder):
         for precision, hint in [("float32", "f32"), ("bfloat16", "bf16")][: 1 + has_bfloat16]:
             compiled = core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": hint})
             yield "OpenVINO", precision, lambda mel, compiled=compiled: compiled(mel)[0]
+    # ONNX Runtime cannot be kept from AVX-512, and so cannot imitate a processor that lacks it.
     if installed("onnx") and installed("onnxruntime"):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         session = onnxruntime.InferenceSession(graph)
-        yield "ONNX Runtime", "float32", lambda mel: session.run(None, {"mel": mel})[0]
+        name = "ONNX Runtime" + " (not held to AVX2)" * ("ONEDNN_MAX_CPU_ISA" in os.environ)
+        yield name, "float32", lambda mel: session.run(None, {"mel": mel})[0]
     if installed("ctranslate2"):
         import ctranslate2
 
@@ -140,14 +142,14 @@ def bench_speech_layers(seconds=120, n_exact=30):
     exact = timed(
         partial(ca.embeddings.whisper_speech, audio, ends - 0.23249, **options), repeats=2
     )
-    frames = ours.value["L4"][(100 * ends).astype(int)]
+    r = feature_r(ours.value["L4"][(100 * ends).astype(int)], exact.value[:, -768:-384])
     report(
         f"speech_layers: tiny.en, {seconds} s, past only; causal=False {ahead.seconds:.2g} s",
         ours,
         "2,500 exact words for every 30 minutes,",
         exact.seconds / n_exact * 2500 * seconds / 1800,
         target=1,
-        agreement=f"median feature r {feature_r(frames, exact.value[:, -384:]):.4f} with the exact",
+        agreement=f"median feature r {r:.4f} with the exact",
     )
 
 
@@ -188,3 +190,21 @@ def _time_causal(name, layer, words, n_peer, context):
             agreement=f"median feature r {feature_r(ours.value[rows], theirs.value):.4f}; "
             + agreement(ours.value[rows], theirs.value),
         )
+
+
+def bench_bfloat16():
+    """Each kind of model in bfloat16, beside itself in float32."""
+    sample, embeddings = ca.datasets.load_sample(), ca.embeddings
+    speech = {"audio": sample.audio[: 10 * sample.fs], "fs": sample.fs, "causal": False}
+    jobs = {
+        WHISPER: partial(embeddings.whisper_language, sample.words[:200]),
+        **{name: partial(embeddings.causal_lm, sample.words[:600], stride=64) for name in CAUSAL},
+        "facebook/wav2vec2-base-960h": lambda **o: embeddings.speech_layers(**speech, **o)["L8"],
+    }
+    for name, embed in jobs.items():
+        exact, ours = (
+            timed(partial(embed, model=name, precision=precision, progress=False), repeats=3)
+            for precision in ("float32", "bfloat16")
+        )
+        r = f"median feature r {feature_r(ours.value, exact.value):.4f}"
+        report(f"bfloat16: {name}", ours, "float32", exact.seconds, target=None, agreement=r)

@@ -124,14 +124,23 @@ def decode_phonemes(seconds, variants, **options):
     return audio, found
 
 
-def frames():
-    audio, found = decode_phonemes(180, [{}, {"step": 0.02}, {"causal": False}])
+def lead(label, audio, past, ahead):
+    """Score a simulated electrode that follows the loudness of half a second later."""
     baseline = ca.acoustics.spectrogram_baseline(audio, fs=FS, fs_out=50)
     loudness = scale(np.array(baseline[:, :128], float).mean(1))
     leading = np.roll(loudness, -25) + np.random.default_rng(0).standard_normal(len(loudness))
-    for layers in found[::2]:
+    for name, layers in {"past only": past, "causal=False": ahead}.items():
         fit = ca.regression.encode_layers(layers, leading, baseline=baseline, **QUIET)
-        print(f"Leading by 0.5 s: r {fit.r.ravel().round(2)}, baseline {fit.baseline_r}")
+        print(f"{label}, {name}: r {fit.r.ravel().round(2)}, baseline {fit.baseline_r.round(2)}")
+
+
+def frames():
+    audio, found = decode_phonemes(180, [{}, {"step": 0.02}, {"causal": False}])
+    lead("Speech", audio, *found[::2])
+    # The next moment of speech can partly be foreseen. That of this noise cannot.
+    rng = np.random.default_rng(0)
+    bursts = np.repeat(10 ** rng.uniform(-3, -1, 1200), FS // 10) * rng.standard_normal(120 * FS)
+    lead("Noise bursts", bursts, *(timed_layers(bursts, causal=c) for c in (True, False)))
     control = ca.embeddings.untrained("openai/whisper-tiny.en")
     speech = audio[: 60 * FS]
     noise = np.random.default_rng(0).normal(0, speech.std(), len(speech))

@@ -167,7 +167,7 @@ def test_runs_share_nothing_and_a_cache_keeps_strides_apart(model_of, audio, tmp
         assert_array_equal(cached["L3"], speech_layers(audio, layer=3, **options, **more)["L3"])
 
 
-def test_whispers_frames_are_the_last_states_of_their_own_windows(model_of, hear, audio):
+def test_whispers_frames_are_the_last_full_states_of_their_own_windows(model_of, hear, audio):
     whisper = model_of("whisper")
     options = {"fs": FS, "model": whisper, "fs_out": 50}
     shared = speech_layers(audio, stride=2, **options)
@@ -176,9 +176,9 @@ def test_whispers_frames_are_the_last_states_of_their_own_windows(model_of, hear
     for sample, anchor in {0: 0, 20: 0, 76: 1, 100: 2, 298: 4}.items():
         expected = shared_by_transformers(whisper, audio, 320 * sample, anchor * FS)
         for layer, states in zip(shared.values(), expected, strict=True):
-            assert_allclose(layer[sample], states[-1], atol=3e-4)
+            assert_allclose(layer[sample], states[-2], atol=3e-4)
     for layer, states in zip(whole.values(), hear(whisper, audio, 0.4, "left"), strict=True):
-        assert_allclose(layer[20], states[0, -1], atol=3e-4)
+        assert_allclose(layer[20], states[0, -2], atol=3e-4)
 
 
 @torch.no_grad()

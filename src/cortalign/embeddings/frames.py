@@ -45,6 +45,8 @@ _WAVEFORM_WINDOW_SECONDS = 30
 _WAVEFORM_PAST_SECONDS = 10
 _CONTEXT_SHARE = 6  # a sixth of each end of a window is context only
 _LONGEST_STEP = 10
+# Whisper's very last state convolves padding, and tells much less of the sound than the one before.
+_FROM_END = 2
 # Frames in a piece when each needs a whole window.
 _WHOLE_WINDOWS_AT_ONCE = 16
 
@@ -82,7 +84,7 @@ def speech_layers(
     """Return the layers of a speech encoder on the time base of a signal.
 
     These models read ahead, and Whisper's states also tell their place in its window. So by default
-    each frame is the last state of a window of its own, which ends at the frame's time: sample k
+    each frame comes from the end of a window of its own, which stops at the frame's time: sample k
     depends only on the audio before ``k / fs_out``.
 
     Parameters
@@ -274,14 +276,17 @@ def _whisper_past(
 ) -> Callable[..., Any]:
     n_samples = window_samples(whisper)
     if not shares:
-        encoder, last = audio_encoder(engine, whisper, depths), engine.tensor([[size - 1]])
+        encoder, last = audio_encoder(engine, whisper, depths), engine.tensor([[size - _FROM_END]])
         return _each_window(lambda a: encoder(engine.tensor(a)[None], last), n_samples, step, fs)
-    sharing, (n_near, n_heard) = SharingEncoder(engine, whisper, depths), near_sizes(whisper, 1)
+    sharing, (n_near, n_heard) = (
+        SharingEncoder(engine, whisper, depths),
+        near_sizes(whisper, _FROM_END),
+    )
 
     def hear(audio: Array) -> dict[int, Tensor]:
         length = int(n_heard) * SAMPLES_PER_STATE
         windows = sliding_window_view(audio[n_samples - length :], length)[::step]
-        return sharing.after(sharing.anchor(audio[:n_samples]), windows, int(n_near), 1)
+        return sharing.after(sharing.anchor(audio[:n_samples]), windows, int(n_near), _FROM_END)
 
     return _each_clip(hear, step, fs)
 
@@ -324,7 +329,7 @@ def _each_window(
 def _each_clip(
     hear: Callable[[Array], dict[int, Tensor]], step: int, fs: float
 ) -> Callable[..., Any]:
-    """Make a network of `hear`, which gives each depth's (1, frames, width) for a piece's audio."""
+    """Make a network of the first state that `hear` gives, of (states, frames, width)."""
     return lambda clips: [
         {f"L{depth}": states[0] for depth, states in hear(clip.past(fs, RATE, step)).items()}
         for clip in clips

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .alterations import body_of, is_intercepted, is_plain
+from .alterations import body_of, is_plain
 from .extraction import Engine
 from .loading import drop_upper_blocks, is_peft, load_model, private_copy
 from .text_windows import TextBatch
-from .transformer import Attention, Block, Decoder, Linear, Stack, layer_norm, linear
+from .transformer import Attention, Block, Decoder, Stack, engine_copy, layer_norm, linear
 
 # Families whose upper blocks can be dropped without changing the states beneath.
 _CUTTABLE = {"gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3"}
@@ -57,6 +57,17 @@ def layer_widths(model: Any) -> list[int]:
 def is_plain_gpt2(model: Any) -> bool:
     """Tell whether `model` can be run from its weights, which keeps no state between calls."""
     return model.config.model_type == "gpt2" and is_plain(model)
+
+
+def has_absolute_positions(model: Any) -> bool:
+    """Tell whether `model` learns an embedding for each position, as GPT-2 and OPT do."""
+    n_positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    tables = (part for part in model.modules() if isinstance(part, torch.nn.Embedding))
+    # Some tables begin with two rows that are never used.
+    return any(
+        table is not model.get_input_embeddings() and 0 <= table.num_embeddings - n_positions <= 2
+        for table in tables
+    )
 
 
 def causal_runner(engine: Engine, model: Any, depths: list[int]) -> "Gpt2Runner | GenericRunner":
@@ -114,10 +125,7 @@ class GenericRunner:
     """Any causal model, through its own forward pass on a private copy."""
 
     def __init__(self, engine: Engine, model: Any, depths: list[int]) -> None:
-        self.model, self.depths = private_copy(model, engine.device, engine.dtype), depths
-        for part in self.model.modules():
-            if type(part) is torch.nn.Linear and not is_intercepted(part):
-                part.forward = Linear(part.weight, part.bias)  # type: ignore[assignment]
+        self.model, self.depths = engine_copy(engine, model), depths
         if model.config.model_type in _CUTTABLE:
             blocks = next(p for p in self.model.modules() if isinstance(p, torch.nn.ModuleList))
             # One block more than is needed, because the last hidden state is normalised.

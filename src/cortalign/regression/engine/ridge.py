@@ -271,7 +271,9 @@ def score_path(
     scores = np.empty((len(tests), 3, len(ridge.penalties), moments.n_targets))
     is_shared = ridge.penalties.shape[1] == target_counts(moments).shape[1] == 1
     size, n_solves = len(moments.energy), moments.n_targets * (len(ridge.penalties) - 2)
-    is_many = moments.n_targets >= _MANY_TARGETS * size or (size >= _WIDE and n_solves >= _MANY_SOLVES * size)
+    is_many = moments.n_targets >= _MANY_TARGETS * size or (
+        size >= _WIDE and n_solves >= _MANY_SOLVES * size
+    )
     if is_shared and is_many:
         for dtype in precisions(moments):
             if _score_in_eigenbasis(scores, moments, ridge, train, tests, dtype):

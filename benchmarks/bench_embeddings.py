@@ -63,14 +63,12 @@ def engines(whisper, folder):
         for precision, hint in [("float32", "f32"), ("bfloat16", "bf16")][: 1 + has_bfloat16]:
             compiled = core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": hint})
             yield "OpenVINO", precision, lambda mel, compiled=compiled: compiled(mel)[0]
-    # ONNX Runtime cannot be kept from AVX-512, and so cannot imitate a processor that lacks it.
     if installed("onnx") and installed("onnxruntime"):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         session = onnxruntime.InferenceSession(graph)
-        name = "ONNX Runtime" + " (not held to AVX2)" * ("ONEDNN_MAX_CPU_ISA" in os.environ)
-        yield name, "float32", lambda mel: session.run(None, {"mel": mel})[0]
+        yield "ONNX Runtime", "float32", lambda mel: session.run(None, {"mel": mel})[0]
     if installed("ctranslate2"):
         import ctranslate2
 
@@ -109,6 +107,8 @@ def bench_whisper_speech(n_peer=10, n_exact=60):
                 f"{name}, {precision}: {1000 * per_word[name, precision]:.0f} ms a word; "
                 f"{agreement(exact.value[:n_peer], np.array(theirs.value))}"
             )
+    if "ONEDNN_MAX_CPU_ISA" in os.environ and per_word.pop(("ONNX Runtime", "float32"), None):
+        print("ONNX Runtime cannot be kept from using AVX-512, so it is no peer in this imitation.")
     for precision in ("float32", "bfloat16"):
         # Against float32 peers for float32, and against all for bfloat16.
         name, kind = min((k for k in per_word if precision in (k[1], "bfloat16")), key=per_word.get)

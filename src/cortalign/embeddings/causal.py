@@ -101,7 +101,7 @@ def causal_lm(
     context : int
         The most tokens in a window, counting those of `prefix`.
     stride : int, optional
-        The tokens that share one pass of the model, such as 64, which is about that many times
+        The tokens that share one pass of the model, such as 64, which is some forty times
         faster. The window's start then moves in steps of so many, which leaves a token up to
         ``stride - 1`` fewer to read. Where positions are absolute, as in GPT-2, the mean effect of
         a token's place in its stride is taken out. By default each token has its own pass.
@@ -261,7 +261,7 @@ def word_surprisal(
 
 
 def _shortcut(stride: int | None) -> str:
-    return "stride=64 gives nearly the same numbers some fifty times faster." * (stride is None)
+    return "stride=64 gives nearly the same numbers some forty times faster." * (stride is None)
 
 
 def _network(

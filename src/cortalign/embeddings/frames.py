@@ -41,7 +41,7 @@ from .whisper_model import (
 )
 
 _WAVEFORM_WINDOW_SECONDS = 30
-# Waveform models are trained on clips of about this length, and more past would only cost more.
+# A waveform model takes a window of any length, and pays for all of it at every anchor.
 _WAVEFORM_PAST_SECONDS = 10
 _CONTEXT_SHARE = 6  # a sixth of each end of a window is context only
 _LONGEST_STEP = 10

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 import cortalign as ca
 from cortalign.plotting import glass_brain, surface_brain
-from cortalign.plotting.views import VIEWS, mesh, outline, picture
+from cortalign.plotting.brains import VIEWS, mesh, outline, picture
 
 pytest.importorskip("nilearn")
 both = pytest.mark.parametrize("draw", [glass_brain, surface_brain])

@@ -7,12 +7,12 @@ from .curves import variance_curves as variance_curves
 from .maps import heat_map as heat_map
 from .maps import layer_lags as layer_lags
 from .maps import trf_weights as trf_weights
-from .probes import probe_scores as probe_scores
-from .probes import tsne_map as tsne_map
 from .quality import signal_quality as signal_quality
 from .quality import spectra as spectra
 from .quality import sync as sync
 from .summaries import decoding as decoding
 from .summaries import latencies as latencies
 from .summaries import peak_lags as peak_lags
+from .summaries import probe_scores as probe_scores
 from .summaries import scatter as scatter
+from .summaries import tsne_map as tsne_map

@@ -40,6 +40,11 @@ def partition(d):
 
 
 @lru_cache(1)
+def controls(d):
+    return ca.regression.control_tests(d.features, d.signal, d.onsets, **word_options(d))
+
+
+@lru_cache(1)
 def sizes(d):
     options = word_options(d) | {"fractions": (0.8, 1)}
     return ca.regression.data_size_curve(d.features, d.signal, d.onsets, **options)
@@ -82,6 +87,7 @@ def with_stretches(d):
 
 
 entry("plotting.lag_curves", lambda d: call(encodings(d), "G1"))
+entry("plotting.control_grid", lambda d: call(controls(d)))
 entry("plotting.layer_lags", lambda d: call(encodings(d)))
 entry("plotting.region_curves", lambda d: call(region_curves(d)))
 entry("plotting.variance_curves", lambda d: call(partition(d)))

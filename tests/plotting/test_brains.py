@@ -6,6 +6,7 @@ import pytest
 from drawn import legend
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 
@@ -55,6 +56,18 @@ def test_each_hemisphere_gets_its_own_view(draw):
     assert [text.get_text() for text in ax.texts] == ["L", "R"]
     assert (shown.get_offsets()[:, 0] > 95).tolist() == (shown.get_array() == 0.1).tolist()
     assert shown.colorbar.ax.get_ylabel() == "Peak r"
+
+
+@pytest.mark.parametrize("inches", [(8, 3), (3, 5)])
+@pytest.mark.parametrize("views", [["left"], ["left", "right"]])
+def test_surfaces_fill_their_axes_whatever_its_shape(views, inches):
+    ax = Figure(inches).subplots()
+    room = ax.bbox.size
+    surface_brain(LATERAL, views=views, ax=ax).figure.draw_without_rendering()
+    boxes = [image.get_window_extent() for image in ax.images]
+    assert (Bbox.union(boxes).size > 0.92 * ax.bbox.size).all()
+    assert max(ax.bbox.size / room) > 0.99
+    assert len(views) == 1 or (boxes[1].y1 < boxes[0].y0) == (inches == (3, 5))
 
 
 def test_patients_who_share_names_are_matched_by_both():

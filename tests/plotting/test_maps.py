@@ -117,3 +117,11 @@ def test_a_group_is_an_image_centred_on_zero_with_low_frequencies_below(trf, ax)
     assert (ticks(ax.yaxis), ax.yaxis_inverted()) == (["100", "400", "1600"], False)
     with pytest.raises(ValueError, match="frequencies has 2 items"):
         plotting.trf_weights(trf, "mel", frequencies=[1, 2], ax=ax)
+
+
+def test_the_bands_of_a_spectrogram_name_their_rows(rng, ax):
+    bands = ca.Signal(rng.standard_normal((2000, 2)), fs=100, names=["250 Hz", "553 Hz"])
+    trf = ca.regression.fit_trf({"log_mel": bands}, rng.standard_normal(2000), tmin=0, tmax=0.1)
+    plotting.trf_weights(trf, ax=ax)
+    assert (ticks(ax.yaxis), ax.get_ylabel()) == (["250", "553"], "Frequency (Hz)")
+    assert ax.get_title().startswith("log mel")

@@ -1,15 +1,17 @@
 """What holds for every figure."""
 
 from io import StringIO
-from itertools import combinations
+from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from drawn import legend, ticks
 from matplotlib import pyplot
 from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
 
 from cortalign import plotting
 from cortalign.plotting.canvas import PALETTE
@@ -38,6 +40,40 @@ def test_names_show_as_they_are_and_no_setting_changes(kind):
         figure.savefig(file, format="svg")
     pyplot.close(figure)
     assert set(AWKWARD) <= set(ElementTree.fromstring(file.getvalue()).itertext())
+
+
+def test_labels_are_words_but_electrodes_and_atlas_names_are_kept(ax):
+    rows = pd.Index(["la_1", "la_2"], name="electrode")
+    columns = pd.Index(["part_of_speech", "G_temp_sup-Plan_tempo"], name="word_feature")
+    plotting.heat_map(pd.DataFrame(np.eye(2), rows, columns), ax=ax)
+    assert ticks(ax.xaxis) == ["part of speech", "G_temp_sup-Plan_tempo"]
+    assert (ticks(ax.yaxis), ax.get_xlabel()) == (["la_1", "la_2"], "Word feature")
+
+    table = TABLE.assign(heard_best_r=1.0, label="frontal_pole")
+    ax = plotting.scatter(table, "heard_best_r", "peak_lag", "label", ax=Figure().subplots())
+    assert (ax.get_xlabel(), legend(ax)) == ("Held-out r, heard", ["frontal pole"])
+    assert ax.get_legend().get_title().get_text() == "Anatomical label"
+
+
+@pytest.mark.parametrize("inches", [None, (4.5, 4)])
+@pytest.mark.parametrize("stem", ["L", "superior_temporal_"])
+@pytest.mark.parametrize("kind", ["heat_map", "probe_scores", "scatter"])
+def test_twenty_names_do_not_collide(kind, stem, inches):
+    names = [f"{stem}{i}" for i in range(20)]
+    table = pd.DataFrame({"label": names, "best_layer": names, "depth": range(20), "layer": "a"})
+    table = table.assign(score=0.5, error=0.1, chance=0.1)
+    ax = inches and Figure(inches, layout="constrained").subplots()
+    ax = {
+        "heat_map": lambda: plotting.heat_map(pd.DataFrame(np.eye(20), names, names), ax=ax),
+        "probe_scores": lambda: plotting.probe_scores(table, bars=True, ax=ax),
+        "scatter": lambda: plotting.scatter(table, "depth", "score", "layer", ax=ax),
+    }[kind]()
+    ax.figure.draw_without_rendering()
+    pyplot.close(ax.figure)
+    for axis in (ax.xaxis, ax.yaxis):
+        boxes = [text.get_window_extent() for text in axis.get_ticklabels() if text.get_text()]
+        assert not any(one.padded(-1).overlaps(other) for one, other in pairwise(boxes))
+    assert inches or len(set(ticks(ax.xaxis))) == 20
 
 
 def test_given_axes_leave_pyplot_alone(ax):

@@ -58,8 +58,15 @@ def test_latencies_line_up_by_feature(ax):
     brain = brain.assign(low=brain.latency - 0.02, high=brain.latency + 0.05)
     plotting.latencies({"brain": brain, "model": brain[::-1]}, ax=ax)
     assert (ticks(ax.yaxis), legend(ax)) == (["pitch", "cohort"], ["brain", "model"])
-    assert_allclose(ax.lines[1].get_xydata(), [[0.3, 1.125], [0.1, 0.125]])
+    assert_allclose(ax.lines[1].get_xydata(), [[0.3, 1.2], [0.1, 0.2]])
     assert_allclose(ax.collections[0].get_segments()[0][:, 0], [0.08, 0.15])
+
+
+def test_latencies_give_their_number_of_electrodes(ax):
+    table = pd.DataFrame({"feature": ["pitch", "cohort_entropy"], "n_electrodes": [0, 12]})
+    plotting.latencies(table.assign(latency=[np.nan, 0.3], low=0.2, high=0.4), ax=ax)
+    assert ticks(ax.yaxis) == ["pitch", "cohort entropy"]
+    assert [(t.get_text(), t.get_position()[1]) for t in ax.texts] == [("n = 0", 0), ("n = 12", 1)]
 
 
 def test_probe_lines_keep_the_order_of_layers(ax):

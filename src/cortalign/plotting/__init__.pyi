@@ -4,6 +4,7 @@ from .curves import data_size as data_size
 from .curves import lag_curves as lag_curves
 from .curves import region_curves as region_curves
 from .curves import variance_curves as variance_curves
+from .maps import control_grid as control_grid
 from .maps import heat_map as heat_map
 from .maps import layer_lags as layer_lags
 from .maps import trf_weights as trf_weights

@@ -11,7 +11,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.collections import PathCollection
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
-from matplotlib.transforms import Affine2D
+from matplotlib.transforms import Affine2D, Bbox
 from scipy.spatial import KDTree
 
 from .._core.checks import Array, one_of, positive_number
@@ -64,7 +64,7 @@ _BRAIN_CENTRE, _BRAIN_RADII = np.array([0, -18, 8]), np.array([90, 110, 100])
 _SKIN_MM = 10
 # A grid that was placed on the dura, or on a larger template, lies up to this far above it.
 _AFLOAT_MM = 15
-_PANEL_MM, _DOT_MM = np.array([190, 176]), 4.5
+_MARGIN_MM, _DOT_MM = 4, 4.5
 
 
 class Picture(NamedTuple):
@@ -145,7 +145,8 @@ def glass_brain(
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     seen = _choose_views(views, GLASS_VIEWS, lambda v: np.isin(sides, [*VIEWS[v].sides]), sides)
     outlines = [outline(view) for view in seen]
-    ax, centres, size = _panels(ax, list(seen), size)
+    drawings = [Bbox.union([path.get_extents() for path in paths]) for paths, *_ in outlines]
+    ax, centres, size = _panels(ax, positions, seen, drawings, size)
     for (paths, colours, widths), centre in zip(outlines, centres, strict=True):
         style = {
             "facecolors": "none",
@@ -222,7 +223,8 @@ def surface_brain(
             f"{listing(electrode_names(electrodes)[hidden])}. Use other views"
             f"{'' if inflated else ', inflated=True'} or glass_brain."
         )
-    ax, centres, size = _panels(ax, list(seen), size)
+    drawings = [Bbox(picture(view, inflated).extent.reshape(2, 2).T) for view in seen]
+    ax, centres, size = _panels(ax, positions, seen, drawings, size)
     for view, centre in zip(seen, centres, strict=True):
         image, _, extent = picture(view, inflated)
         # With no interpolation, a PDF holds the picture's own pixels, whatever the figure's dpi.
@@ -308,29 +310,52 @@ def _choose_views(
     return dict(pairs if len(pairs) <= 3 else pairs[::2] + pairs[1::2])
 
 
-def _panels(ax: Axes | None, views: list[str], size: float | None) -> tuple[Axes, Array, float]:
-    """Lay the views out in one axes. Return it, each view's centre, and a dot's area."""
+def _panels(
+    ax: Axes | None,
+    positions: Array,
+    seen: dict[str, Array],
+    drawings: list[Bbox],
+    size: float | None,
+) -> tuple[Axes, Array, float]:
+    """Fill one axes with the views. Return it, each view's centre, and a dot's area."""
     size = None if size is None else positive_number(size, "size")
-    n_columns = len(views) if len(views) <= 3 else -(-len(views) // 2)
-    rows, columns = np.divmod(np.arange(len(views)), n_columns)
-    upright = any(VIEWS[view].up[1] for view in views)
-    panel = np.array([_PANEL_MM[0], _PANEL_MM[0] + 10]) if upright else _PANEL_MM
-    centres, span = np.column_stack([columns, -rows]) * panel, panel * [n_columns, rows[-1] + 1]
-    inches = span / 60 / np.sqrt(n_columns)
-    ax = axes_for(ax, (inches[0] + 1.3, inches[1] + 0.4))
-    left, top = -panel[0] / 2, panel[1] / 2
+    contents = [
+        np.vstack([drawing.get_points(), VIEWS[view].project(positions[shown])[:, :2]])
+        for (view, shown), drawing in zip(seen.items(), drawings, strict=True)
+    ]
+    low = np.array([points.min(axis=0) for points in contents]) - _MARGIN_MM
+    high = np.array([points.max(axis=0) for points in contents]) + _MARGIN_MM
+    n_columns = len(seen) if len(seen) <= 3 else -(-len(seen) // 2)
+    inches = _grid(high - low, n_columns)[1] / 50 / np.sqrt(n_columns)
+    ax = axes_for(ax, (inches[0] + 1.1, inches[1] + 0.5))
+    room = ax.get_position(original=True).transformed(ax.figure.transSubfigure).size
+    grids = [_grid(high - low, n) for n in dict.fromkeys([n_columns, *range(1, len(seen) + 1)])]
+    middles, span = max(grids, key=lambda grid: min(room / grid[1]))
+    # The first view keeps its own coordinates.
+    centres = middles - (low + high) / 2
+    left, top = -centres[0]
+    centres -= centres[0]
     ax.set(xlim=(left, left + span[0]), ylim=(top - span[1], top), aspect="equal")
     ax.set_axis_off()
-    for view, (x, y) in zip(views, centres, strict=True):
-        style: Style = {"size": "small", "color": "0.3", "va": "center", "ha": "center"}
-        if len(VIEWS[view].sides) == 2:
-            for side, sign in (("L", -1), ("R", 1)):
-                ax.text(x + 82 * sign * VIEWS[view].right[0], y + 45, side, **style)
-        else:
-            ax.text(x + 78 * VIEWS[view].right[1], y + 62, VIEWS[view].sides, **style)
-    box = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
-    points_per_mm = min(box.size / span) * 72 / ax.figure.dpi
+    style: Style = {"size": "small", "color": "0.3", "va": "top"}
+    for view, start, end in zip(seen, centres + low, centres + high, strict=True):
+        sides, right, _ = VIEWS[view]
+        for side in sides:
+            # One side's letter goes above the frontal pole, where the brain leaves a corner free.
+            is_right = right[1] > 0 if len(sides) == 1 else (side == "R") == (right[0] > 0)
+            x, ha = (end[0] - _MARGIN_MM, "right") if is_right else (start[0] + _MARGIN_MM, "left")
+            ax.text(x, end[1] - _MARGIN_MM, side, ha=ha, **style)
+    points_per_mm = min(room / span) * 72 / ax.figure.dpi
     return ax, centres, size or max(_DOT_MM * points_per_mm, 2.5) ** 2
+
+
+def _grid(sizes: Array, n_columns: int) -> tuple[Array, Array]:
+    """Set (boxes, 2) sizes in rows. Return each middle from the top left, and the whole's size."""
+    rows, columns = np.divmod(np.arange(len(sizes)), n_columns)
+    widths = pd.Series(sizes[:, 0]).groupby(columns).max().to_numpy()
+    heights = pd.Series(sizes[:, 1]).groupby(rows).max().to_numpy()
+    x, y = (np.cumsum(lengths) - lengths / 2 for lengths in (widths, heights))
+    return np.column_stack([x[columns], -y[rows]]), np.array([widths.sum(), heights.sum()])
 
 
 def _place(positions: Array, seen: dict[str, Array], centres: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from .._core.results import check_result
 from .._core.tables import check_columns
 from ..anatomy.points import electrode_names
 from .canvas import (
+    IDENTIFIERS,
     Colours,
     Style,
     add_colour_bar,
@@ -24,6 +25,8 @@ from .canvas import (
     class_styles,
     colour_scale,
     colours_of,
+    heading,
+    in_words,
     literal,
     title_of,
 )
@@ -31,7 +34,7 @@ from .canvas import (
 Electrodes = str | int | Sequence[str] | Sequence[int] | Array | None
 PerElectrode: TypeAlias = str | pd.Series | Mapping[Any, Any]
 _RIM: Style = {"edgecolors": "0.15", "linewidths": 0.3, "zorder": 3}
-_SIGNED = {"difference": True, "r": False, "peak_r": False, "best_r": False}
+_SIGNED = {"difference": True, "r": False, "peak_r": False, "best_r": False, "peak_unique": False}
 _FAINT: Style = {"color": "0.62", "edgecolors": "0.35", "linewidths": 0.3, "zorder": 2}
 
 
@@ -76,7 +79,7 @@ def columns_of(names: Array, electrodes: Electrodes) -> list[int]:
 
 def selection_title(names: Array) -> str:
     """Name one electrode, or count several."""
-    return literal(names[0]) if len(names) == 1 else f"Mean of {len(names)} electrodes"
+    return heading(names[0]) if len(names) == 1 else f"Mean of {len(names)} electrodes"
 
 
 def mean(values: Array, axis: int = -1) -> Array:
@@ -182,6 +185,7 @@ class Dots:
         if values is not None:
             given = _in_layer_order(table, per_electrode(table, values, "values"))
         self.title = title_of(given.name) if label is None else literal(label)
+        self.verbatim = given.name in IDENTIFIERS
         self.contrast, self.has_key = _check_contrast(contrast), values is not None
         self.classes, self.passed = None, passing(table, significant, values)
         kind = pd.api.types.infer_dtype(given)
@@ -198,7 +202,7 @@ class Dots:
             raise ValueError("contrast, limits and cmap need values that are numbers; use colors.")
         if kind == "boolean":
             name, self.title = label or given.name or "selected", ""
-            names = {True: str(name), False: f"not {name}"}
+            names = {True: in_words(name), False: f"not {in_words(name)}"}
             given = pd.Categorical(given.map(names), list(names.values()))
             self.passed |= significant is True  # the column may be the test's own verdict
             colors = colours_of(["yes"]) + ["0.9"] if colors is None else colors  # noqa: RUF005
@@ -213,9 +217,9 @@ class Dots:
             self._draw_numbers(ax, rows[coloured], points[coloured], size, legend)
         else:
             for name, style in self.styles.items():
-                own = coloured & (self.classes[rows] == name)
-                if own.any():
-                    ax.scatter(x[own], y[own], s=size, **style, **_RIM)
+                members = coloured & (self.classes[rows] == name)
+                if members.any():
+                    ax.scatter(x[members], y[members], s=size, **style, **_RIM)
                     handles[name] = Line2D([], [], linestyle="", mec="0.15", mew=0.3, **style)
         faint = {}
         if not coloured.all():
@@ -227,9 +231,10 @@ class Dots:
             text = " or ".join(reason for reason, holds in reasons.items() if holds).capitalize()
             faint[text] = Line2D([], [], ls="", marker="o", ms=3, mfc="0.62", mec="0.35", mew=0.5)
         if legend and self.has_key and handles:
-            add_legend(ax, handles | faint, outside=True, title=self.title or None)
+            title = self.title or None
+            add_legend(ax, handles | faint, outside=True, verbatim=self.verbatim, title=title)
         elif legend:
-            below: Style = {"loc": "upper center", "bbox_to_anchor": (0.5, 0.04)}
+            below: Style = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 0}
             add_legend(ax, faint, **({} if ax.axison else below))
 
     def _draw_numbers(self, ax: Axes, rows: Array, points: Array, size: float, key: bool) -> None:
@@ -241,7 +246,8 @@ class Dots:
             return
         bar = add_colour_bar(ax, dots, self.title, shrink=0.65, aspect=14)
         for name, end, va in zip(self.contrast, (1.05, -0.05), ("bottom", "top"), strict=False):
-            bar.ax.text(0, end, literal(name), va=va, size="small", transform=bar.ax.transAxes)
+            text = literal(in_words(name))
+            bar.ax.text(0, end, text, va=va, size="small", transform=bar.ax.transAxes)
 
 
 def _check_contrast(contrast: Any) -> list[str]:

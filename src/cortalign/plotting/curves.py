@@ -7,20 +7,28 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import same_color
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from .. import regression
 from .._core.checks import Array
 from ..regression.engine.diagnostics import corrected_p
 from .canvas import (
+    DASHES,
     HELD_OUT_R,
+    MARKERS,
     WORD_LAG,
     Colours,
     Style,
     add_legend,
     axes_for,
     colours_of,
+    counted,
     finish,
+    heading,
+    in_words,
+    line_colours,
     literal,
 )
 from .choices import (
@@ -37,10 +45,16 @@ from .choices import (
 
 # A curve's x, its y, and the half width of its band.
 Curve = tuple[Array, Array, Array]
+_UNIQUE = "Unique variance (%)"
 
 
 def lag_curves(
-    results: regression.WordEncoding | regression.ShiftTest | Mapping[Any, Any],
+    results: regression.WordEncoding
+    | regression.ShiftTest
+    | regression.UniqueTest
+    | regression.ControlTests
+    | regression.AnticipationTest
+    | Mapping[Any, Any],
     electrodes: Electrodes = None,
     *,
     comparison: regression.Comparison | None = None,
@@ -53,9 +67,13 @@ def lag_curves(
     one electrode of a `ShiftTest`, a dashed line is the height that the peak must reach to be
     significant, and a star marks a peak that does.
 
+    A `UniqueTest`, `ControlTests` or `AnticipationTest` has curves of variance instead. A star then
+    marks a significant electrode, and several electrodes get the standard error over them. For
+    anticipation, the tested lags are shaded.
+
     Parameters
     ----------
-    results : WordEncoding or ShiftTest, or a dict of them by name
+    results : WordEncoding, ShiftTest or one of those three, or a dict of one kind by name
     electrodes : str or int, or a list or mask of them, optional
         A name or column number of the first result. Several, by default all, are averaged.
     comparison : Comparison, optional
@@ -77,9 +95,15 @@ def lag_curves(
     >>> ca.plotting.lag_curves({"speech": fit}, "B").get_title()
     'B'
     """
-    models = named_results(results, "results", regression.WordEncoding, regression.ShiftTest)
-    first = next(iter(models.values()))
+    of_r = regression.WordEncoding, regression.ShiftTest
+    of_variance = regression.UniqueTest, regression.ControlTests, regression.AnticipationTest
+    first = next(iter(named_results(results, "results", *of_r, *of_variance).values()))
     names = first.names[columns_of(first.names, electrodes)]
+    if isinstance(first, of_variance):
+        if comparison is not None:
+            raise ValueError(f"comparison is of held-out r, which a {type(first).__name__} lacks.")
+        return _share_curves(named_results(results, "results", type(first)), names, colors, ax)
+    models = named_results(results, "results", *of_r)
     curves, marks = {}, None
     for label, result in models.items():
         fit, columns = word_encoding(result, "results"), columns_of(result.names, names)
@@ -104,6 +128,39 @@ def lag_curves(
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")
 
 
+def _share_curves(tests: dict[Any, Any], names: Array, colors: Colours, ax: Axes | None) -> Axes:
+    """Draw the tests whose curves are shares of variance."""
+    is_anticipation = isinstance(next(iter(tests.values())), regression.AnticipationTest)
+    curves, stars = {}, {}
+    for label, test in tests.items():
+        columns = columns_of(test.names, names)
+        parts = {label: (test.curves if is_anticipation else test.unique, test.significant)}
+        if isinstance(test, regression.ControlTests):
+            labels = [f"{label}, {control}".removeprefix(", ") for control in test.controls]
+            parts = dict(zip(labels, zip(test.unique, test.significant, strict=True), strict=True))
+        for name, (shares, significant) in parts.items():
+            percent = 100 * shares[:, columns]
+            curves[name] = test.lags, mean(percent), standard_error(percent, 1)
+            if len(columns) == 1 and significant[columns[0]]:
+                is_tested = (test.lags < 0) | (not is_anticipation)
+                peak = np.nanargmax(np.where(is_tested, percent[:, 0], -np.inf))
+                stars[name] = test.lags[peak], percent[peak, 0]
+    colours = dict(zip(curves, line_colours(list(curves), colors), strict=True))
+    style: Style = {"marker": "o", "markersize": 3} if is_anticipation else {}
+    ax = draw_curves(ax, curves, list(colours.values()), **style)
+    for name, place in stars.items():
+        _draw_star(ax, *place, colours[name])
+    if is_anticipation:
+        ax.margins(x=0.04)
+        start = ax.get_xlim()[0]
+        ax.axvspan(start, 0, color="0.94", linewidth=0, zorder=-1)
+        ax.set_xlim(left=start)
+    ax.set_title(selection_title(names))
+    return finish(
+        ax, WORD_LAG, "Deconvolved variance (%)" if is_anticipation else _UNIQUE, zero="xy"
+    )
+
+
 def region_curves(
     results: regression.RegionCurves | regression.RegionComparison | Mapping[Any, Any],
     region: str | None = None,
@@ -118,7 +175,8 @@ def region_curves(
     ----------
     results : RegionCurves, a dict of them by name, or RegionComparison
         A curve is thick where it is significantly above zero. A comparison instead marks the lags
-        at which its two sides differ, in the higher one's colour.
+        at which its two sides differ, in the higher one's colour. The legend says if these are
+        clusters, which hold as wholes: the test does not say where one starts or ends.
     region : str, optional
         Needed to draw several results. By default each region of one result gets a curve.
     labels : pair of str
@@ -130,13 +188,16 @@ def region_curves(
     Returns
     -------
     matplotlib.axes.Axes
-        The legend gives each curve's number of electrodes.
+        The legend counts what each band is over: patients, or electrodes if those were pooled.
     """
-    marks = None
+    marks, key, joined = None, {}, False
     if isinstance(results, regression.RegionComparison):
         if np.ndim(labels) != 1 or len(labels) != 2 or labels[0] == labels[1]:
             raise ValueError(f"labels must be two different names, but got {labels!r}.")
         marks = results.lags[results.significant[:, position(results.regions, region, "region")]]
+        if len(marks):
+            key[_criterion(results)] = Line2D([], [], color="0.4", ls="", marker="s", ms=3)
+        joined = results.settings.get("test") == "clusters"
         results = {labels[0]: results.first, labels[1]: results.second}
     models = named_results(results, "results", regression.RegionCurves)
     if region is None and len(models) == 1:
@@ -149,18 +210,36 @@ def region_curves(
             for name, result in models.items()
         }
         title = next(result.regions[column] for result, column in chosen.values())
-    curves = {
-        f"{name} (n = {fit.n_electrodes[i]})".strip(): (fit.lags, fit.r[:, i], fit.error[:, i])
-        for name, (fit, i) in chosen.items()
-    }
-    colours = colours_of(list(chosen), colors)
-    ax = draw_curves(ax, curves, colours, marks)
-    for (fit, i), colour in zip(chosen.values(), colours, strict=True):
+    curves = {}
+    for name, (fit, i) in chosen.items():
+        count = counted(fit.n_patients[i], "patient")
+        if fit.settings.get("across") == "electrodes":
+            count = counted(fit.n_electrodes[i], "electrode")
+        label = f"n = {count}" if name == "" else f"{in_words(name)} (n = {count})"
+        curves[label] = fit.lags, fit.r[:, i], fit.error[:, i]
         if marks is None and fit.significant[:, i].any():
-            order, above = np.argsort(fit.lags), np.where(fit.significant, fit.r, np.nan)
-            ax.plot(fit.lags[order], above[order, i], ".-", color=colour, lw=3, ms=6, mew=0)
-    ax.set_title(literal(title))
+            key[_criterion(fit)] = Line2D([], [], color="0.4", linewidth=3.5)
+    colours = line_colours(list(chosen), colors)
+    ax = draw_curves(ax, curves, colours, marks, joined=joined, key=key, outside=len(curves) > 2)
+    for (fit, i), line in zip(chosen.values(), ax.lines[-len(chosen) :], strict=True):
+        if marks is None and fit.significant[:, i].any():
+            order = np.argsort(fit.lags)
+            above = np.pad(fit.significant[order, i], 1)
+            # A line of one point has no length, so a lone lag gets a dot.
+            alone = above[1:-1] & ~above[:-2] & ~above[2:]
+            r = np.where(above[1:-1], fit.r[order, i], np.nan)
+            look: Style = {"lw": 3.5, "ms": 7, "mew": 0, "markevery": alone, "clip_on": False}
+            ax.plot(
+                fit.lags[order], r, marker="o", color=line.get_color(), ls=line.get_ls(), **look
+            )
+    ax.set_title(heading(in_words(title)))
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")
+
+
+def _criterion(result: regression.RegionCurves | regression.RegionComparison) -> str:
+    """Say what a region's marked lags have passed."""
+    what = "Cluster" if result.settings.get("test") == "clusters" else "Lag"
+    return f"{what} with q ≤ {result.settings['level']:g}"
 
 
 def variance_curves(
@@ -187,7 +266,10 @@ def variance_curves(
     """
     check_result(partition, "partition", regression.VariancePartition)
     columns, models = columns_of(partition.names, electrodes), partition.models.tolist()
-    parts = {f"Unique to {m}": part for m, part in zip(models, partition.unique, strict=True)}
+    parts = {
+        f"Unique to {in_words(model)}": part
+        for model, part in zip(models, partition.unique, strict=True)
+    }
     parts |= {"Shared": partition.shared, "Total": partition.total}
     percent = {name: 100 * part[:, columns] for name, part in parts.items()}
     curves = {name: (partition.lags, mean(v), standard_error(v, 1)) for name, v in percent.items()}
@@ -238,27 +320,51 @@ def draw_curves(
     curves: Mapping[Any, Curve],
     colours: Sequence[Any],
     marks: Array | None = None,
+    *,
+    joined: bool = False,
+    key: Mapping[str, Any] | None = None,
+    outside: bool = False,
+    verbatim: bool = False,
     **style: Any,
 ) -> Axes:
-    """Draw named curves with their bands, and a row of `marks` along the top."""
+    """Draw named curves with their bands, and a row of `marks` along the top.
+
+    Marks on neighbouring lags become a bar if `joined`. `key` holds more entries for the legend.
+    """
     ax, lines = axes_for(ax), {}
     for (name, curve), colour in zip(curves.items(), colours, strict=True):
         x, y, error = (values[np.argsort(curve[0])] for values in curve)
-        look: Style = {"marker": "o" if len(x) == 1 else None} | style
+        turn = sum(same_color(colour, line.get_color()) for line in lines.values())
+        marker = MARKERS[turn % len(MARKERS)] if len(x) == 1 else None
+        look: Style = {"marker": marker, "linestyle": DASHES[turn % len(DASHES)]} | style
         (lines[name],) = ax.plot(x, y, color=colour, label=literal(name), **look)
-        if np.any(error > 0):
+        if len(x) == 1:
+            ax.vlines(x, y - error, y + error, color=colour, alpha=0.3, linewidth=6)
+        elif np.any(error > 0):
             ax.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
     ax.margins(x=0, y=0.05 if marks is None else 0.12)
+    if len(lags := np.unique(np.concatenate([curve[0] for curve in curves.values()]))) == 1:
+        ax.margins(x=0.5)
+        ax.set_xticks(lags)
     if marks is not None:
+        marks = np.sort(marks)
         heights = [np.interp(marks, *np.transpose(line.get_xydata())) for line in lines.values()]
         higher = [colours[i] if len(lines) == 2 else "0.2" for i in np.argmax(heights, axis=0)]
-        top = np.full(len(marks), 0.97)
-        ax.scatter(marks, top, c=higher, s=9, marker="s", lw=0, transform=ax.get_xaxis_transform())
+        top: Style = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+        for i in np.flatnonzero((np.diff(np.searchsorted(lags, marks)) == 1) & joined):
+            ax.plot(
+                marks[i : i + 2], [0.97] * 2, color=higher[i], lw=3, solid_capstyle="butt", **top
+            )
+        ax.scatter(marks, np.full(len(marks), 0.97), c=higher, s=9, marker="s", lw=0, **top)
     if list(lines) != [""]:
         # Inside the axes, the legend keeps below the marks.
-        room: Style = {} if marks is None or len(lines) > 5 else {"bbox_to_anchor": (0, 0, 1, 0.95)}
-        add_legend(ax, lines, **room)
+        room: Style = {} if marks is None else {"bbox_to_anchor": (0, 0, 1, 0.95)}
+        add_legend(ax, {**lines, **(key or {})}, outside=outside, verbatim=verbatim, **room)
     return ax
+
+
+def _draw_star(ax: Axes, x: float, y: float, colour: Any) -> None:
+    ax.plot(x, y, "*", color=colour, markersize=11, markeredgecolor="white", mew=0.6, clip_on=False)
 
 
 def _draw_test(ax: Axes, test: regression.ShiftTest, column: int, colour: Any, turn: int) -> None:
@@ -267,7 +373,7 @@ def _draw_test(ax: Axes, test: regression.ShiftTest, column: int, colour: Any, t
         # Dashes take turns, so that two lines at one height both show.
         ax.axhline(height, color=colour, linestyle=(5 * turn, (5, 5)), linewidth=0.8)
     if test.significant[column]:
-        ax.plot(lag, peak, "*", color=colour, markersize=11, markeredgecolor="white", mew=0.6)
+        _draw_star(ax, lag, peak, colour)
 
 
 def _shortfall(test: regression.ShiftTest, column: int) -> float:
@@ -282,11 +388,11 @@ def _shortfall(test: regression.ShiftTest, column: int) -> float:
         observed[column] = value
         return corrected_p(observed, test.null, **options)[column] <= test.settings["level"]
 
-    own = test.observed[column]
-    low, high = (-1.0, own) if test.significant[column] else (own, 2.0)
-    if np.isnan(own) or not passes(high):
+    actual = test.observed[column]
+    low, high = (-1.0, actual) if test.significant[column] else (actual, 2.0)
+    if np.isnan(actual) or not passes(high):
         return np.nan
     for _ in range(14):
         middle = (low + high) / 2
         low, high = (low, middle) if passes(middle) else (middle, high)
-    return high - own
+    return high - actual

@@ -1,7 +1,8 @@
-"""Images: tables, layers by lags, and the weights of temporal response functions."""
+"""Images: tables, controls, layers by lags, and the weights of temporal response functions."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -10,20 +11,26 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
+from matplotlib.patches import Patch, Rectangle
 from numpy.typing import ArrayLike
 
 from .. import regression, stats
 from .._core.checks import Array, numeric_array, vector
 from .canvas import (
     HELD_OUT_R,
+    IDENTIFIERS,
+    NO_VALUE,
     PALETTE,
     WORD_LAG,
     Style,
     add_colour_bar,
+    add_legend,
     axes_for,
     colour_scale,
     colours_of,
     finish,
+    heading,
+    in_words,
     literal,
     name_ticks,
     title_of,
@@ -44,6 +51,7 @@ from .curves import draw_curves
 # A cell must be this many points wide and high to hold a number.
 _CELL_POINTS = np.array([24, 11])
 _LUMINANCE = np.array([0.299, 0.587, 0.114, 0])
+_MOST_RULED = 100
 _WEIGHT = "Weight (signal unit per SD)"
 
 
@@ -94,17 +102,105 @@ def heat_map(
     size = np.clip(np.array(values.shape[::-1]) * [0.45, 0.3] + [2.4, 1.3], [4, 2.6], [10, 8])
     ax = axes_for(ax, tuple(size))
     cells = _draw_rows(ax, np.arange(values.shape[1]), _last_level(frame.index), values, scale)
-    name_ticks(ax.xaxis, _last_level(frame.columns))
-    ax.set(xlabel=title_of(frame.columns.names[-1]), ylabel=title_of(frame.index.names[-1]))
+    # In a table of scores, "label" is what a probe classified, and not a place in the brain.
+    titles = [axis.names[-1] for axis in (frame.columns, frame.index)]
+    x_label, y_label = ("Label" if name == "label" else title_of(name) for name in titles)
+    ax.set(xlabel=x_label, ylabel=y_label)
     ax.tick_params(length=0)
     ax.invert_yaxis()
     add_colour_bar(ax, cells, literal(label or ""))
+    name_ticks(ax.xaxis, _last_level(frame.columns), most=None)
     if frame.columns.nlevels > 1:
         _draw_blocks(ax, frame.columns.get_level_values(0))
     if (
         0.9 * np.array(ax.bbox.size) * 72 / ax.figure.dpi / values.shape[::-1] >= _CELL_POINTS
     ).all():
         _write_values(ax, values, cells.to_rgba(values))
+    return ax
+
+
+def control_grid(
+    tests: regression.ControlTests | Mapping[Any, regression.ControlTests],
+    electrodes: Electrodes = None,
+    *,
+    limits: Sequence[float] | None = None,
+    cmap: str | Colormap | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw which electrodes survive which control, with the variance that is left to the features.
+
+    A cell is coloured where the electrode is significant under the control, and grey where it is
+    not. Electrodes that survive the most controls come first.
+
+    Parameters
+    ----------
+    tests : ControlTests, or a dict of them by patient
+        A cell is white if its patient lacks the control, or its electrode has no data.
+    electrodes : str or int, or a list or mask of them, optional
+        For one patient. By default, those that are significant in any row; or all, if none is.
+    limits : pair of float, optional
+        The ends of the colour bar, in per cent.
+    cmap : str or Colormap, optional
+        By default viridis.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        Each row's label counts its significant electrodes, among all that were tested.
+
+    Examples
+    --------
+    >>> import cortalign as ca, numpy as np
+    >>> rng, samples = np.random.default_rng(0), np.arange(20, 3000, 5)
+    >>> features, signal = rng.standard_normal((596, 1)), rng.standard_normal((3100, 2))
+    >>> signal[samples, 0] += features[:, 0]
+    >>> tests = ca.regression.control_tests(features, signal, samples / 10, fs=10, lags=[0])
+    >>> ca.plotting.control_grid(tests).get_yticklabels()[1].get_text()
+    'timing (1 of 2)'
+    """
+    patients = named_results(tests, "tests", regression.ControlTests)
+    if electrodes is not None and len(patients) > 1:
+        raise ValueError("electrodes chooses among one patient's, but tests holds several.")
+    # Minus infinity marks a cell that was tested, and is not significant.
+    parts = [
+        pd.DataFrame(
+            np.where(test.significant, 100 * test.peak_unique, -np.inf),
+            test.controls,
+            [f"{patient} {name}".strip() for name in test.names],
+        ).mask(np.isnan(test.p))
+        for patient, test in patients.items()
+    ]
+    table = pd.concat(parts, axis=1)
+    table = table.loc[sorted(table.index, key=lambda control: control == "all")]
+    passed, tested = np.isfinite(table.to_numpy()), table.notna().to_numpy()
+    rows = [
+        f"{in_words(control)} ({n_passed} of {n_tested})"
+        for control, n_passed, n_tested in zip(
+            table.index, passed.sum(1), tested.sum(1), strict=True
+        )
+    ]
+    if electrodes is None:
+        strength = table.where(passed).max().fillna(0)
+        columns = np.lexsort((-strength, -passed.sum(axis=0)))[: passed.any(axis=0).sum() or None]
+    else:
+        columns = np.array(columns_of(next(iter(patients.values())).names, electrodes))
+    values, x = table.to_numpy()[:, columns], np.arange(len(columns))
+    scale = colour_scale(np.append(values[np.isfinite(values)], [0]), limits, cmap, signed=False)
+    ax = axes_for(ax, (float(np.clip(3.2 + 0.17 * len(x), 4.4, 12)), 1.5 + 0.26 * len(rows)))
+    cells = _draw_rows(ax, x, rows, np.ma.masked_invalid(values), scale)
+    if len(x) <= _MOST_RULED:
+        cells.set(edgecolor="white", linewidth=0.8)
+    for row, column in np.argwhere(np.isnan(values)):
+        ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, color="white", linewidth=0))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.invert_yaxis()
+    if passed[:, columns].any():
+        add_colour_bar(ax, cells, "Unique variance (%)")
+    name_ticks(ax.xaxis, table.columns[columns], most=None, size="small")
+    add_legend(ax, {"Not significant": Patch(color=NO_VALUE)}, above=True, borderaxespad=0)
+    ax.set(xlabel="Electrode", ylabel="Control")
     return ax
 
 
@@ -154,7 +250,7 @@ def layer_lags(
     elif isinstance(results, regression.Decoding):
         column = position(results.features, feature, "feature")
         layers, lags, scores = list(results.layers), results.lags, results.lag_score[:, :, column]
-        title, x_label = literal(results.features[column]), "Lag (s)"
+        title, x_label = heading(in_words(results.features[column])), "Lag (s)"
         unit = "Held-out accuracy" if results.chance[column] else HELD_OUT_R
     else:
         columns = columns_of(results.names, electrodes)
@@ -162,7 +258,7 @@ def layer_lags(
         title, x_label, unit = selection_title(results.names[columns]), "Lag (s)", HELD_OUT_R
 
     scale, ax = colour_scale(scores, limits, cmap, signed=False), axes_for(ax)
-    add_colour_bar(ax, _draw_rows(ax, lags, layers, scores, scale), unit)
+    add_colour_bar(ax, _draw_rows(ax, lags, [*map(in_words, layers)], scores, scale), unit)
     scored = np.flatnonzero(~np.isnan(scores).all(axis=1))
     peaks = lags[np.nanargmax(scores[scored], axis=1)]
     ax.plot(peaks, scored, "o", color="white", markeredgecolor="black", markersize=4, mew=0.6)
@@ -192,7 +288,7 @@ def trf_weights(
     electrodes : str or int, or a list or mask of them, optional
         By default all. Lines are grey if they outnumber the colours.
     frequencies : array, shape (columns,), optional
-        The centre of each band of a spectrogram, in Hz, to label the image with.
+        The centre of each band of a spectrogram, in Hz, unless its columns' names give it.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -211,13 +307,17 @@ def trf_weights(
     check_result(trf, "trf", regression.TRF)
     feature = trf.groups[0] if feature is None else feature
     if isinstance(feature, str) and feature in trf.groups:
-        rows, title = np.flatnonzero(trf.groups == feature), literal(feature)
+        rows, title = np.flatnonzero(trf.groups == feature), heading(in_words(feature))
     else:
         rows = np.array([position(trf.features, feature, "feature")])
-        title = literal(trf.features[rows[0]])
+        title = heading(in_words(trf.features[rows[0]]))
     columns = columns_of(trf.names, electrodes)
     weights = trf.weights[:, rows][:, :, columns] * trf.feature_sd[rows, np.newaxis]
-    names, y_label = list(trf.features[rows]), ""
+    # The title names the group, so the rows need not: spectrogram[250 Hz] becomes 250 Hz.
+    opening = rf"^{re.escape(str(feature))}\[(.+)\]$"
+    names, y_label = [in_words(re.sub(opening, r"\1", name)) for name in trf.features[rows]], ""
+    if frequencies is None and all(name.endswith(" Hz") for name in names):
+        names, y_label = [name.removesuffix(" Hz") for name in names], "Frequency (Hz)"
     if frequencies is not None:
         names, y_label = (
             [f"{hz:.0f}" for hz in vector(frequencies, "frequencies")],
@@ -230,7 +330,7 @@ def trf_weights(
 
     if len(rows) > 1:
         ax, image = axes_for(ax), mean(weights).T
-        scale, most = colour_scale(image, signed=True), 40 if frequencies is None else 8
+        scale, most = colour_scale(image, signed=True), 8 if y_label else 40
         add_colour_bar(ax, _draw_rows(ax, trf.lags, names, image, scale, most), _WEIGHT)
         title = f"{title}: {selection_title(trf.names[columns])}".removeprefix(": ")
         ax.set(title=title, xlabel="Lag (s)", ylabel=y_label)
@@ -241,7 +341,7 @@ def trf_weights(
     else:
         lines = zip(trf.names[columns], weights[:, 0].T, strict=True)
         curves = {name: (trf.lags, line, 0 * line) for name, line in lines}
-        ax = draw_curves(ax, curves, colours_of(list(curves)))
+        ax = draw_curves(ax, curves, colours_of(list(curves)), verbatim=True)
     ax.set_title(title)
     return finish(ax, "Lag (s)", _WEIGHT, zero="xy")
 
@@ -253,28 +353,30 @@ def _draw_rows(
     order = np.argsort(x)
     middles = (x[order][1:] + x[order][:-1]) / 2 if len(x) > 1 else x[:0]
     ends = 2 * x[order][[0, -1]] - middles[[0, -1]] if len(x) > 1 else x + np.array([-0.5, 0.5])
+    if len(x) == 1:
+        ax.set_xticks(x)
     edges = np.concatenate([ends[:1], middles, ends[1:]])
     # An edge in each cell's own colour hides the seams that PDF viewers show between cells.
     cells = ax.pcolormesh(
         edges, np.arange(len(rows) + 1) - 0.5, values[:, order], ec="face", lw=0.1, **scale
     )
-    fitting = int(ax.bbox.height * 72 / ax.figure.dpi / _CELL_POINTS[1])
-    name_ticks(ax.yaxis, rows, most=min(most, max(fitting, 2)))
+    name_ticks(ax.yaxis, rows, most=most)
     return cells
 
 
 def _last_level(index: pd.Index) -> list[Any]:
-    return ["none" if pd.isna(name) else name for name in index.get_level_values(-1)]
+    write = str if index.names[-1] in IDENTIFIERS else in_words
+    return ["none" if pd.isna(name) else write(name) for name in index.get_level_values(-1)]
 
 
 def _draw_blocks(ax: Axes, groups: pd.Index) -> None:
     """Part the columns into named blocks."""
-    names, sizes = zip(*((name, len(list(own))) for name, own in groupby(groups)), strict=True)
+    names, sizes = zip(*((name, len(list(block))) for name, block in groupby(groups)), strict=True)
     ends = np.cumsum(sizes) - 0.5
     for end in ends[:-1]:
         ax.axvline(end, color="white", linewidth=3)
     top = ax.secondary_xaxis("top")
-    top.set_xticks(ends - np.divide(sizes, 2), [literal(name) for name in names])
+    top.set_xticks(ends - np.divide(sizes, 2), [literal(in_words(name)) for name in names])
     top.tick_params(length=0)
 
 

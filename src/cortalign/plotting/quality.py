@@ -15,7 +15,8 @@ from matplotlib.ticker import NullFormatter
 from scipy.signal import periodogram
 
 from .. import transcripts
-from .._core.checks import Array, Names, one_of, positive_number, vector
+from .._core.checks import Array, Names, one_of, vector
+from .._core.described import rate_of
 from .._core.signals import Samples, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
@@ -41,7 +42,7 @@ _VALUES_AT_ONCE = 2**22
 def spectra(
     signals: Any,
     *,
-    fs: float | Mapping[Any, float],
+    fs: float | Mapping[Any, float] | None = None,
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -53,8 +54,8 @@ def spectra(
     Parameters
     ----------
     signals : array, shape (times, electrodes), a list of runs, or a dict of either by name
-    fs : float, or a dict of them by the same names
-        The sampling rate, in Hz.
+    fs : float, or a dict of them by the same names, optional
+        The sampling rate in Hz, unless the signal carries it.
     colors : list or dict, optional
         A colour per signal.
     ax : matplotlib.axes.Axes, optional
@@ -75,9 +76,8 @@ def spectra(
         raise ValueError("signals is an empty dict, so there is nothing to draw.")
     found = {}
     for name, signal in named.items():
-        rate = positive_number(
-            fs.get(name) if isinstance(fs, Mapping) else fs, f"fs {name}".strip()
-        )
+        given = fs.get(name) if isinstance(fs, Mapping) else fs
+        rate = rate_of(given, **{f"signals {name}".strip(): signal})
         found[name] = _spectrum(signal_runs(signal, "signals", fs=rate)[0], rate)
     colours, ax, lines = colours_of(list(named), colors), axes_for(ax), {}
     for (name, (hertz, (low, median, high))), colour in zip(found.items(), colours, strict=True):
@@ -92,7 +92,7 @@ def spectra(
 def signal_quality(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     bad_channels: pd.DataFrame | Sequence[str] | None = None,
     bad_stretches: pd.DataFrame | None = None,
     run: int = 0,
@@ -107,8 +107,8 @@ def signal_quality(
     Parameters
     ----------
     signal : array, shape (times, electrodes), or a list of them
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     bad_channels : DataFrame or list of str, optional
         From `preprocessing.find_bad_channels`, or names.
     bad_stretches : DataFrame, optional
@@ -116,14 +116,14 @@ def signal_quality(
     run : int
         The run to draw.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    fs = positive_number(fs, "fs")
+    fs = rate_of(fs, signal=signal)
     runs, labels = signal_runs(signal, names=names, fs=fs)
     shown = runs[one_of(run, "run", range(len(runs)))]
     duration = shown.shape[0] / fs
@@ -168,7 +168,7 @@ def signal_quality(
             ax.text(
                 0.01 * duration, top + 0.5, literal(labels[round(top + 0.5)]), va="center", **tag
             )
-    add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+    add_legend(ax, handles, above=True, borderaxespad=0)
     ax.set(xlabel="Time (s)", ylabel="Electrode")
     return ax
 

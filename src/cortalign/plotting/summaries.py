@@ -26,6 +26,7 @@ from .canvas import (
     class_styles,
     colours_of,
     finish,
+    in_words,
     literal,
     name_ticks,
     title_of,
@@ -108,19 +109,21 @@ def peak_lags(
         colors = PALETTE[1]
     colours = [*colours_of(list(classes.categories), colors), "0.6"]
     ax = axes_for(ax, (4.8, max(2.4, 1 + 0.35 * len(rows))))
-    for y, (own, colour) in enumerate(zip(rows.values(), colours, strict=False)):
-        spread = 0.5 * ((0.5 + _GOLDEN * np.arange(len(own))) % 1 - 0.5)
-        ax.scatter(own, y + spread, s=14, color=colour, alpha=0.8, linewidths=0, zorder=2)
-        if len(own):
-            low, median, high = np.percentile(own, [25, 50, 75])
+    for y, (peaks, colour) in enumerate(zip(rows.values(), colours, strict=False)):
+        spread = 0.5 * ((0.5 + _GOLDEN * np.arange(len(peaks))) % 1 - 0.5)
+        ax.scatter(peaks, y + spread, s=14, color=colour, alpha=0.8, linewidths=0, zorder=2)
+        if len(peaks):
+            low, median, high = np.percentile(peaks, [25, 50, 75])
             ax.barh(y, high - low, 0.7, low, color=colour, alpha=0.18, zorder=1)
             ax.plot([median] * 2, [y - 0.35, y + 0.35], color="black", linewidth=1.2)
-    name_ticks(ax.yaxis, [f"{name} ({len(own)})" for name, own in rows.items()], most=len(rows))
+    labels = [f"{in_words(name)} ({len(peaks)})" for name, peaks in rows.items()]
+    name_ticks(ax.yaxis, labels, most=None)
     ax.use_sticky_edges = False
     ax.set_ylim(len(rows) - 0.4, -0.6)
     if test is not None:
         _draw_brackets(ax, check_table(test, "test", "first", "second", "q"), list(rows))
-    return finish(ax, title_of(given.name), "", zero="x" if "lag" in str(given.name) else "")
+    y_label = f"{title_of(regions) if isinstance(regions, str) else 'Region'} (n electrodes)"
+    return finish(ax, title_of(given.name), y_label, zero="x" if "lag" in str(given.name) else "")
 
 
 def _draw_brackets(ax: Axes, test: pd.DataFrame, regions: list[Any]) -> None:
@@ -147,7 +150,7 @@ def latencies(
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each feature's mean latency with its interval.
+    """Draw each feature's mean latency with its interval, and the number of electrodes behind it.
 
     Parameters
     ----------
@@ -167,18 +170,21 @@ def latencies(
         check_table(table, "tables", "feature", "latency", "low", "high")
     features = pd.Index(pd.concat([table["feature"] for table in systems.values()]).unique())
     colours, handles = colours_of(list(systems), colors), {}
-    ax = axes_for(ax, (4.8, max(2.4, 1 + 0.35 * len(features))))
+    ax = axes_for(ax, (5.2, max(2.4, 1 + max(0.35, 0.2 * len(systems)) * len(features))))
+    margin: Style = {"transform": ax.get_yaxis_transform(), "size": "small", "va": "center"}
     for i, (name, table) in enumerate(systems.items()):
-        y = features.get_indexer(table["feature"]) + 0.5 * ((i + 0.5) / len(systems) - 0.5)
+        y = features.get_indexer(table["feature"]) + 0.8 * ((i + 0.5) / len(systems) - 0.5)
         low, middle, high = (
             vector(table[c], c, allow_nan=True) for c in ("low", "latency", "high")
         )
         ax.hlines(y, low, high, color=colours[i])
         (handles[name],) = ax.plot(middle, y, "o", color=colours[i], markersize=5)
-    name_ticks(ax.yaxis, features, most=len(features))
+        for row, count in zip(y, table.get("n_electrodes", ()), strict=False):
+            ax.text(1.01, row, f"n = {count}", color=colours[i], **margin)
+    name_ticks(ax.yaxis, map(in_words, features), most=None)
     ax.set_ylim(len(features) - 0.4, -0.6)
     if isinstance(tables, Mapping):
-        add_legend(ax, handles)
+        add_legend(ax, handles, above=True)
     return finish(ax, "Latency (s)", "")
 
 
@@ -215,7 +221,7 @@ def decoding(
         name: ax.plot(*place, ls="", ms=7, mec="white", mew=0.5, clip_on=False, **styles[name])[0]
         for name, place in zip(features, places.to_numpy(), strict=True)
     }
-    name_ticks(ax.yaxis, layers, most=15)
+    name_ticks(ax.yaxis, map(in_words, layers), most=15)
     ax.set_ylim(-0.5, len(layers) - 0.5)
     ax.grid(axis="y", color="0.92")
     add_legend(ax, handles, outside=True)
@@ -269,8 +275,7 @@ def scatter(
     for axis, measure in ((ax.xaxis, across), (ax.yaxis, up)):
         if measure.name == "depth" and "best_layer" in electrodes:
             layers = electrodes.groupby("depth")["best_layer"].first()
-            shown = layers.iloc[:: -(-len(layers) // 10)]
-            axis.set_ticks(shown.index.to_numpy(float), [literal(layer) for layer in shown])
+            name_ticks(axis, map(in_words, layers), at=layers.index.to_numpy(float))
     if diagonal:
         ends = (min(ax.get_xlim() + ax.get_ylim()), max(ax.get_xlim() + ax.get_ylim()))
         ax.plot(ends, ends, **GUIDE)
@@ -301,14 +306,15 @@ def probe_scores(
     """
     check_table(table, "table", "layer", "label", "score", "error", "chance")
     if table.duplicated(["layer", "label"]).any():
-        raise ValueError("table has a layer and label twice. Give each model's layers own names.")
+        raise ValueError("table has a layer and label twice. Name each model's layers apart.")
     along, series = ("label", "layer") if bars else ("layer", "label")
     places, names = pd.Index(table[along].unique()), table[series].unique().tolist()
-    colours, ax, handles = colours_of(names, colors), axes_for(ax), dict[Any, Any]()
+    size = float(np.clip(2.4 + 0.3 * len(places), 4.8, 10)), 3.4
+    colours, ax, handles = colours_of(names, colors), axes_for(ax, size), dict[Any, Any]()
     for i, (name, colour) in enumerate(zip(names, colours, strict=True)):
-        own = table[table[series] == name].set_index(along).reindex(places)
+        rows = table[table[series] == name].set_index(along).reindex(places)
         score, error, chance = (
-            vector(own[c], c, allow_nan=True) for c in ("score", "error", "chance")
+            vector(rows[c], c, allow_nan=True) for c in ("score", "error", "chance")
         )
         x, width = np.arange(len(places), dtype=float), 0.8 / len(names)
         if bars:
@@ -319,9 +325,9 @@ def probe_scores(
             handles[name] = ax.errorbar(x, score, error, color=colour, marker="o", ms=4).lines[0]
             ax.plot(x, chance, "--" if len(x) > 1 else "_", color=colour, linewidth=0.8)
     handles["Chance"] = Line2D([], [], color="black", linestyle="--", linewidth=0.8)
-    name_ticks(ax.xaxis, places, most=15)
     ax.set_ylim(0, 1.02)
     add_legend(ax, handles, outside=True)
+    name_ticks(ax.xaxis, map(in_words, places), most=None if bars else 20)
     return finish(ax, "" if bars else "Layer", "Balanced accuracy")
 
 
@@ -378,14 +384,15 @@ def tsne_map(
 def _name_clusters(ax: Axes, points: pd.DataFrame, classes: pd.Categorical) -> None:
     """Name each class that lies together, since small markers are hard to tell apart."""
 
-    def spread(own: pd.DataFrame) -> float:
-        return ((own - own.median()) ** 2).sum(axis=1, skipna=False).median() ** 0.5
+    def spread(members: pd.DataFrame) -> float:
+        return ((members - members.median()) ** 2).sum(axis=1, skipna=False).median() ** 0.5
 
     backing, widest = {"color": "white", "alpha": 0.75, "pad": 0.5}, spread(points) / 2
     taken: list[Any] = []
     room = _NAME_ROOM * (points.max() - points.min()).max()
-    for name, own in points.groupby(classes, observed=True):
-        x, y = centre = own.median().to_numpy()
-        if spread(own) < widest and all((abs(centre - other) > room).any() for other in taken):
+    for name, members in points.groupby(classes, observed=True):
+        x, y = centre = members.median().to_numpy()
+        if spread(members) < widest and all((abs(centre - other) > room).any() for other in taken):
             taken.append(centre)
-            ax.text(x, y, literal(name), size="small", ha="center", va="center", bbox=backing)
+            text = literal(in_words(name))
+            ax.text(x, y, text, size="small", ha="center", va="center", bbox=backing)

@@ -127,7 +127,7 @@ def test_every_region_gets_a_curve_that_is_thick_where_significant(by_region, ax
         (2, "electrodes", "6 electrodes"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*not tested:cortalign.CortalignWarning")
+@pytest.mark.filterwarnings("ignore:A test needs at least two:cortalign.CortalignWarning")
 def test_the_legend_counts_what_the_band_is_over(tests, ax, n_patients, across, count):
     fits = dict.fromkeys(range(n_patients), tests["speech"])
     curves = regression.average_regions(fits, dict.fromkeys(fits, ["STG"] * 3), across=across)
@@ -195,6 +195,7 @@ def test_unique_variance_is_in_per_cent_with_a_star_if_significant(ax, electrode
 def test_anticipation_is_starred_before_the_onset_and_not_at_a_later_peak(ax):
     features, signal, onsets = patient(0)
     signal[(ONSETS * 10).astype(int) - 2, 1] += 0.7 * features["language"][:, 0]
+    signal[(ONSETS * 10).astype(int) + 3, 1] += 2 * features["language"][:, 0]
     test = regression.anticipation_test(features["language"], signal, onsets, fs=10, names=NAMES)
     plotting.lag_curves(test, "IFG", ax=ax)
     assert_allclose(ax.lines[0].get_ydata(), 100 * test.curves[:, 1], rtol=1e-6)

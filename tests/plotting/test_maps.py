@@ -6,6 +6,7 @@ import pytest
 from drawn import legend, ticks
 from numpy.testing import assert_allclose
 
+import cortalign as ca
 from cortalign import plotting, regression, stats
 
 

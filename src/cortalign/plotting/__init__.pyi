@@ -8,6 +8,7 @@ from .maps import control_grid as control_grid
 from .maps import heat_map as heat_map
 from .maps import layer_lags as layer_lags
 from .maps import trf_weights as trf_weights
+from .quality import contamination as contamination
 from .quality import signal_quality as signal_quality
 from .quality import spectra as spectra
 from .quality import sync as sync

@@ -12,5 +12,6 @@ from . import stats as stats
 from . import transcripts as transcripts
 from ._core.described import Signal as Signal
 from ._core.messages import CortalignWarning as CortalignWarning
+from ._report import report as report
 
 __version__: str

@@ -57,7 +57,7 @@ _TITLES = {
 IDENTIFIERS = ("electrode", "name", "patient", "subject")
 _SNAKE_CASE = re.compile(r"(?<![\w&-])[a-z][a-z0-9]*(_[A-Za-z0-9]+)+(?![\w-])")
 _LEGEND_ROWS, _LEGEND_LETTERS, _TITLE_LETTERS = 14, 30, 44
-_OUR_FIGURE = "cortalign"
+OUR_FIGURE = "cortalign"
 # A letter is about this many font sizes wide, and no tick label is set under this many points.
 _LETTER, _SMALLEST_POINTS = 0.6, 6
 # A new figure has room for a short label and legend, beside and below its axes.
@@ -152,7 +152,7 @@ def axes_for(ax: Axes | None, size: tuple[float, float] = (4.8, 3.4)) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        return pyplot.subplots(figsize=size, layout="constrained", gid=_OUR_FIGURE)[1]
+        return pyplot.subplots(figsize=size, layout="constrained", gid=OUR_FIGURE)[1]
     if not isinstance(ax, Axes) or ax.name != "rectilinear":
         raise TypeError(
             f"ax must be one flat matplotlib Axes, such as axes[0, 0], but got {type(ax).__name__}."
@@ -310,6 +310,6 @@ def add_colour_bar(ax: Axes, shown: ScalarMappable, label: str, **options: Any) 
 def _make_room(ax: Axes, *, width: float = 0, height: float = 0) -> None:
     """Enlarge a figure that we made, for names of so many inches. A user's keeps its size."""
     figure: Any = ax.figure
-    if figure.get_gid() == _OUR_FIGURE:
+    if figure.get_gid() == OUR_FIGURE:
         extra = np.maximum([width, height] - _SPARE_INCHES, 0)
         figure.set_size_inches(figure.get_size_inches() + extra)

@@ -86,7 +86,7 @@ def allowed_imports():
 
 def import_diagram(imports):
     """Return an SVG with each subpackage above those that it may import."""
-    imports = {name: sorted(below) for name, below in imports.items() if name != "_core"}
+    imports = {name: sorted(below) for name, below in imports.items() if name[0] != "_"}
     places, rows = {}, []
     while waiting := [name for name in imports if name not in places]:
         # A row holds all whose imports are placed, each as near as it can be to those.

@@ -146,3 +146,8 @@ entry(
     excuse={"signals in another unit": "Decibels shift with the unit."},
 )
 entry("plotting.signal_quality", with_stretches, tiny=4)
+entry(
+    "report",
+    lambda d: call(d.folder / "report.html", encodings(d)["speech"], overwrite=True),
+    view=lambda path, arguments: path.read_text(encoding="utf-8"),
+)

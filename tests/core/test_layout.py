@@ -12,6 +12,7 @@ import cortalign
 PACKAGE = Path(cortalign.__file__).parent
 MAY_IMPORT = {
     "_core": set(),
+    "_report": {"io", "plotting", "preprocessing", "regression"},
     "stats": set(),
     "io": set(),
     "acoustics": set(),
@@ -25,6 +26,7 @@ MAY_IMPORT = {
     "datasets": {"acoustics", "io", "linguistics"},
     "plotting": {"anatomy", "preprocessing", "regression", "stats", "transcripts"},
 }
+PRIVATE = {"_core", "_report"}
 REGRESSION_MAY_IMPORT = {
     "engine": set(),
     "lagged": {"engine"},
@@ -88,7 +90,7 @@ ca.regression.encode_layers({"T1": x}, y, fs=100)
     assert not {"torch", "transformers", "sklearn"} & set(modules_after(code))
 
 
-@pytest.mark.parametrize("name", sorted(set(MAY_IMPORT) - {"_core"}))
+@pytest.mark.parametrize("name", sorted(set(MAY_IMPORT) - PRIVATE))
 def test_every_public_name_loads_and_is_documented(name):
     subpackage = getattr(cortalign, name)
     assert subpackage.__all__
@@ -96,6 +98,6 @@ def test_every_public_name_loads_and_is_documented(name):
 
 
 def test_no_two_subpackages_share_a_public_name():
-    subpackages = [getattr(cortalign, name) for name in set(MAY_IMPORT) - {"_core"}]
+    subpackages = [getattr(cortalign, name) for name in set(MAY_IMPORT) - PRIVATE]
     names = [public for subpackage in subpackages for public in subpackage.__all__]
     assert not {name for name in names if names.count(name) > 1}

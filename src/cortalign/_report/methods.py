@@ -35,7 +35,7 @@ REFERENCES = {
     "Westfall and Young": "Resampling-based multiple testing: examples and methods for p-value "
     "adjustment",
 }
-_PATH = re.compile(r"^(~|\.{0,2}|\w:|file:)[/\\]|[/\\].*\.([a-z]\w{2,3}|h5|gz)$")
+_PATH = re.compile(r"^(~|\.{0,2}|\w:|file:)[/\\]|[/\\].*\.([a-z]\w{2,5}|h5|gz)$")
 _OPENING = {"Synchronisation": 0, "Signals": 1, "Features": 2, "Word encoding": 3}
 _FAMILY_WISE = "The family-wise error over {} was held at {{level}}."
 _FALSE_DISCOVERY = (
@@ -144,7 +144,7 @@ def _attributed(texts: dict[Entry, str]) -> str:
             if "" not in names and sum(naming(entry) in names for entry in texts) == len(owners):
                 break
         parts.append(text if len(owners) == len(texts) else f"For {series(names)}: {text}")
-    return " ".join(parts)
+    return "\n".join(parts)
 
 
 def _passages(entry: Entry, entries: list[Entry]) -> Iterator[tuple[str, str]]:
@@ -203,7 +203,8 @@ def _span(values: Any) -> str:
 
 
 def _number(value: Any) -> str:
-    return "−" * bool(value < 0) + format(abs(value), ",.0f" if abs(value) >= 1e5 else ",.6g")
+    size = round(abs(value), 3) if abs(value) >= 1 else abs(value)
+    return "−" * bool(value < 0) + format(size, ",.10g" if size >= 1 else ".4g")
 
 
 class _Filler(string.Formatter):
@@ -240,7 +241,7 @@ def _history(entry: Entry, known: Mapping[str, Any], *inputs: str) -> str:
             names_by_text.setdefault(text, {})[name] = None
     is_one = len(names_by_text) == 1
     return " ".join(
-        f"For {series(in_words(without_folders(name)) for name in names)}: {text}"
+        f"“{', '.join(in_words(without_folders(name)) for name in names)}”: {text}"
         if any(names)
         else text
         if is_one
@@ -274,7 +275,7 @@ def _chain(record: Record) -> Templates:
         *{"average": _average(record), "bipolar": [_BIPOLAR]}.get(record.get("reference", ""), []),
         *_envelope(record),
         "Each run was z-scored.",
-        "It was smoothed with a Hamming window of {smoothing} s.",
+        "The result was smoothed with a Hamming window of {smoothing} s.",
         record.get("trim") and "{trim} s were left out at each end of a run.",
     ]
 
@@ -289,8 +290,8 @@ def _envelope(record: Record) -> Templates:
     measure = "log power" if record.get("measure") == "log" else "{measure}"
     return [
         filters
-        and f"The {measure} from {{band[0]}} to {{band[1]}} Hz was taken with {filters}, at "
-        "{fs_out} Hz."
+        and f"The {measure} from {{band[0]}} to {{band[1]}} Hz was taken with {filters}, and "
+        "sampled at {fs_out} Hz."
     ]
 
 

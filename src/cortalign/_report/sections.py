@@ -358,6 +358,8 @@ def summary(patients: list[Patient]) -> pd.DataFrame:
         for entry, table in patient.tables.items():
             result, verdicts = entry.result, table.filter(_VERDICTS)
             row = {"Patient": patient.name, "Analysis": entry.label, "Electrodes": len(table)}
+            if n_unscored := table.filter(_fields(entry)[:1]).isna().to_numpy().sum():
+                row["With no score"] = n_unscored
             if verdicts.size:
                 row["Significant"] = verdicts.to_numpy().sum()
             if hasattr(result, "left_out"):
@@ -373,7 +375,8 @@ def summary(patients: list[Patient]) -> pd.DataFrame:
                 reasons = result.left_out.items()
                 row["Left out"] = "; ".join(f"{reason}: {len(lost):,}" for reason, lost in reasons)
             rows.append(row)
-    return _without_empty(pd.DataFrame(rows).convert_dtypes())
+    columns = "Patient,Analysis,Electrodes,With no score,Significant,Used,Left out".split(",")
+    return _without_empty(pd.DataFrame(rows, columns=columns).convert_dtypes())
 
 
 def electrode_table(patients: list[Patient]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
-"""Draw the two contact sheets of docs/figures.md, from simulated data with planted answers.
+"""Draw the contact sheets of docs/figures.md, from simulated data with planted answers.
 
-python tools/draw_figures.py [words] [layers]
+python tools/draw_figures.py [words] [controls] [layers]
 """
 
 import sys
@@ -48,8 +48,8 @@ def talking_patient(rng, features, onsets):
 
 def words(rng, axes):
     onsets = 3 + np.cumsum(rng.uniform(0.2, 0.5, 1500))
-    speech, own = rng.standard_normal((2, len(onsets), 4))
-    features = {"speech": speech, "language": 0.4 * speech + 0.9 * own}
+    speech, meaning = rng.standard_normal((2, len(onsets), 4))
+    features = {"speech": speech, "language": 0.4 * speech + 0.9 * meaning}
     options = {"fs": FS, "lags": np.arange(-1, 1.01, 0.04), "n_components": 4}
     signals, electrodes, tests = {}, {}, {model: {} for model in features}
     for patient in [f"P{i + 1}" for i in range(8)]:
@@ -82,7 +82,7 @@ def words(rng, axes):
     plotting.variance_curves(partition, "G7", ax=next(axes))
     sizes = {m: regression.data_size_curve(x, *data, **options) for m, x in features.items()}
     plotting.data_size(sizes, first["speech"].significant, ax=next(axes))
-    layers = {f"L{i}": (6 - i) * speech + i * own for i in range(7)}
+    layers = {f"L{i}": (6 - i) * speech + i * meaning for i in range(7)}
     plotting.layer_lags(regression.encode_models(layers, *data, **options), "G13", ax=next(axes))
 
     classes = rng.integers(12, size=len(onsets))
@@ -95,6 +95,24 @@ def words(rng, axes):
     plotting.probe_scores(scores[scores.layer.isin(["L0", "L4"])], bars=True, ax=next(axes))
     phonemes = np.array("AH B D F HH K L M P R S T".split())[classes]
     plotting.tsne_map(ca.stats.tsne((sound + noise)[:400]), phonemes[:400], ax=next(axes))
+
+
+def controls(rng, axes):
+    samples = 3 * FS + np.cumsum(rng.integers(10, 25, 3000))
+    kinds, (context, sound) = rng.integers(40, size=3000), rng.standard_normal((2, 3000))
+    table = pd.DataFrame({"word": [f"w{kind}" for kind in kinds], "onset": samples / FS})
+    # Three electrodes follow each of these: context, the word itself, sound, and the next word.
+    causes = np.column_stack([context, rng.standard_normal(40)[kinds], sound, np.roll(context, -1)])
+    impulses = np.zeros((samples[-1] + 3 * FS, 12))
+    impulses[samples + FS // 5] = causes.repeat(3, axis=1) * rng.uniform(3, 7, 12)
+    values = gaussian_filter1d(impulses, 0.05 * FS, axis=0)
+    values += ca.datasets.slow_noise(values.shape, fs=FS, rng=rng)
+    data = causes[:, :3], ca.Signal(values, fs=FS, names=[f"G{i + 1}" for i in range(12)]), table
+    lags = np.arange(-0.6, 0.81, 0.04)
+    tests = regression.control_tests(*data, controls={"sound": sound[:, np.newaxis]}, lags=lags)
+    plotting.control_grid(tests, ax=next(axes))
+    plotting.lag_curves(tests, "G7", ax=next(axes))
+    plotting.lag_curves(regression.anticipation_test(*data), "G10", ax=next(axes))
 
 
 def layers(rng, axes):
@@ -127,6 +145,7 @@ def layers(rng, axes):
     plotting.decoding(decoded, ax=next(axes))
     plotting.heat_map(ca.stats.cka(model), ax=next(axes))
     found = pd.DataFrame({"feature": list(levels), "latency": [0.08, 0.13, 0.25, 0.36]})
+    found["n_electrodes"] = [41, 37, 18, 9]
     found = found.assign(low=0.85 * found.latency, high=1.2 * found.latency)
     earlier = found.assign(**{c: 0.7 * found[c] for c in ("latency", "low", "high")})
     plotting.latencies({"brain": found, "model": earlier}, ax=next(axes))
@@ -165,11 +184,11 @@ def quality(axes):
     plotting.sync(clocks, ax=next(axes))
 
 
-def save_sheet(draw):
+def save_sheet(draw, n_rows):
     with rc_context({"font.size": 9}):
-        figure, image = Figure(figsize=(12, 11), layout="constrained"), BytesIO()
-        panels = figure.subfigures(4, 3).ravel()
-        for letter, panel in zip("ABCDEFGHIJKL", panels, strict=True):
+        figure, image = Figure(figsize=(12, 2.75 * n_rows), layout="constrained"), BytesIO()
+        panels = figure.subfigures(n_rows, 3).ravel()
+        for letter, panel in zip("ABCDEFGHIJKL", panels, strict=False):
             panel.suptitle(letter, x=0.02, weight="bold")
         draw(np.random.default_rng(0), (panel.subplots() for panel in panels))
         figure.savefig(image, dpi=100)
@@ -178,6 +197,6 @@ def save_sheet(draw):
 
 
 if __name__ == "__main__":
-    for sheet in (words, layers):
+    for sheet, n_rows in ((words, 4), (controls, 1), (layers, 4)):
         if sheet.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            save_sheet(sheet)
+            save_sheet(sheet, n_rows)

@@ -145,7 +145,7 @@ def glass_brain(
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     seen = _choose_views(views, GLASS_VIEWS, lambda v: np.isin(sides, [*VIEWS[v].sides]), sides)
     outlines = [outline(view) for view in seen]
-    drawings = [Bbox.union([path.get_extents() for path in paths]) for paths, *_ in outlines]
+    drawings = [_outline_box(view) for view in seen]
     ax, centres, size = _panels(ax, positions, seen, drawings, size)
     for (paths, colours, widths), centre in zip(outlines, centres, strict=True):
         style = {
@@ -381,6 +381,11 @@ def outline(view: str) -> tuple[list[Any], list[Any], list[float]]:
         for patch in patches
     ]
     return paths, [p.get_edgecolor() for p in patches], [p.get_linewidth() for p in patches]
+
+
+@cache
+def _outline_box(view: str) -> Bbox:
+    return Bbox.union([path.get_extents() for path in outline(view)[0]])
 
 
 @cache

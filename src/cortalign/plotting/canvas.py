@@ -224,9 +224,10 @@ def name_ticks(
     if len(places) > 1:
         room *= np.diff(places).min() / np.diff(places).mean()
     fitting = max(int(room / (1.15 * _SMALLEST_POINTS)), 2)
-    step = -(-len(texts) // min(most or fitting, fitting))
+    # With no limit, names are kept for as long as there is a chance that they fit.
+    step = -(-len(texts) // (2 * fitting if most is None else min(most, fitting)))
     pitch = room / len(texts[::step])
-    if is_x and longest > 0.9 * pitch:
+    if is_x and points * _flat_pitch(texts[::step]) > pitch:
         is_slanted = pitch > 3 * points and len(texts) > 1
         style |= {"rotation": 45 if is_slanted else 90, "rotation_mode": "anchor", "ha": "right"}
         style |= {"va": "top" if is_slanted else "center"}
@@ -234,6 +235,11 @@ def name_ticks(
     size = min(points, max(pitch / 1.15, _SMALLEST_POINTS))
     axis.set_ticks(places[::step], texts[::step], size=size, **style)
     axis.set_major_formatter(_Names(dict(zip(places.tolist(), texts, strict=True))))
+
+
+def _flat_pitch(texts: list[str]) -> float:
+    """Return how many font sizes apart centred names must stand, if they are not turned."""
+    return _LETTER * (np.convolve([len(text) for text in texts], [0.5, 0.5]).max() + 0.5)
 
 
 class _Names(Formatter):
@@ -256,7 +262,7 @@ class _Names(Formatter):
         needed = label.get_size() * ax.figure.dpi / 72
         if is_x:
             turned = abs(np.sin(np.radians(label.get_rotation())))
-            needed *= min(_LETTER * max(map(len, texts)), 1 / max(turned, 0.01))
+            needed *= 1 / turned if turned else _flat_pitch(texts)
         step = int(needed / max(np.abs(np.diff(pixels)).min(), 0.01)) + 1
         return ["" if i % step else text for i, text in enumerate(texts)]
 

@@ -153,7 +153,7 @@ def _share_curves(tests: dict[Any, Any], names: Array, colors: Colours, ax: Axes
     if is_anticipation:
         ax.margins(x=0.04)
         start = ax.get_xlim()[0]
-        ax.axvspan(start, 0, color="0.94", linewidth=0, zorder=-1)
+        ax.axvspan(start, 0, color="0.9", linewidth=0, zorder=-1)
         ax.set_xlim(left=start)
     ax.set_title(selection_title(names))
     return finish(

@@ -15,7 +15,8 @@ from matplotlib.ticker import NullFormatter
 from scipy.signal import periodogram
 
 from .. import preprocessing, transcripts
-from .._core.checks import Array, Names, one_of, positive_number, vector
+from .._core.checks import Array, Names, one_of, vector
+from .._core.described import rate_of
 from .._core.messages import listing
 from .._core.signals import Samples, signal_runs
 from .._core.tables import check_columns
@@ -43,7 +44,7 @@ _VALUES_AT_ONCE = 2**22
 def spectra(
     signals: Any,
     *,
-    fs: float | Mapping[Any, float],
+    fs: float | Mapping[Any, float] | None = None,
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -55,8 +56,8 @@ def spectra(
     Parameters
     ----------
     signals : array, shape (times, electrodes), a list of runs, or a dict of either by name
-    fs : float, or a dict of them by the same names
-        The sampling rate, in Hz.
+    fs : float, or a dict of them by the same names, optional
+        The sampling rate in Hz, unless the signal carries it.
     colors : list or dict, optional
         A colour per signal.
     ax : matplotlib.axes.Axes, optional
@@ -77,9 +78,8 @@ def spectra(
         raise ValueError("signals is an empty dict, so there is nothing to draw.")
     found = {}
     for name, signal in named.items():
-        rate = positive_number(
-            fs.get(name) if isinstance(fs, Mapping) else fs, f"fs {name}".strip()
-        )
+        given = fs.get(name) if isinstance(fs, Mapping) else fs
+        rate = rate_of(given, **{f"signals {name}".strip(): signal})
         found[name] = _spectrum(signal_runs(signal, "signals", fs=rate)[0], rate)
     colours, ax, lines = colours_of(list(named), colors), axes_for(ax), {}
     for (name, (hertz, (low, median, high))), colour in zip(found.items(), colours, strict=True):
@@ -94,7 +94,7 @@ def spectra(
 def signal_quality(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     bad_channels: pd.DataFrame | Sequence[str] | None = None,
     bad_stretches: pd.DataFrame | None = None,
     run: int = 0,
@@ -109,8 +109,8 @@ def signal_quality(
     Parameters
     ----------
     signal : array, shape (times, electrodes), or a list of them
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     bad_channels : DataFrame or list of str, optional
         From `preprocessing.find_bad_channels`, or names.
     bad_stretches : DataFrame, optional
@@ -118,14 +118,14 @@ def signal_quality(
     run : int
         The run to draw.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    fs = positive_number(fs, "fs")
+    fs = rate_of(fs, signal=signal)
     runs, labels = signal_runs(signal, names=names, fs=fs)
     shown = runs[one_of(run, "run", range(len(runs)))]
     duration = shown.shape[0] / fs
@@ -170,7 +170,7 @@ def signal_quality(
             ax.text(
                 0.01 * duration, top + 0.5, literal(labels[round(top + 0.5)]), va="center", **tag
             )
-    add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+    add_legend(ax, handles, above=True, borderaxespad=0)
     ax.set(xlabel="Time (s)", ylabel="Electrode")
     return ax
 
@@ -257,7 +257,7 @@ def contamination(
     ax.axline((0, 0), slope=1, color="0.6", linewidth=0.6, zorder=0)
     ax.margins(x=0.3)
     ax.locator_params(axis="x", nbins=5)
-    add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    add_legend(ax, handles, above=True, borderaxespad=0)
     return finish(ax, "r with the sound at other frequencies", "r at equal frequencies")
 
 

@@ -64,12 +64,18 @@ class Operator(ABC):
     def quadratic_form(self, weights: Tensor) -> Tensor:
         """Return wᵀAw for each column w of `weights`."""
 
+    def quick_factor(self, ridge: Tensor, is_accurate: Callable[[Any], bool]) -> "Cholesky | None":
+        """Return a factor of the matrix plus diag(`ridge`), if the structure gives a good one."""
+        return None
+
 
 class Cholesky:
     """The factor L of ``matrix + diag(ridge) = LLᵀ``, held as Lᵀ with inverted diagonal blocks.
 
     Raises `numpy.linalg.LinAlgError` if that sum is not positive definite in its precision.
     """
+
+    is_rough = False  # whether it is only as good as float32, whatever the precision given
 
     def __init__(self, matrix: Tensor, ridge: Tensor) -> None:
         xp = namespace(matrix)

@@ -8,7 +8,7 @@ penalty only rescales the rows of Xᵀy.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, Protocol
 
@@ -21,6 +21,7 @@ from .budget import AMPLE_ROWS, solve_dtypes
 from .linalg import (
     MOST_STEPS,
     Cholesky,
+    Operator,
     Tensor,
     conjugate_gradients,
     dense,
@@ -104,7 +105,9 @@ class Solver:
 
     def weights(self, targets: Any = slice(None)) -> Tensor:
         """Return the weights of `targets`, shape (predictors, targets)."""
-        return ridge_weights(self.train, self.diagonal, self.factor, targets)
+        is_rough = self.factor.is_rough and precision(self.diagonal) == "float64"
+        most_steps = MOST_STEPS["float64"] if is_rough else None
+        return ridge_weights(self.train, self.diagonal, self.factor, targets, most_steps)
 
 
 def ridge_weights(
@@ -216,7 +219,7 @@ def solvers(
         testing = [moments.of(folds, dtype) for folds in tests]
         while pending:
             diagonal = ridge.diagonal(pending[-1], training, energy)
-            factor = accurate_factor(dense(training.xx), diagonal)
+            factor = accurate_factor(training.xx, diagonal, may_iterate=not tests)
             if factor is None:
                 break  # the smaller penalties that remain are worse still
             yield Solver(pending.pop(), diagonal, factor, training, testing)
@@ -232,19 +235,26 @@ def targets_by_candidate(choice: Array) -> dict[int, Any]:
     return {int(candidate): np.flatnonzero(choice == candidate) for candidate in chosen}
 
 
-def accurate_factor(xx: Tensor, diagonal: Tensor) -> Cholesky | None:
+def accurate_factor(xx: Tensor, diagonal: Tensor, may_iterate: bool = False) -> Cholesky | None:
     """Factor the penalised `xx`; in float32, only if that recovers a known solution."""
-    xp = namespace(xx)
-    if xx.dtype == xp.float64:
-        return Cholesky(xx, diagonal)
+
+    def recovers(matrix: Tensor, factor: Cholesky) -> bool:
+        scale = (matrix.diagonal() + diagonal)[:, None] ** 0.5
+        known = like(_noise(len(scale)).copy(), diagonal) / scale
+        error = (factor.solve(matrix @ known + diagonal[:, None] * known) - known) * scale
+        return float((error * error).mean()) < _FLOAT32_TOLERANCE**2
+
+    is_exact = precision(diagonal) == "float64"
+    may_be_rough = isinstance(xx, Operator) and (may_iterate or not is_exact)
+    if may_be_rough and (quick := xx.quick_factor(diagonal, partial(recovers, xx))):
+        return quick
+    if is_exact:
+        return Cholesky(dense(xx), diagonal)
     try:
-        factor = Cholesky(xx, diagonal)
+        factor = Cholesky(dense(xx), diagonal)
     except np.linalg.LinAlgError:
         return None
-    scale = xp.sqrt(xp.linalg.diagonal(xx) + diagonal)[:, None]
-    known = like(_noise(len(scale)).copy(), xx) / scale
-    error = (factor.solve(xx @ known + diagonal[:, None] * known) - known) * scale
-    return factor if float(xp.mean(error * error)) < _FLOAT32_TOLERANCE**2 else None
+    return factor if recovers(dense(xx), factor) else None
 
 
 @lru_cache

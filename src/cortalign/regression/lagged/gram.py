@@ -5,21 +5,26 @@ at each end of each stretch of rows. So G follows exactly from its first block r
 are cross-correlations, and from the design's rows at those ends.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from array_api_compat import device
+from scipy.linalg.lapack import dtrtri
 
 from ..._core.checks import Array
 from ..._core.devices import to_place
 from ..._core.parallel import even_slices, parallel_map
 from ..engine.linalg import (
+    Cholesky,
     Operator,
     Tensor,
     cast,
     dots,
     empty,
+    inverse_factor,
     like,
     namespace,
     on_demand,
@@ -32,6 +37,9 @@ from .series import Blocks, Readable, Series, adjoint, forward_matrix, inverse_m
 _COLUMNS_AT_ONCE = 192
 # Products of spectra are small, and reach about this share of a large product's speed.
 _SPECTRAL_SPEED = 0.6
+# The small matrices of one step of the Schur algorithm take as long as this many operations.
+_STEP_DELAY = 4e7
+_SOLVE_BLOCK = 128
 
 # Targets are correlated a few at a time, so that their samples stay in the cache and the spectra of
 # their products stay small.
@@ -124,6 +132,8 @@ class LaggedGram(Operator):
         dense = 2 * (lags * width) ** 2
         self._is_spectral = spectral / _SPECTRAL_SPEED < dense
         self.operations = min(spectral / _SPECTRAL_SPEED, dense)  # per column multiplied
+        by_steps = lags * ((2 * width + n_ends) ** 2 * lags * width + _STEP_DELAY)
+        self._factors_quickly = isinstance(sums.x, np.ndarray) and by_steps < (lags * width) ** 3 / 3
 
     @on_demand
     def dense(self) -> Tensor:
@@ -168,6 +178,17 @@ class LaggedGram(Operator):
             form[columns] += (ends * ends * operator.signs).sum(0).sum(0)
         return form
 
+    def quick_factor(self, ridge: Tensor, is_accurate: Callable[[Any], bool]) -> Cholesky | None:
+        """See `Operator`. Penalties come strongest first, so one failure ends the attempts."""
+        if not self._factors_quickly:
+            return None
+        with suppress(np.linalg.LinAlgError):
+            factor = _ShiftedCholesky(self.sums, self._n, self.diagonal(), ridge)
+            if is_accurate(factor):
+                return factor
+        self._factors_quickly = False
+        return None
+
     @on_demand
     def _spectra(self) -> "_Spectra":
         xp, sums, (n_lags, width) = namespace(self._mean), self.sums, self.sums.shape
@@ -192,6 +213,75 @@ class LaggedGram(Operator):
             ends=adjoint(ends.reshape(n_lags, 2 * width, 2 * n_stretches)),
             signs=like(np.repeat([1, -1], n_stretches)[:, np.newaxis], self._mean),
         )
+
+
+class _ShiftedCholesky(Cholesky):
+    """The factor of a penalised `LaggedGram` A, from what changes when A moves by one lag.
+
+    With Z that move, A - ZAZᵀ = GᵀJG, where J holds signs and G has only two rows per feature and
+    one per end of a stretch. A transformation that keeps J clears G's first block of columns in all
+    but the leading rows. Those are then the factor's next rows; moved by a lag, they leave the G of
+    what remains. This is the generalised Schur algorithm: see Kailath and Sayed, "Displacement
+    structure: theory and applications".
+
+    It needs one penalty for all lags of a feature, whose variances differ by what the ends of the
+    stretches hold. So it takes their median, and scales the result to the true diagonal.
+    """
+
+    is_rough = True
+
+    def __init__(self, sums: LaggedColumns, n: int, squares: Array, ridge: Array) -> None:
+        (n_lags, width), size = sums.shape, len(ridge)
+        shared = np.median(ridge.reshape(n_lags, width), axis=0)
+        self._scale = np.sqrt((squares + np.tile(shared, n_lags)) / (squares + ridge))[:, None]
+        rows, signs = _displacement(sums, n, shared)
+        rows, turned = rows.astype(np.float32), np.empty(rows.shape, np.float32)
+        self._upper = upper = np.empty((size, size), np.float32)
+        triangle = np.triu(np.ones((width, width), np.float32))
+        for start in range(0, size, width):
+            stop = start + width
+            reflection = _clearing_reflection(rows[:, start:stop].astype(np.float64), signs)
+            np.matmul(reflection.astype(np.float32), rows[:, start:], out=turned[:, start:])
+            turned[:width, start:stop] *= triangle  # rounding below it would grow with each step
+            upper[start:stop, start:] = turned[:width, start:]
+            turned[:width, stop:] = upper[start:stop, start:-width]
+            rows, turned = turned, rows
+        self._blocks = even_slices(slice(0, size), _SOLVE_BLOCK)
+        for block in self._blocks:
+            upper[block, block] = dtrtri(np.triu(upper[block, block]))[0]
+
+    def forward(self, right: Tensor) -> Tensor:
+        """See `Cholesky`."""
+        return super().forward(np.multiply(right, self._scale, dtype=np.float32))
+
+    def backward(self, right: Tensor) -> Tensor:
+        """See `Cholesky`."""
+        return super().backward(right) * self._scale
+
+
+def _displacement(sums: LaggedColumns, n: int, ridge: Array) -> tuple[Array, Array]:
+    """Return G and the signs in J, for the centred Gram matrix with a `ridge` per feature."""
+    width, mean = len(ridge), sums.x[np.newaxis] / np.sqrt(n)
+    first = sums.first_row - mean[:, :width].T * mean
+    first[:, :width] += np.diag(ridge)
+    first = inverse_factor(first[:, :width]) @ first
+    added = [sums.heads, mean[:, :-width]]
+    later = np.vstack([*added, sums.tails, mean[:, width:], first[:, width:]])
+    rows = np.vstack([first, np.pad(later, ((0, 0), (width, 0)))])
+    return rows, np.where(np.arange(len(rows)) < len(rows) // 2, 1.0, -1.0)
+
+
+def _clearing_reflection(columns: Array, signs: Array) -> Array:
+    """Return Θ with ΘᵀJΘ = J, such that Θ `columns` is a Cholesky factor above zeros.
+
+    It is a hyperbolic Householder reflection for a block, whose leading rows are triangular.
+    """
+    leading, signed = np.arange(columns.shape[1]), columns.T * signs
+    normal = inverse_factor(signed @ columns) @ signed
+    normal[leading, leading] += 1
+    reflection = (normal * signs).T @ (dtrtri(normal[:, leading].T)[0] @ normal)
+    reflection.flat[:: len(signs) + 1] -= 1
+    return reflection
 
 
 @dataclass(frozen=True)

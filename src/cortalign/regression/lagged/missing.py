@@ -11,8 +11,9 @@ the stimulus around the gap. Targets that lack few rows form a family, which sha
 and corrects it by conjugate gradients.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from .series import Blocks, Series, Stretch, fold_stretches, present_rows
 
 # Targets' gaps are multiplied side by side, in batches of this many samples, to stay in the cache.
 _SAMPLES_AT_ONCE = 4096
+_LAYOUTS_KEPT = 8
 
 # Targets are alike, at first sight, if they lack the same ones of this many parts of the recording.
 _COARSE_PARTS = 50
@@ -53,22 +55,36 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _Layout:
     """Gaps side by side, padded to one length."""
 
     columns: Array  # the column that each gap belongs to
-    samples: Tensor  # (gaps, samples, features)
+    cells: Array
+    positions: Tensor  # (gaps × samples,)
     is_row: Tensor  # (gaps, rows)
-    means: Tensor  # (gaps, predictors) of each gap's cell
     n_left: Tensor  # (gaps, 1) at least 1
+
+    @on_demand
+    def _members(self) -> tuple[Array, Tensor]:
+        columns, position = np.unique(self.columns, return_inverse=True)
+        return columns, like(position == np.c_[: len(columns)], self.is_row)
 
     def add(self, per_gap: Tensor, totals: Tensor) -> None:
         """Add each gap's entry to the row of `totals` for its column."""
-        columns, position = np.unique(self.columns, return_inverse=True)
-        if len(columns) == len(position):
+        columns, members = self._members
+        if len(columns) == len(per_gap):
             totals[self.columns] += per_gap
         else:
-            totals[columns] += like(position == np.c_[: len(columns)], per_gap) @ per_gap
+            totals[columns] += members @ per_gap
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Some features around the gaps of a layout."""
+
+    layout: _Layout
+    samples: Tensor  # (gaps, samples, features)
+    means: Tensor  # (gaps, predictors) of each gap's cell
 
     def weighted_rows(self, weights: Tensor, power: int = 1) -> Tensor:
         """Return each gap's uncentred rows to a `power`, summed with (gaps, rows) `weights`."""
@@ -80,17 +96,17 @@ class _Batch:
             n_gaps, -1
         )
 
-    def row_sums(self) -> Tensor:
-        """Return s, shape (gaps, predictors)."""
-        return self.weighted_rows(self.is_row) - self.means * self.is_row.sum(1)[:, None]
+    def centred_rows(self, weights: Tensor) -> Tensor:
+        """Return Zᵀ `weights`, shape (gaps, predictors); with weights of 1, that is s."""
+        return self.weighted_rows(weights) - self.means * weights.sum(1)[:, None]
 
     def predictions(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return p = Zw for (columns, predictors) weights, and p + Σp / n; both (gaps, rows)."""
-        weights = weights[self.columns]
+        weights, is_row = weights[self.layout.columns], self.layout.is_row
         by_lag = weights.reshape(len(weights), -1, self.samples.shape[2])
         predicted = _by_row(by_lag @ self.samples.swapaxes(1, 2)).sum(1)
-        predicted = (predicted - dots(weights.T, self.means.T)[:, None]) * self.is_row
-        return predicted, predicted + predicted.sum(1)[:, None] / self.n_left * self.is_row
+        predicted = (predicted - dots(weights.T, self.means.T)[:, None]) * is_row
+        return predicted, predicted + predicted.sum(1)[:, None] / self.layout.n_left * is_row
 
 
 @dataclass(frozen=True)
@@ -98,38 +114,49 @@ class Gaps:
     """The `MissingRows` of a lagged design."""
 
     samples: Tensor  # (samples, features)
-    gaps: list[list[Gap]]  # per target
+    layouts: Callable[[tuple[int, ...]], list[_Layout]]  # of the gaps of some targets
     n_lacking: Array  # (targets,)
     n_left: Tensor
     means: Tensor  # (cells, predictors) of the shared rows; without cells, their one mean
     has_cells: bool
-    place: Place
+
+    def among(self, samples: Tensor, *shared: Moments) -> "Gaps":
+        """Return the same gaps in other features: those of each of `shared`, side by side."""
+        dtype, n_lags = precision(self.means), shared[0].xx.sums.shape[0]
+        means = [part.xx.sums.cell_means if self.has_cells else part.x_mean for part in shared]
+        by_lag = [cast(mean, dtype).reshape(len(self.means), n_lags, -1) for mean in means]
+        joined = namespace(samples).concat(by_lag, axis=2).reshape(len(self.means), -1)
+        return replace(self, samples=cast(samples, dtype), means=joined)
+
+    def left_out_of(self, shared: Moments, y_mean: Tensor, yy: Tensor) -> Moments:
+        """Correct moments in which missing targets counted as zero, given the targets' own."""
+        xy = shared.xy if self.has_cells else shared.xy + self.sums * y_mean
+        return replace(shared, y_mean=y_mean, xy=xy, yy=yy, gaps=self)
 
     @on_demand
     def sums(self) -> Tensor:
         """See `MissingRows`. Rows that are centred in cells keep a mean of zero."""
-        sums = self._zeros(len(self.gaps))
-        for batch in () if self.has_cells else self._batches(np.arange(len(self.gaps))):
-            batch.add(batch.row_sums(), sums)
+        sums = self._zeros(len(self.n_lacking))
+        for batch in () if self.has_cells else self._batches():
+            batch.layout.add(batch.centred_rows(batch.layout.is_row), sums)
         return sums.T
 
     @on_demand
     def squares(self) -> Tensor:
         """See `MissingRows`."""
-        squares = self._zeros(len(self.gaps))
-        for batch in self._batches(np.arange(len(self.gaps))):
-            sums, n_rows = batch.row_sums(), batch.is_row.sum(1)[:, None]
-            about_mean = batch.weighted_rows(batch.is_row, 2)
-            about_mean -= batch.means * (2 * sums + batch.means * n_rows)
-            batch.add(about_mean + sums * sums / batch.n_left, squares)
+        squares = self._zeros(len(self.n_lacking))
+        for batch in self._batches():
+            is_row = batch.layout.is_row
+            sums, about_mean = batch.centred_rows(is_row), batch.weighted_rows(is_row, 2)
+            about_mean -= batch.means * (2 * sums + batch.means * is_row.sum(1)[:, None])
+            batch.layout.add(about_mean + sums * sums / batch.layout.n_left, squares)
         return squares.T
 
     def times(self, weights: Tensor, targets: Array) -> Tensor:
         """See `MissingRows`."""
         lost, by_column = self._zeros(len(targets)), _transposed(weights)
         for batch in self._batches(targets):
-            _, per_row = batch.predictions(by_column)
-            batch.add(batch.weighted_rows(per_row) - batch.means * per_row.sum(1)[:, None], lost)
+            batch.layout.add(batch.centred_rows(batch.predictions(by_column)[1]), lost)
         return lost.T
 
     def quadratic_form(self, weights: Tensor, targets: Array) -> Tensor:
@@ -137,34 +164,55 @@ class Gaps:
         lost, by_column = self._zeros(len(targets))[:, 0], _transposed(weights)
         for batch in self._batches(targets):
             predicted, per_row = batch.predictions(by_column)
-            batch.add((predicted * per_row).sum(1), lost)
+            batch.layout.add((predicted * per_row).sum(1), lost)
         return lost
+
+    def predicted(self, weights: Tensor, y_mean: Tensor) -> list[Tensor]:
+        """Return what the models of all targets predict in their gaps, for `products`."""
+        by_column = _transposed(weights)
+        return [
+            batch.predictions(by_column)[1]
+            + y_mean[batch.layout.columns, None] * batch.layout.is_row
+            for batch in self._batches()
+        ]
+
+    def products(self, predicted: list[Tensor]) -> Tensor:
+        """Return what XᵀY gains if the gaps are filled with those values."""
+        gained = self._zeros(len(self.n_lacking))
+        for batch, values in zip(self._batches(), predicted, strict=True):
+            batch.layout.add(batch.centred_rows(values), gained)
+        return gained.T
 
     def _zeros(self, n_columns: int) -> Tensor:
         xp, shape = namespace(self.means), (n_columns, self.means.shape[1])
         return xp.zeros(shape, dtype=self.means.dtype, device=device(self.means))
 
-    def _batches(self, targets: Array) -> Iterator[_Batch]:
-        """Yield the gaps of `targets`, those of like length together."""
-        pending = [(column, gap) for column, t in enumerate(targets) for gap in self.gaps[t]]
-        pending.sort(key=lambda item: -len(item[1].positions))
-        n_lags = self.means.shape[1] // self.samples.shape[1]
-        while pending:
-            longest = len(pending[0][1].positions)
-            size = min(max(1, _SAMPLES_AT_ONCE // longest), len(pending))
-            (columns, gaps), pending = zip(*pending[:size], strict=True), pending[size:]
-            positions, is_row = np.zeros((size, longest), int), np.zeros((size, longest))
-            for at, gap in enumerate(gaps):
-                end = len(gap.positions)
-                positions[at, :end], is_row[at, :end] = gap.positions, gap.is_row
-            rows = to_place(positions.ravel(), self.place)
-            yield _Batch(
-                np.array(columns),
-                namespace(self.means).take(self.samples, rows, axis=0).reshape(size, longest, -1),
-                like(is_row, self.means)[:, :-n_lags],
-                self.means[np.array([gap.cell for gap in gaps])],
-                like(np.array([[max(gap.n_left, 1)] for gap in gaps]), self.means),
-            )
+    def _batches(self, targets: Array | None = None) -> Iterator[_Batch]:
+        xp, width = namespace(self.means), self.samples.shape[1]
+        chosen = range(len(self.n_lacking)) if targets is None else targets.tolist()
+        for layout in self.layouts(tuple(chosen)):
+            samples = xp.take(self.samples, layout.positions, axis=0)
+            by_gap = samples.reshape(len(layout.columns), -1, width)
+            yield _Batch(layout, by_gap, self.means[layout.cells])
+
+
+def _lay_out(gaps: list[list[Gap]], n_lags: int, dtype: str, place: Place) -> list[_Layout]:
+    """Take each column's gaps, and put those of like length together."""
+    pending = [(column, gap) for column, of_column in enumerate(gaps) for gap in of_column]
+    pending.sort(key=lambda item: -len(item[1].positions))
+    layouts = []
+    while pending:
+        longest = len(pending[0][1].positions)
+        size = min(max(1, _SAMPLES_AT_ONCE // longest), len(pending))
+        (columns, alike), pending = zip(*pending[:size], strict=True), pending[size:]
+        positions, is_row = np.zeros((size, longest), int), np.zeros((size, longest), dtype)
+        for at, gap in enumerate(alike):
+            end = len(gap.positions)
+            positions[at, :end], is_row[at, :end] = gap.positions, gap.is_row
+        n_left = np.array([[max(gap.n_left, 1)] for gap in alike], dtype)
+        parts = (to_place(part, place) for part in (positions.ravel(), is_row[:, :-n_lags], n_left))
+        layouts.append(_Layout(np.array(columns), np.array([gap.cell for gap in alike]), *parts))
+    return layouts
 
 
 def _transposed(weights: Tensor) -> Tensor:
@@ -299,18 +347,15 @@ class GapRows:
                 )
                 for target in targets:
                     per_target[target].append(gap)
-        n_left = like(shared.n - n_lacking, sums.y)
-        gaps = Gaps(
-            cast(samples, dtype),
-            per_target,
-            n_lacking,
-            cast(n_left, dtype),
-            means,
-            self._cell_sizes is not None,
-            self._place,
-        )
+
+        @lru_cache(_LAYOUTS_KEPT)
+        def layouts(targets: tuple[int, ...]) -> list[_Layout]:
+            return _lay_out([per_target[t] for t in targets], self._n_lags, dtype, self._place)
+
+        n_left, has_cells = like(shared.n - n_lacking, sums.y), self._cell_sizes is not None
+        gaps = Gaps(cast(samples, dtype), layouts, n_lacking, cast(n_left, dtype), means, has_cells)
         y_mean, yy = (cast(part, dtype) for part in sums.mean_and_squares(folds, n_left))
-        return replace(shared, y_mean=y_mean, xy=shared.xy + gaps.sums * y_mean, yy=yy, gaps=gaps)
+        return gaps.left_out_of(shared, y_mean, yy)
 
     def _locate(self, by_fold: list[list[Stretch]]) -> tuple[Array, ...]:
         """Return the numbers of the samples, whether a row starts at each, its fold and cell."""

@@ -9,10 +9,13 @@ With the penalties added, AᵀA = LLᵀ is factored once per fold and penalty. F
 
 If B is wide, E is costly. Under a strong penalty, conjugate gradients on the whole model then take
 half the time, starting from L and the diagonal of BᵀB.
+
+A target that lacks some rows iterates from that solution, at several times the cost. Or its gaps
+are filled with what A alone predicts there, which leaves w_A alone as it is, and w_B nearly so.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +58,7 @@ from ..lagged.gram import (
     first_block_row,
     join_features,
 )
-from ..lagged.missing import Family
+from ..lagged.missing import Family, Gaps
 from ..lagged.series import Blocks, Series
 
 _COLUMNS_AT_ONCE = 1024
@@ -107,24 +110,21 @@ class Reduced:
             moments, xp.stack(rows), xp.stack(columns), self.family.gap_samples(features)
         )
 
-    def with_gaps(self, shared: Moments, folds: Sequence[int], added: Tensor = None) -> Moments:
-        """Leave each target's gaps out of moments; `added` has a joined version's `gap_samples`."""
+    def with_gaps(self, shared: Moments, folds: Sequence[int]) -> Moments:
+        """Leave each target's gaps out of the moments over `folds`."""
         if self.family.gaps is None:
             return shared
-        samples = self.gap_samples
-        if added is not None:
-            samples = namespace(added).concat([samples, added], axis=1)
-        return self.family.gaps.leave_out(shared, folds, samples, self.moments.targets)
+        return self.family.gaps.leave_out(shared, folds, self.gap_samples, self.moments.targets)
 
 
 class Added:
     """A version's moments over some folds, beside those of the `others` over the same."""
 
     def __init__(
-        self, version: Version, reduced: Reduced, others: Moments, folds: Sequence[int]
+        self, version: Version, others: Moments, gapped: Moments, folds: Sequence[int]
     ) -> None:
         self.added = version.added.of(folds, precision(others.xy))
-        self._version, self._reduced, self._others, self._folds = version, reduced, others, folds
+        self._version, self._others, self._gapped, self._folds = version, others, gapped, folds
 
     @on_demand
     def cross(self) -> Tensor:
@@ -132,11 +132,11 @@ class Added:
         return centred_products(*self._parts(), self.added.n, precision(self.added.xy))
 
     @on_demand
-    def joined(self) -> Moments:
-        """Return the moments of all predictors, in the order of `interleave`, without the gaps."""
+    def shared(self) -> Moments:
+        """Return the moments of all predictors on the shared rows, in the order of `interleave`."""
         added, others = self.added, self._others
         n_lags = added.xx.sums.shape[0]
-        shared = Moments(
+        return Moments(
             added.n,
             interleave(others.x_mean, added.x_mean, n_lags),
             added.y_mean,
@@ -144,7 +144,16 @@ class Added:
             interleave(others.xy, added.xy, n_lags),
             added.yy,
         )
-        return self._reduced.with_gaps(shared, self._folds, self._version.gap_samples)
+
+    @on_demand
+    def joined(self) -> Moments:
+        """Return those moments on each target's own rows."""
+        gapped, gaps = self._gapped, self._gapped.gaps
+        if not isinstance(gaps, Gaps):
+            return self.shared
+        added = cast(self._version.gap_samples, precision(gaps.samples))
+        samples = namespace(added).concat([gaps.samples, added], axis=1)
+        return gaps.among(samples, self.shared).left_out_of(self.shared, gapped.y_mean, gapped.yy)
 
     def _parts(self) -> tuple[LaggedColumns, LaggedColumns, Tensor, Tensor]:
         version = self._version
@@ -173,20 +182,21 @@ def score_versions(
     choice: Array,
     advance: Callable[[float], Any],
     n_jobs: int,
+    fill: bool,
 ) -> Array:
     """Return r without the group and then with each version: (folds, 1 + versions, targets).
 
     `choice` has the candidate penalty for each fold and target. `advance` is told how many
-    fits are done.
+    fits are done. With `fill`, gaps in the training rows are filled, and r is approximate.
     """
     moments = reduced.moments
 
     def score_fold(fold: int) -> Array:
         try:
-            return _score_fold(reduced, versions, ridge, fold, choice[fold], exact=False)
+            return _score_fold(reduced, versions, ridge, fold, choice[fold], fill, exact=False)
         except _ImpreciseError:
             pass
-        return _score_fold(reduced, versions, ridge, fold, choice[fold], exact=True)
+        return _score_fold(reduced, versions, ridge, fold, choice[fold], fill, exact=True)
 
     fold_r = np.full((len(moments.counts), 1 + len(versions), moments.n_targets), np.nan)
     folds = testable_folds(moments, ridge)
@@ -213,6 +223,7 @@ class _Model:
         self.covariance = dots(self.weights, self.test_xy)
         self.variance = dots(self.weights, self.image)
         self.n_failures = 0  # of iteration
+        self.gain: Tensor | None = None  # where gaps are filled, undoes their pull on w_B
 
     def r(self, covariance: Tensor = 0, variance: Tensor = 0) -> Array:
         """Return held-out r, after these changes to the predictions' sums."""
@@ -236,7 +247,14 @@ class _FoldVersion:
     ) -> Array:
         """Return held-out r on each target's own rows; `added` is the version's `diagonal`."""
         diagonal = interleave(model.solver.diagonal, added, self.n_lags)
-        weights = ridge_weights(self.train.joined, diagonal, factor, targets, steps)
+        train = self.train.joined if model.gain is None else self.train.shared
+        return self.r(model, ridge_weights(train, diagonal, factor, targets, steps), targets)
+
+    def r(self, model: _Model, weights: Tensor, targets: Array) -> Array:
+        """Return held-out r on each target's own rows, for the weights of all predictors."""
+        if model.gain is not None:
+            alone = interleave(model.weights, 0 * weights[len(model.weights) :], self.n_lags)
+            weights = alone + model.gain * (weights - alone)
         return to_numpy(score(weights, self.test.joined, targets)[0])
 
     @property
@@ -244,8 +262,71 @@ class _FoldVersion:
         return self.train.added.xx.sums.shape[0]
 
 
+class _Fold:
+    """The models without the group for one fold, of those penalties that share a precision."""
+
+    def __init__(
+        self, reduced: Reduced, models: list[_Model], train: list[int], test: list[int]
+    ) -> None:
+        self.models, self._folds = models, (train, test)
+        self._train, self._test = models[0].solver.train, models[0].solver.tests[0]
+        self._gapped_train = reduced.with_gaps(self._train, train)
+        self._gapped_test = reduced.with_gaps(self._test, test)
+        self._weights = 0 * self._train.xy
+        self._filling: tuple[Gaps, list[Tensor]] | None = None
+
+    def r_alone(self, model: _Model) -> Array:
+        """Return held-out r without the group, and keep the weights for `fill_gaps`."""
+        r, solver = model.r(), model.solver
+        self._weights[:, model.targets] = model.weights
+        if len(gapped := model.targets[model.gapped]):
+            weights = ridge_weights(self._gapped_train, solver.diagonal, solver.factor, gapped)
+            r[model.gapped] = to_numpy(score(weights, self._gapped_test, gapped)[0])
+            self._weights[:, gapped] = weights
+        return r
+
+    def fill_gaps(self, ridge: Ridge) -> None:
+        """Give each target what its model predicts in its training gaps."""
+        gaps, weights = self._gapped_train.gaps, self._weights
+        assert isinstance(gaps, Gaps)
+        self._filling = gaps, gaps.predicted(weights, self._gapped_train.y_mean)
+        self._train = train = replace(self._train, xy=self._train.xx @ weights)
+        for at, model in enumerate(self.models):
+            solver, targets = replace(model.solver, train=train), model.targets
+            train.xy[:, targets] += solver.diagonal[:, None] * weights[:, targets]
+            self.models[at] = filled = _Model(solver, targets, np.zeros(len(train.yy), bool))
+            penalty = float(ridge.penalties[solver.candidate].min())
+            filled.gain = (train.n + penalty) / (gaps.n_left[targets] + penalty)
+
+    def tries(self, versions: list[Version]) -> list[_FoldVersion]:
+        """Return the moments of some versions."""
+        tries = [
+            _FoldVersion(
+                Added(version, self._train, self._gapped_train, self._folds[0]),
+                Added(version, self._test, self._gapped_test, self._folds[1]),
+                version.added.energy,
+            )
+            for version in versions
+        ]
+        if self._filling is not None:
+            (gaps, predicted), added = self._filling, [tried.train.added for tried in tries]
+            xp = namespace(self._weights)
+            samples = xp.concat([version.gap_samples for version in versions], axis=1)
+            gained = gaps.among(samples, *added).products(predicted)
+            by_version = gained.reshape(tries[0].n_lags, len(tries), -1, gained.shape[1])
+            for at, moments in enumerate(added):
+                moments.xy[...] += by_version[:, at].reshape(moments.xy.shape)
+        return tries
+
+
 def _score_fold(
-    reduced: Reduced, versions: list[Version], ridge: Ridge, fold: int, choice: Array, exact: bool
+    reduced: Reduced,
+    versions: list[Version],
+    ridge: Ridge,
+    fold: int,
+    choice: Array,
+    fill: bool,
+    exact: bool,
 ) -> Array:
     train, moments = training_folds(reduced.moments, [fold]), reduced.moments
     targets_of, has_gap = targets_by_candidate(choice), reduced.family.has_gap
@@ -259,28 +340,14 @@ def _score_fold(
 
     r = np.empty((1 + len(versions), moments.n_targets))
     for models in by_precision.values():
-        training, testing = models[0].solver.train, models[0].solver.tests[0]
-        gapped_train, gapped_test = (
-            reduced.with_gaps(training, train),
-            reduced.with_gaps(testing, [fold]),
-        )
-        for model in models:
-            r[0, model.targets] = model.r()
-            if len(gapped := model.targets[model.gapped]):
-                weights = ridge_weights(
-                    gapped_train, model.solver.diagonal, model.solver.factor, gapped
-                )
-                r[0, gapped] = to_numpy(score(weights, gapped_test, gapped)[0])
+        fits = _Fold(reduced, models, train, [fold])
+        for model in fits.models:
+            r[0, model.targets] = fits.r_alone(model)
+        if fill:
+            fits.fill_gaps(ridge)
         for batch in even_slices(slice(0, len(versions)), _COLUMNS_AT_ONCE // size):
-            tries = [
-                _FoldVersion(
-                    Added(version, reduced, training, train),
-                    Added(version, reduced, testing, [fold]),
-                    version.added.energy,
-                )
-                for version in versions[batch]
-            ]
-            for model in models:
+            tries = fits.tries(versions[batch])
+            for model in fits.models:
                 found = [_iterated_r(model, tried, ridge) for tried in tries]
                 rest = [tried for tried, done in zip(tries, found, strict=True) if done is None]
                 solved = _solved_r(model, rest, ridge)
@@ -340,8 +407,13 @@ def _solved_r(model: _Model, tries: list[_FoldVersion], ridge: Ridge) -> Iterato
             [joint.explained @ weights for weights, _, joint in solved], axis=1
         )
     drops = factor.backward(all_explained)
-    half_images = half_product(model.solver.tests[0].xx, drops)
     parts = even_slices(slice(0, drops.shape[1]), min(size, len(targets)))
+    if model.gain is not None:
+        for tried, columns, (weights, *_) in zip(tries, parts, solved, strict=True):
+            drop = drops[:, columns] @ weights if is_by_column else drops[:, columns]
+            yield tried.r(model, interleave(model.weights - drop, weights, tried.n_lags), targets)
+        return
+    half_images = half_product(model.solver.tests[0].xx, drops)
     for tried, columns, (weights, diagonal, joint_factor) in zip(tries, parts, solved, strict=True):
         test, cross, drop = tried.test.added, tried.test.cross, drops[:, columns]
         if is_by_column:

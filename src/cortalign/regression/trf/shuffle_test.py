@@ -36,6 +36,9 @@ Control = Callable[[np.random.Generator], Any]
 
 # On a cluster, each task factors the other features again, and then scores this many versions.
 _VERSIONS_PER_TASK = 34
+# Gaps are filled from this many shuffles on, where that moves r by under this share of the
+# controls' standard deviation: the standard error of the mean of 100.
+_FEWEST_TO_FILL, _FILLING_ERROR = 10, 0.1
 
 
 class ShuffleTest(Result):
@@ -334,10 +337,10 @@ def _choose(plan: _Plan, task: tuple[int, Array]) -> list[tuple[Array, tuple[Arr
 def _score(plan: _Plan, task: tuple[int, Array, slice, Array]) -> list[tuple[Array, Array]]:
     """Score without the group and with some of its versions: (folds, 1 + versions, electrodes)."""
     design, (group, batch, part, choice) = plan.design, task
-    others, seeds = plan.others(group), plan.seeds[group][part]
-    width = design.inputs.n_columns
+    others, seeds = plan.others(group), plan.seeds[group]
+    wanted, width = list(range(len(seeds)))[part], design.inputs.n_columns
 
-    def score(family: Family) -> Array:
+    def scorer(family: Family) -> Callable[..., Array]:
         targets = design.outputs.select(family.targets)
         reduced = Reduced(others, targets, family, plan.dtype, plan.n_jobs)
         n_tested, size = width - others.n_columns, np.dtype(plan.dtype).itemsize
@@ -345,20 +348,50 @@ def _score(plan: _Plan, task: tuple[int, Array, slice, Array]) -> list[tuple[Arr
         gaps = 0 if reduced.gap_samples is None else 8 * len(reduced.gap_samples)
         at_once = items_per_step(n_tested * (per_column + gaps), design.place)
 
-        def gather(seed: int | None) -> Version:
-            return reduced.version(plan.draw(group, seed))
+        def gather(version: int) -> Version:
+            return reduced.version(plan.draw(group, seeds[version]))
 
-        scores = []
-        for some in even_slices(slice(0, len(seeds)), at_once):
-            versions = list(parallel_map(gather, seeds[some], n_jobs=plan.n_jobs))
-            fold_r = score_versions(
-                reduced, versions, plan.ridge, choice[:, family.targets], plan.advance, plan.n_jobs
-            )
-            scores.append(fold_r[:, 1:])
-            del versions
-        return np.hstack([fold_r[:, :1], *scores])
+        def score(which: list[int], *, fill: bool = False, advance: Any = float) -> Array:
+            scores, chosen = [], choice[:, family.targets]
+            for some in even_slices(slice(0, len(which)), at_once):
+                versions = list(parallel_map(gather, which[some], n_jobs=plan.n_jobs))
+                fold_r = score_versions(
+                    reduced, versions, plan.ridge, chosen, advance, plan.n_jobs, fill
+                )
+                scores.append(fold_r[:, 1:])
+                del versions
+            return np.hstack([fold_r[:, :1], *scores])
 
-    return design.solve(score, batch)
+        return score
+
+    def score_family(family: Family) -> Array:
+        score = scorer(family)
+        if family.gaps is None or len(seeds) <= _FEWEST_TO_FILL:
+            return score(wanted, advance=plan.advance)
+        fold_r = np.empty((design.split.n_folds, 1 + len(seeds), len(family.targets)))
+        rest = np.array([version for version in wanted if version > 2])
+        # The true feature and the first two controls are exact, and those two check the others.
+        fold_r[:, :4] = score([0, 1, 2])
+        plan.advance(len(family.targets))
+        filled = score([1, 2, *rest], fill=True, advance=plan.advance)
+        fold_r[:, 1 + rest] = filled[:, 3:]
+        if len(strays := family.targets[~_is_close(filled[:, 1:3], fold_r[:, 2:4])]):
+            for electrodes, r in design.solve(lambda apart: scorer(apart)(list(rest)), strays):
+                fold_r[:, 1 + rest[:, np.newaxis], np.searchsorted(family.targets, electrodes)] = r[
+                    :, 1:
+                ]
+        return fold_r[:, [0, *np.add(wanted, 1)]]
+
+    return design.solve(score_family, batch)
+
+
+def _is_close(filled: Array, exact: Array) -> Array:
+    """Tell where filling gaps serves, from r with two controls, shape (folds, 2, electrodes)."""
+    error, difference = np.nan_to_num(filled - exact), np.nan_to_num(exact[:, 0] - exact[:, 1])
+    # An error that all folds share does not shrink in their mean, as the controls' spread does.
+    squares = np.maximum((error**2).mean(axis=(0, 1)), len(error) * error.mean(axis=(0, 1)) ** 2)
+    spread = np.sqrt((difference**2).mean(axis=0) / 2)
+    return np.sqrt(squares) <= np.maximum(_FILLING_ERROR * spread, R_RESOLUTION)
 
 
 def _draw(design: Design, group: str, control: Control, seed: int | None) -> Series:

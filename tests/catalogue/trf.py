@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 import cortalign as ca
-from catalogue import Features, Signal, call, entry
+from catalogue import Features, Labels, Seconds, Signal, call, entry
 
 
 def options(d, **more):
@@ -56,7 +56,7 @@ entry(
 entry("regression.fit_backward", lambda d: fitting(d, tmax=0.08, **d.if_tiny(**FEW)), tiny=10)
 entry(
     "regression.predict",
-    lambda d: call(fitted(d), groups(d, Features)),
+    lambda d: call(fitted(d), groups(d, Features), warn_fitted=False),
     tiny=10,
     excuse={"inputs in another unit": FITTED, "inputs constant": FITTED},
 )
@@ -70,3 +70,53 @@ entry(
 )
 entry("regression.peak_latency", lambda d: call(fitted(d), "first"), tiny=10)
 entry("regression.feature_latencies", lambda d: call(fitted(d), shuffled(d)), tiny=10)
+
+
+@lru_cache(1)
+def reconstructed(d):
+    stimulus = d.stimulus[:, :1]
+    return ca.regression.fit_backward(stimulus, d.signal, **options(d, tmax=0.08), predictions=True)
+
+
+def channels(d):
+    import mne
+
+    return mne.create_info(d.signal.shape[1], d.fs, "ecog")
+
+
+entry(
+    "regression.fit_trf",
+    lambda d: fitting(d, n_components=2, predictions=True, **d.if_tiny(**FEW)),
+    variant="components",
+    tiny=10,
+)
+entry(
+    "regression.decode_attention",
+    lambda d: call(
+        reconstructed(d), Features(d.stimulus[:, :1]), Features(d.stimulus[::-1, :1]), n_shifts=20
+    ),
+    tiny=10,
+)
+entry(
+    "regression.strf_tuning",
+    lambda d: call(fitted(d), "rest", frequencies=100 * np.arange(1, d.stimulus.shape[1])),
+    tiny=10,
+)
+entry(
+    "regression.event_selectivity",
+    lambda d: call(
+        Signal(d.signal),
+        Seconds(d.onsets),
+        Labels(np.arange(len(d.onsets)) % 5 // 2),
+        fs=d.fs,
+        min_events=2,
+        n_shifts=20,
+    ),
+)
+entry(
+    "regression.to_evoked",
+    lambda d: call(fitted(d), channels(d), "first"),
+    view=lambda evoked, _: evoked.data,
+    needs="mne",
+    tiny=10,
+)

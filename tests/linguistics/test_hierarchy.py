@@ -319,7 +319,7 @@ def test_doubtful_input_warns():
         ({"words": FEW_WORDS.assign(offset=0.1)}, ValueError, "If the offsets are durations"),
         ({"words": FEW_WORDS.assign(onset=9e3, offset=9e3)}, ValueError, "milliseconds"),
         ({"words": [FEW_WORDS] * 2}, ValueError, "numbers of runs differ"),
-        ({"phones": FEW_PHONES.assign(phone="ʃ")}, ValueError, "phone alphabet"),
+        ({"phones": FEW_PHONES.assign(phone="ʁ")}, ValueError, "phone alphabet"),
         ({"phones": FEW_PHONES.assign(phone="m")}, ValueError, "different phone alphabets"),
         ({"semantic_density": {"chat": 0.5}}, ValueError, "0 of the 80 words have a value"),
         ({"words": FEW_WORDS.assign(run=FEW_WORDS.index // 40)}, ValueError, "several runs"),

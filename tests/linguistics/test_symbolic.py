@@ -37,8 +37,8 @@ def test_articulation():
     everything = articulation(ARPABET)
     assert everything.notna().all(axis=None) and everything.nunique().tolist() == [9, 9, 3]
     assert articulation(["sil"]).isna().all(axis=None)
-    with pytest.raises(ValueError, match="holds ʃ"):
-        articulation(["ʃ"])
+    with pytest.raises(ValueError, match="holds ʁ"):
+        articulation(["ʁ"])
 
 
 def test_articulation_agrees_with_the_dictionarys_own_classes(real_data):

@@ -175,9 +175,9 @@ def test_a_trf_takes_its_rate_and_names_from_signals(rng):
     bands = ca.Signal(stimulus, fs=FS, names=["100 Hz", "200 Hz", "400 Hz"])
     trf = fit_trf(bands, ca.Signal(response, fs=FS, names=["a", "b"]), tmin=0, tmax=0.1)
     assert (list(trf.features), list(trf.names)) == (bands.names, ["a", "b"])
-    predicted = regression.predict(trf, bands[:, ::-1])
+    predicted = regression.predict(trf, bands[:, ::-1], warn_fitted=False)
     assert (predicted.fs, predicted.names) == (FS, ["a", "b"])
-    assert_allclose(predicted, regression.predict(trf, stimulus))
+    assert_allclose(predicted, regression.predict(trf, stimulus, warn_fitted=False))
     grouped = fit_trf({"mel": bands[:, :2], "edge": bands[:, 2]}, response, tmin=0, tmax=0.1)
     assert list(grouped.features) == ["mel[100 Hz]", "mel[200 Hz]", "edge"]
     with pytest.raises(ValueError, match="stimulus is at 50 Hz, but response was recorded at 25"):

@@ -331,7 +331,7 @@ def test_the_latency_does_not_depend_on_the_stimulus_offset(rng, offset):
     response = [run[5:-10] + rng.normal(0, 3, len(run) - 15) for run in sentences]
     trf = fit_trf([run[15:] + offset for run in sentences], response, fs=100, tmin=0, tmax=0.3)
     assert peak_latency(trf) == pytest.approx(0.1)
-    assert np.isfinite(predict(trf, sentences[0] + offset)).all()
+    assert np.isfinite(predict(trf, sentences[0] + offset, warn_fitted=False)).all()
 
 
 def test_an_impulse_at_each_trials_start_is_fitted_or_refused(rng):
@@ -358,7 +358,7 @@ def test_a_backward_model_uses_nearly_all_samples_despite_scattered_gaps(rng):
     gappy = fit_backward(sound, response, fs=50, tmin=0, tmax=0.1)
     assert gappy.fold_n.sum() == pytest.approx(whole.fold_n.sum() - 105, abs=5)
     assert gappy.r == pytest.approx(whole.r, abs=0.03)
-    assert np.isnan(predict(gappy, response)).sum() == 105
+    assert np.isnan(predict(gappy, response, warn_fitted=False)).sum() == 105
 
 
 def spoken_words(rng, n_words=3000, n_types=600):

@@ -171,6 +171,35 @@ def test_shuffles_equal_those_of_each_electrode_alone(
             assert_allclose(ours, expected, atol=tolerance)
 
 
+@pytest.mark.parametrize("centre_runs", [True, False])
+@pytest.mark.parametrize(("n_features", "n_own", "alpha"), [(4, 1, 30), (130, 40, 1e4)])
+def test_filled_gaps_give_nearly_the_null_of_each_electrode_alone(
+    rng, family_sizes, n_features, n_own, alpha, centre_runs
+):
+    stimulus, response = trials(rng, (4000, 3000), n_features=n_features, n_electrodes=3)
+    groups = {"own": [x[:, :n_own] for x in stimulus], "rest": [x[:, n_own:] for x in stimulus]}
+    controls = {"own": lambda rng: [rng.permutation(run) for run in groups["own"]]}
+    options = OPTIONS | {"alphas": alpha, "n_shuffles": 10, "centre_runs": centre_runs}
+    together = shuffles(groups, spoil(rng, response, longest=20), controls, **options)
+    assert set(family_sizes) == {3}
+    for e, own in enumerate(alone(lambda y: shuffles(groups, y, controls, **options), response)):
+        assert_allclose(together.gain[:, e], own.gain[:, 0], atol=1e-5)
+        assert_allclose(together.null[..., e], own.null[..., 0], atol=0.05 * own.null.std())
+
+
+def test_an_electrode_whose_gap_holds_most_of_a_feature_is_not_filled(rng, family_sizes):
+    (stimulus,), (response,) = trials(rng, [4000])
+    is_event = (rng.random(4000) < 0.01) | (abs(np.arange(4000) - 1500) < 100)
+    response[1400:1600, 0] = np.nan
+    controls = {"own": lambda rng: is_event * rng.standard_normal(4000)}
+    groups = {"own": controls["own"](rng), "rest": stimulus}
+    options = OPTIONS | {"alphas": 1, "n_shuffles": 10}
+    together = shuffles(groups, response, controls, **options)
+    assert family_sizes == [2, 2, 1]
+    own = shuffles(groups, response[:, 0], controls, **options)
+    assert_allclose(together.null[..., 0], own.null[..., 0], atol=1e-8)
+
+
 @pytest.mark.parametrize("nested", [True, False])
 def test_layers_equal_those_fitted_to_an_electrodes_own_rows(rng, nested):
     layer = rng.standard_normal((3000, 9)) @ rng.standard_normal((9, 9))

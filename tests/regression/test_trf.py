@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +12,11 @@ from trf_reference import FS, design, held_out_r, mean_r, plain_weights, trials
 from word_reference import run_of
 
 import cortalign as ca
-from cortalign.regression import fit_backward, fit_trf, predict, trf_shift_test
+from cortalign.regression import fit_backward, fit_trf, trf_shift_test
+from cortalign.regression.lagged import gram
 
 OPTIONS = {"fs": FS, "tmin": -0.04, "tmax": 0.1, "folds": 4}
+predict = partial(ca.regression.predict, warn_fitted=False)
 
 
 @given(
@@ -75,6 +79,31 @@ def test_collinear_features_share_their_weight_even_among_many_targets(
     assert_allclose(
         [1, 1, -1] * design([x], 3, 3)[trf.fold >= 0].var(0) @ trf.weights[0], 0, atol=tolerance
     )
+
+
+@pytest.mark.parametrize("centre_runs", [True, False])
+@pytest.mark.parametrize(("alpha", "is_collinear"), [(10, False), (1e4, False), (1e-3, True)])
+def test_factors_by_displacement_equal_an_explicit_design(
+    rng, monkeypatch, alpha, is_collinear, centre_runs
+):
+    monkeypatch.setattr(gram, "_STEP_DELAY", 0)
+    accepted, factor = [], gram.LaggedGram.quick_factor
+
+    def spy(*arguments):
+        accepted.append(factor(*arguments))
+        return accepted[-1]
+
+    monkeypatch.setattr(gram.LaggedGram, "quick_factor", spy)
+    stimulus, response = trials(rng, (4000, 3500), n_features=16)
+    stimulus = [filters.lfilter([1], [1, -0.8], x - 1, axis=0) for x in stimulus]
+    stimulus = [np.c_[x, x.sum(1)] if is_collinear else x for x in stimulus]
+    options = {"alphas": alpha, "folds": 3, "centre_runs": centre_runs}
+    trf = fit_trf(stimulus, response, fs=FS, tmin=0, tmax=0.9, **options)
+    assert all(accepted) != is_collinear
+    data = design(stimulus, 0, 45), np.vstack(response), trf.fold, alpha
+    run = run_of(response) * centre_runs
+    assert_allclose(trf.fold_r, held_out_r(*data, run), atol=1e-5)
+    assert_allclose(trf.weights.reshape(-1, 2), plain_weights(*data, run), atol=1e-8)
 
 
 def test_float32_products_keep_their_accuracy(rng, monkeypatch):

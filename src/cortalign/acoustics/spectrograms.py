@@ -125,10 +125,15 @@ def spectrogram_baseline(
     fs = audio_rate(audio, fs)
     mels = mel_above_silence(audio, fs=fs, fs_out=fs_out, window=_BASELINE_WINDOW, n_times=n_times)
     outputs = [np.hstack([mel, np.pad(mel[:-1], ((1, 0), (0, 0)))]) for mel in mels]
-    bands = _band_names(_mel_corners(_N_MELS, _BAND, fs)[1:-1])
+    bands = mel_names(_N_MELS, fs)
     names = [*bands, *(f"{band}, previous" for band in bands)]
     settings = {"fs": fs, "n_mels": _N_MELS, "window": _BASELINE_WINDOW, "band": _BAND}
     return as_signals(outputs, audio, "spectrogram_baseline", fs_out, names, **settings)
+
+
+def mel_names(n_mels: int, fs: float) -> list[str]:
+    """Return the names of the bands of `mel_above_silence`."""
+    return _band_names(_mel_corners(n_mels, _BAND, fs)[1:-1])
 
 
 def mel_above_silence(

@@ -14,6 +14,7 @@ from .lexicon import phonotactics as phonotactics
 from .phonetics import ARPABET as ARPABET
 from .phonetics import articulation as articulation
 from .phonetics import one_hot_phones as one_hot_phones
+from .phonetics import phoneme_labels as phoneme_labels
 from .symbolic import symbolic_language as symbolic_language
 from .symbolic import symbolic_speech as symbolic_speech
 from .vocabulary import word_labels as word_labels

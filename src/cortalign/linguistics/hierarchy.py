@@ -15,7 +15,7 @@ from .._core.results import Result
 from .._core.runs import as_runs, like_input, matching_runs, run_label
 from .._core.tables import check_columns
 from ..acoustics.frames import count_frames, run_lengths
-from ..acoustics.spectrograms import mel_above_silence
+from ..acoustics.spectrograms import mel_above_silence, mel_names
 from . import levels
 from .levels import Shuffle
 from .lexicon import Lexicon, checked, lexicon_for
@@ -187,7 +187,7 @@ def speech_features(
         )
         series["spectrogram"] = mels
         series["edges"] = [run[:, np.newaxis] for run in acoustics.edges(mels)]
-        columns |= {"spectrogram": [f"mel {band}" for band in range(n_mels)], "edges": ["edges"]}
+        columns |= {"spectrogram": mel_names(n_mels, sound.fs), "edges": ["edges"]}
     return SpeechFeatures(
         groups={
             name: controls[name].truth()

@@ -22,7 +22,7 @@ from .._core.messages import require
 from .._core.results import Result, axes, labels_of
 from .._core.runs import Run, Runs
 from .._core.tables import strings
-from .phonetics import as_arpabet, is_arpabet
+from .phonetics import english_phonemes, is_arpabet
 from .text import bare_labels, distinct_words, fold, headword, label_runs, word_signals
 
 Phones = tuple[str, ...]
@@ -66,6 +66,8 @@ class Lexicon:
         Lower-case word -> count, for counts above zero.
     phones : frozenset
         The alphabet of the pronunciations.
+    is_arpabet : bool
+        If so, the phones that it is asked about may also be in the IPA.
 
     Examples
     --------
@@ -81,7 +83,7 @@ class Lexicon:
             for word, entry in _entries(pronunciations, "pronunciations")
         ]
         labels = {phone for _, variants in given for phones in variants for phone in phones}
-        self._arpabet = is_arpabet(strings(labels, "pronunciations"))
+        self.is_arpabet = is_arpabet(strings(labels, "pronunciations"))
         plain = dict(zip(labels, self._plain(labels), strict=True)).__getitem__
         self.pronunciations: dict[str, tuple[Phones, ...]] = {}
         for word, variants in given:
@@ -126,7 +128,9 @@ class Lexicon:
 
     def _plain(self, phones: Any) -> Phones:
         labels = bare_labels(phones.split() if isinstance(phones, str) else phones, "phones")
-        return tuple(map(as_arpabet, labels) if self._arpabet else labels)
+        return tuple(
+            map(english_phonemes(labels).__getitem__, labels) if self.is_arpabet else labels
+        )
 
     @cached_property
     def _spoken_forms(self) -> tuple[Sequence[Phones], Array, Array]:

@@ -12,7 +12,7 @@ from .._core.messages import listing
 from .._core.runs import Run, Runs
 from .grammar import FINE_CLASSES, tag_runs
 from .lexicon import Lexicon, lexicon_for
-from .phonetics import ARPABET, articulation, one_hot_phones
+from .phonetics import ARPABET, articulation, english_phonemes, one_hot_phones
 from .text import distinct_words, word_runs, word_signals
 
 PREFIXES = (
@@ -42,7 +42,7 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Signal | l
     ----------
     words : word table or sequence of str, or a list of runs
     lexicon : Lexicon, optional
-        In ARPAbet. By default, `english_lexicon()`.
+        In the ARPAbet or the IPA. By default, `english_lexicon()`.
 
     Returns
     -------
@@ -60,7 +60,7 @@ def symbolic_speech(words: Any, *, lexicon: Lexicon | None = None) -> Signal | l
     runs = word_runs(words)
     rows, distinct = distinct_words(runs)
     spoken = list(map(lexicon_for(runs, lexicon).pronounce, distinct))
-    phones = [*chain(*spoken)]
+    phones = [*map(english_phonemes(chain(*spoken)).__getitem__, chain(*spoken))]
     indicators = [
         one_hot_phones(phones).reindex(columns=ARPABET, fill_value=0),
         pd.get_dummies(articulation(phones), dtype=np.float32),

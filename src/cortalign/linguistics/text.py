@@ -46,7 +46,7 @@ def in_runs(rows: Any, words: Any) -> Any:
     if not is_runs(words):
         return rows
     edges = pairwise(accumulate(map(len, words), initial=0))
-    if isinstance(rows, pd.DataFrame):
+    if isinstance(rows, pd.DataFrame | pd.Series):
         return [rows.iloc[start:stop].reset_index(drop=True) for start, stop in edges]
     return [rows[start:stop] for start, stop in edges]
 

@@ -1,5 +1,6 @@
 """Check the tables of words and phones, and join their runs into one table of each."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._core.tables import check_columns
 from ..acoustics.frames import audio_runs
 from .events import Timeline, checked_times, place, report_outside
 from .lexicon import Lexicon
-from .phonetics import phonemes_of
+from .phonetics import as_listed, is_arpabet, phonemes_of
 from .text import bare_labels, headword
 
 # In seconds: how far outside its word a phone's centre may lie.
@@ -60,9 +61,8 @@ def read_speech(
     """Check and join the user's tables, and lay their units on runs of `lengths` samples."""
     no_phones = [pd.DataFrame(columns=["phone", "onset", "offset"])] * len(lengths)
     word_table = _join_words(as_runs(words), lexicon, lengths, fs)
-    phone_table = _join_phones(
-        no_phones if phones is None else as_runs(phones), as_runs(words), word_table, lengths, fs
-    )
+    tables = no_phones if phones is None else as_runs(phones)
+    phone_table = _join_phones(tables, as_runs(words), word_table, lexicon, lengths, fs)
     word_table["length"] = _type_lengths(word_table, phone_table, lexicon)
     units = []
     for name, table in {"word": word_table, "phone": phone_table}.items():
@@ -85,10 +85,17 @@ def _join_words(
 
 
 def _join_phones(
-    tables: list[Any], word_tables: list[Any], words: pd.DataFrame, lengths: list[int], fs: float
+    tables: list[Any],
+    word_tables: list[Any],
+    words: pd.DataFrame,
+    lexicon: Lexicon | None,
+    lengths: list[int],
+    fs: float,
 ) -> pd.DataFrame:
     phones, labels = _join(tables, "phone", lengths, fs)
-    phones["entry"] = phonemes_of(labels)
+    phones["entry"] = phonemes_of(
+        labels, is_english=None if lexicon is None else lexicon.is_arpabet
+    )
     phones["is_speech"] = phones["entry"].notna()
     run_starts = np.searchsorted(words["run"], np.arange(len(tables)))
     tokens = []
@@ -100,6 +107,9 @@ def _join_phones(
     phones["token"] = np.where(in_word, token, -1)
     # An untimed phone stays behind the phone that it follows in the table.
     phones = phones.iloc[np.lexsort((phones["onset"].ffill().bfill(), phones["token"]))].copy()
+    is_converted = is_arpabet(phones["entry"].cat.categories) and not is_arpabet(labels)
+    if lexicon is not None and is_converted:
+        phones["entry"] = _as_listed(phones, labels, words["entry"].tolist(), lexicon)
     by_word = phones.groupby("token")
     phones["position"] = by_word.cumcount()
     phones["length"] = by_word["token"].transform("size")
@@ -109,6 +119,23 @@ def _join_phones(
     forms = {word: tuple(phonemes) for word, phonemes in spoken.items()} | {-1: ()}
     phones["spoken"] = pd.Series([forms[w] for w in phones["token"]], phones.index, dtype=object)
     return phones
+
+
+def _as_listed(
+    phones: pd.DataFrame, labels: list[str], words: list[str], lexicon: Lexicon
+) -> pd.Categorical:
+    """Return the phonemes of IPA phones, as the lexicon has them wherever a symbol leaves doubt."""
+    entries, written = (
+        phones["entry"].to_numpy(object, copy=True),
+        np.array(labels, object)[phones.index],
+    )
+    settle = cache(as_listed)
+    for token, rows in phones.groupby("token").indices.items():
+        if token >= 0:
+            entries[rows] = settle(
+                tuple(written[rows]), lexicon.pronunciations.get(words[token], ())
+            )
+    return pd.Categorical(entries, dtype=phones["entry"].dtype)
 
 
 def _type_lengths(words: pd.DataFrame, phones: pd.DataFrame, lexicon: Lexicon | None) -> Array:

@@ -20,7 +20,7 @@ from .._core.signals import column_labels
 from .._core.tables import word_codes
 from .grammar import part_of_speech
 from .lexicon import Lexicon, lexicon_for
-from .phonetics import articulation
+from .phonetics import articulation, english_phonemes
 from .text import distinct_words, headword, in_runs, word_runs
 
 _CHUNK_VALUES = 2**22
@@ -110,7 +110,7 @@ def word_labels(
     text : word table or sequence of str, or a list of runs, optional
         The running text in which to tag `words`. Each gets its commonest tag there.
     lexicon : Lexicon, optional
-        In ARPAbet. By default, `english_lexicon()`.
+        In the ARPAbet or the IPA. By default, `english_lexicon()`.
     check_language : bool
         As in `part_of_speech`.
 
@@ -131,6 +131,8 @@ def word_labels(
     runs = word_runs(words)
     rows, distinct = distinct_words(runs)
     spoken = list(map(lexicon_for(runs, lexicon).pronounce, distinct))
+    phoneme_of = english_phonemes(chain(*spoken))
+    spoken = [tuple(map(phoneme_of.__getitem__, phones)) for phones in spoken]
     table = pd.DataFrame(
         {
             f"phoneme_{i + 1}": pd.Categorical([p[i] if i < len(p) else None for p in spoken])

@@ -102,16 +102,24 @@ class Solver:
     factor: Cholesky
     train: Moments
     tests: list[Moments]
+    standardize: bool
 
     def weights(self, targets: Any = slice(None)) -> Tensor:
         """Return the weights of `targets`, shape (predictors, targets)."""
         is_rough = self.factor.is_rough and precision(self.diagonal) == "float64"
         most_steps = MOST_STEPS["float64"] if is_rough else None
-        return ridge_weights(self.train, self.diagonal, self.factor, targets, most_steps)
+        return ridge_weights(
+            self.train, self.diagonal, self.factor, targets, most_steps, self.standardize
+        )
 
 
 def ridge_weights(
-    train: Moments, diagonal: Tensor, factor: Factor, targets: Any, most_steps: int | None = None
+    train: Moments,
+    diagonal: Tensor,
+    factor: Factor,
+    targets: Any,
+    most_steps: int | None = None,
+    standardize: bool = True,
 ) -> Tensor:
     """Solve with `factor`, and iterate from there for the targets that lack some of its rows.
 
@@ -124,13 +132,13 @@ def ridge_weights(
         unsettled = unsettled[:0] if gaps is None else np.flatnonzero(gaps.n_lacking[chosen])
     if not len(unsettled):
         return factor.solve(right)
-    diagonals = diagonal[:, None] if gaps is None else _diagonals_by_target(train, diagonal, chosen)
+    diagonals = namespace(right).broadcast_to(diagonal[:, None], right.shape)
+    if gaps is not None and standardize:
+        diagonals = _diagonals_by_target(train, diagonal, chosen)
 
     def times(vectors: Tensor, columns: Array) -> Tensor:
-        product = train.xx @ vectors
-        if gaps is None:
-            return product + diagonals * vectors
-        return product + diagonals[:, columns] * vectors - gaps.times(vectors, chosen[columns])
+        product = train.xx @ vectors + diagonals[:, columns] * vectors
+        return product if gaps is None else product - gaps.times(vectors, chosen[columns])
 
     most_steps = most_steps or MOST_STEPS[precision(right)]
     return conjugate_gradients(times, factor.solve, right, unsettled, most_steps)
@@ -222,7 +230,7 @@ def solvers(
             factor = accurate_factor(training.xx, diagonal, may_iterate=not tests)
             if factor is None:
                 break  # the smaller penalties that remain are worse still
-            yield Solver(pending.pop(), diagonal, factor, training, testing)
+            yield Solver(pending.pop(), diagonal, factor, training, testing, ridge.standardize)
             del factor
         del training, testing
 

@@ -133,7 +133,9 @@ class LaggedGram(Operator):
         self._is_spectral = spectral / _SPECTRAL_SPEED < dense
         self.operations = min(spectral / _SPECTRAL_SPEED, dense)  # per column multiplied
         by_steps = lags * ((2 * width + n_ends) ** 2 * lags * width + _STEP_DELAY)
-        self._factors_quickly = isinstance(sums.x, np.ndarray) and by_steps < (lags * width) ** 3 / 3
+        self._factors_quickly = (
+            isinstance(sums.x, np.ndarray) and by_steps < (lags * width) ** 3 / 3
+        )
 
     @on_demand
     def dense(self) -> Tensor:

@@ -205,6 +205,14 @@ class Blocks:
             first = start - self.first_lag - self.n_lags + 1
             yield series.read(run, first, stop - self.first_lag, dtype)
 
+    def predictions(self, series: Series, weights: Array, intercept: Array) -> list[Array]:
+        """Return a model's output for each stretch; a cell loses its mean, as its rows do."""
+        by_lag = weights.reshape(self.n_lags, series.n_columns, -1)
+        parts = [convolve(samples, by_lag) + intercept for samples in self.reach(series)]
+        for cell in self.cells:
+            _centre([parts[position] for position in cell], has_gaps=False)
+        return parts
+
     def spectra(self, rows: Array) -> Tensor:
         """Transform the output of `rows`."""
         return transform(rows, self.n_fft, self.place)
@@ -247,6 +255,19 @@ def _centre(parts: list[Array], has_gaps: bool) -> None:
         part -= mean.astype(part.dtype)
     for part, gap in zip(parts, gaps, strict=False):
         part[gap] = 0
+
+
+def convolve(samples: Array, weights: Array) -> Array:
+    """Return ``Σ samples(t - lag) weights(lag)`` for each t whose lags all lie in `samples`."""
+    n_lags, n_inputs, n_outputs = weights.shape
+    windows = np.lib.stride_tricks.sliding_window_view(samples, (n_lags, n_inputs))[:, 0]
+    oldest_first = weights[::-1].reshape(-1, n_outputs)
+    output = np.empty((len(windows), n_outputs))
+    step = max(1, CHUNK_VALUES // len(oldest_first))
+    for start in range(0, len(output), step):
+        design = np.ascontiguousarray(windows[start : start + step]).reshape(-1, len(oldest_first))
+        np.matmul(design, oldest_first, out=output[start : start + step])
+    return output
 
 
 def check_lag_range(first: float, last: float, fs: float, longest_run: int) -> None:

@@ -3,30 +3,29 @@
 response(t) ≈ Σ weights(lag)ᵀ stimulus(t - lag) + intercept
 """
 
-from collections.abc import Iterable, Mapping
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, Names, Seed, seed_of, whole_number
-from ..._core.described import Signal, made_by, rate_of
 from ..._core.devices import Device
-from ..._core.messages import listing
-from ..._core.parallel import even_slices, progress_bar
-from ..._core.results import Result, axes, check_result, labels_of
-from ..._core.runs import like_input
-from ..._core.signals import signal_runs
-from ..._core.timebase import n_samples
-from ..engine.budget import CHUNK_VALUES, needs_float64_weights
-from ..engine.columns import survey
-from ..engine.crossval import Fit, Validation, check_nesting, cross_validate, fit_all_rows
+from ..._core.memory import check_memory
+from ..._core.parallel import even_slices, parallel_map, progress_bar
+from ..._core.results import Result, axes, labels_of
+from ..engine.budget import needs_float64_weights
+from ..engine.crossval import Fit, check_nesting, cross_validate, fit_all_rows, training_folds
 from ..engine.diagnostics import has_signal, penalty_at_edge, warn_at_edges, warn_unscored
+from ..engine.linalg import like, to_numpy
 from ..engine.moments import FoldMoments, mean_over_folds
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge, banded_candidates, check_alphas
-from ..lagged.missing import Family, fill_missing
-from .inputs import Design, join_groups, plan_design
+from ..lagged.missing import Family
+from .inputs import Design, plan_design
+
+# Reconstructions are collinear in directions with less than this share of the largest variance.
+_COLLINEAR = 1e-8
 
 
 class TRF(Result):
@@ -57,6 +56,9 @@ class TRF(Result):
         Each sample's fold, or -1 if it was left out. Runs are joined end to end.
     left_out : dict
         For each reason, the positions in `fold` of the samples left out for it.
+    predictions : array, shape (times, electrodes), or None
+        Each sample as predicted without its fold, in the response's unit; NaN if it was left out.
+        Where runs are centred, each run's part of a fold has the response's overall mean.
     """
 
     lags: Array = labels_of("lag")
@@ -74,6 +76,11 @@ class TRF(Result):
     group_alpha: Array = axes("group", "electrode")
     fold: Array
     left_out: dict[str, Array]
+    predictions: Array | None = axes("sample", "electrode")
+
+    def _arrays_and_labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        arrays, labels = super()._arrays_and_labels()
+        return arrays, labels | {"group": np.array([*dict.fromkeys(self.groups)])}
 
 
 class BackwardModel(Result):
@@ -82,6 +89,15 @@ class BackwardModel(Result):
     The fields are those of `TRF`, with the roles of features and electrodes exchanged. The weights
     apply to responses centred per run if ``settings["centre_runs"]``. They are filters that also
     cancel noise, so a large weight does not show that an electrode encodes the feature.
+
+    Attributes
+    ----------
+    patterns : array, shape (lags, electrodes, features)
+        The weights to read and to map: the response that goes with one unit of the reconstruction,
+        ``cov(x) W cov(Wᵀx)⁻¹`` for lagged responses x. See Haufe et al., "On the interpretation of
+        weight vectors of linear models in multivariate neuroimaging".
+    predictions : array, shape (times, features), or None
+        The held-out reconstruction, as `decode_attention` needs it.
     """
 
     table_axes = ("feature",)
@@ -93,10 +109,13 @@ class BackwardModel(Result):
     fold_r: Array = axes("fold", "feature")
     fold_n: Array = axes("fold", "feature")
     weights: Array = axes("lag", "electrode", "feature")
+    patterns: Array = axes("lag", "electrode", "feature")
     intercept: Array = axes("feature")
+    feature_sd: Array = axes("feature")
     alpha: Array = axes("feature")
     fold: Array
     left_out: dict[str, Array]
+    predictions: Array | None = axes("sample", "feature")
 
 
 def fit_trf(
@@ -114,6 +133,8 @@ def fit_trf(
     padding: ArrayLike | None = None,
     banded: bool = False,
     n_candidates: int = 64,
+    n_components: int | None = None,
+    predictions: bool = False,
     names: Names | None = None,
     rng: Seed = 0,
     device: Device = "cpu",
@@ -160,6 +181,13 @@ def fit_trf(
     n_candidates : int
         If `banded`, the combinations of `alphas` to try: all of them if there are this few,
         otherwise the equal ones and a random draw. Time grows in proportion.
+    n_components : int, optional
+        Reduce each group of features to at most this many principal components, before the lags.
+        Scaling and PCA are fitted on each fold's training rows, `alphas` then apply to the
+        unwhitened components, and the weights are still those of the features.
+    predictions : bool
+        Also return the held-out predictions that `r` scores. They take 8 bytes per sample and
+        electrode.
     names : sequence of str, optional
         Electrode names, unless the response carries them; by default the column numbers.
     rng : int or numpy.random.Generator
@@ -201,13 +229,13 @@ def fit_trf(
         gap=gap,
         centre_runs=centre_runs,
         padding=padding,
+        n_components=n_components,
         names=names,
         device=device,
         n_jobs=n_jobs,
     )
-    return fit_design(
-        design, alphas, nested, n_candidates if banded else None, seed_of(rng), n_jobs, progress
-    )
+    n_banded = n_candidates if banded else None
+    return fit_design(design, alphas, nested, n_banded, seed_of(rng), n_jobs, progress, predictions)
 
 
 def fit_design(
@@ -218,6 +246,7 @@ def fit_design(
     seed: int,
     n_jobs: int,
     progress: bool,
+    predictions: bool = False,
 ) -> TRF:
     """Fit a checked design; with `n_banded` combinations of penalties, unless that is None."""
     banded = n_banded is not None
@@ -225,11 +254,10 @@ def fit_design(
     by_group = np.repeat(alphas[:, np.newaxis], len(group_names), axis=1)
     if n_banded is not None:
         by_group = banded_candidates(alphas, len(group_names), n_banded, seed)
-    by_feature = by_group[:, [group_names.index(group) for group in design.stimulus.groups]]
-    ridge = Ridge(np.tile(by_feature, design.n_lags), nested=nested)
-    fits = fit_outputs(
-        design, ridge, None if banded else alphas, design.electrodes, n_jobs, progress
-    )
+    penalties = np.tile(np.repeat(by_group, design.widths, axis=1), design.n_lags)
+    ridge = Ridge(penalties, standardize=design.bases is None, nested=nested)
+    grid = None if banded else alphas
+    fits = fit_outputs(design, ridge, grid, design.electrodes, predictions, n_jobs, progress)
     group_alpha = np.where(np.isnan(fits.r), np.nan, by_group[fits.choice].T)
     return TRF(
         settings={
@@ -237,7 +265,9 @@ def fit_design(
             "alphas": alphas,
             "nested": nested,
             "banded": banded,
+            "n_components": None if design.bases is None else int(design.widths.max()),
             "seed": seed,
+            "fingerprint": design.fingerprint(),
         },
         lags=design.lags,
         names=design.electrodes,
@@ -254,6 +284,7 @@ def fit_design(
         group_alpha=group_alpha,
         fold=design.split.fold,
         left_out=design.split.left_out,
+        predictions=fits.predictions,
     )
 
 
@@ -269,6 +300,7 @@ def fit_backward(
     nested: bool = True,
     gap: float | None = None,
     centre_runs: bool | None = None,
+    predictions: bool = False,
     names: Names | None = None,
     device: Device = "cpu",
     n_jobs: int = -1,
@@ -282,7 +314,7 @@ def fit_backward(
         As in `fit_trf`. A positive lag still means that the response follows the stimulus. A NaN
         in one electrode is predicted from the others at that time. Only where most electrodes are
         missing are the samples within the lags left out.
-    device, n_jobs, progress
+    predictions, device, n_jobs, progress
         As in `fit_trf`.
 
     Returns
@@ -315,9 +347,15 @@ def fit_backward(
         n_jobs=n_jobs,
     )
     ridge = Ridge(alphas[:, np.newaxis], nested=nested)
-    fits = fit_outputs(design, ridge, alphas, design.stimulus.names, n_jobs, progress)
+    fits = fit_outputs(design, ridge, alphas, design.stimulus.names, predictions, n_jobs, progress)
+    assert fits.covariances is not None
     return BackwardModel(
-        settings={**design.settings, "alphas": alphas, "nested": nested},
+        settings={
+            **design.settings,
+            "alphas": alphas,
+            "nested": nested,
+            "fingerprint": design.fingerprint(),
+        },
         lags=design.lags,
         names=design.electrodes,
         features=design.stimulus.names,
@@ -325,16 +363,31 @@ def fit_backward(
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
         weights=fits.weights[::-1],
+        patterns=_patterns(fits.weights, fits.covariances)[::-1],
+        feature_sd=_standard_deviations(design),
         intercept=fits.intercept
         - design.split.has_trials * np.einsum("e,lef->f", design.input_mean, fits.weights),
         alpha=np.where(np.isnan(fits.r), np.nan, alphas[fits.choice]),
         fold=design.split.fold,
         left_out=design.split.left_out,
+        predictions=fits.predictions,
     )
 
 
+def _patterns(weights: Array, covariances: Array) -> Array:
+    """Regress the inputs on the outputs, given their (lags, inputs, outputs) covariances."""
+    is_fitted = np.isfinite(weights).all(axis=(0, 1))
+    with_inputs = covariances[..., is_fitted]
+    among = np.tensordot(weights[..., is_fitted], with_inputs, axes=((0, 1), (0, 1)))
+    scale = 1 / np.sqrt(np.where(among.diagonal() > 0, among.diagonal(), np.inf))
+    inverse = np.linalg.pinv((among + among.T) / 2 * np.outer(scale, scale), _COLLINEAR, True)
+    patterns = np.full(weights.shape, np.nan)
+    patterns[..., is_fitted] = with_inputs @ (inverse * np.outer(scale, scale))
+    return patterns
+
+
 def _standard_deviations(design: Design) -> Array:
-    level = design.input_mean
+    level = design.output_mean if design.is_backward else design.input_mean
     squares = sum(np.nansum((run - level) ** 2, axis=0) for run in design.stimulus.runs)
     return np.sqrt(squares / len(design.split.fold))
 
@@ -349,30 +402,61 @@ class Fits:
     choice: Array
     weights: Array  # (lags, inputs, outputs) in the users' units
     intercept: Array  # for centred inputs
+    covariances: Array | None  # of a backward model's inputs with its outputs, shaped as `weights`
+    predictions: Array | None
+
+
+class _Solved(NamedTuple):
+    """What one family of outputs adds to `Fits`, in the units of the design."""
+
+    fold_r: Array
+    fold_n: Array
+    merit: Array
+    fit: Fit
+    covariances: Array | None
 
 
 def fit_outputs(
-    design: Design, ridge: Ridge, grid: Array | None, names: Array, n_jobs: int, progress: bool
+    design: Design,
+    ridge: Ridge,
+    grid: Array | None,
+    names: Array,
+    predictions: bool,
+    n_jobs: int,
+    progress: bool,
 ) -> Fits:
     """Cross-validate and refit every output; `grid` is the penalties if they form a line."""
     check_nesting(ridge, design.split.n_folds)
-    n_folds, n_outputs = design.split.n_folds, design.outputs.n_columns
+    n_folds, n_outputs, gain = design.split.n_folds, design.outputs.n_columns, design.outputs.gain
+    unit, held_out = 1 / np.where(gain > 0, gain, np.nan), None
+    if predictions:
+        shape = (len(design.split.fold), n_outputs)
+        check_memory(8 * math.prod(shape), "Returning predictions", "Fit fewer columns at a time.")
+        held_out = np.full(shape, np.nan)  # float32 would lose a shrunk prediction beside the mean
     fold_r, fold_n = np.empty((n_folds, n_outputs)), np.empty((n_folds, n_outputs), int)
     merit, intercept = np.empty((len(ridge.penalties), n_outputs)), np.empty(n_outputs)
     weights: Array = np.empty((design.n_predictors, n_outputs))
+    covariances = np.empty_like(weights) if design.is_backward else None
     dtype = design.precision(ridge, n_outputs)
     batches = design.batches(ridge, design.batch_size(dtype))
     by_batch = len(batches) > 1
 
-    def gather(family: Family, dtype: str) -> FoldMoments:
-        return family.moments(design.inputs, design.outputs.select(family.targets), dtype, n_jobs)
+    def gather(family: Family, dtype: str, fold: int = -1) -> FoldMoments:
+        outputs = design.outputs.select(family.targets)
+        return family.moments(design.predictors(fold), outputs, dtype, n_jobs)
 
-    def fit_family(family: Family) -> tuple[Validation, Fit, Array]:
+    def fit_family(family: Family) -> _Solved:
         moments = gather(family, dtype)
-        options: dict[str, Any] = {"n_jobs": n_jobs, "progress": progress and not by_batch}
-        validation = cross_validate([moments] * n_folds, ridge, **options)
-        choice = validation.selection.overall.argmax(axis=0)
-        return validation, fit_all_rows(moments, ridge, choice), family.counts
+        by_fold = [moments] * n_folds
+        if design.bases is not None:
+            by_fold = [gather(family, dtype, fold) for fold in range(n_folds)]
+        show = progress and not by_batch
+        found = cross_validate(by_fold, ridge, keep_fits=predictions, n_jobs=n_jobs, progress=show)
+        if held_out is not None:
+            _predict_folds(held_out, design, family, found.fits, unit, n_jobs)
+        fit = fit_all_rows(moments, ridge, found.selection.overall.argmax(axis=0))
+        with_inputs = None if covariances is None else _covariances(moments, fit)
+        return _Solved(found.fold_r, family.counts, found.selection.overall, fit, with_inputs)
 
     def fit_exactly(family: Family) -> Fit:
         choice = merit[:, family.targets].argmax(axis=0)
@@ -380,132 +464,51 @@ def fit_outputs(
 
     is_weak = needs_float64_weights(ridge.penalties, design.split.counts.sum())
     for batch in progress_bar(batches, show=progress and by_batch, label="Fitting"):
-        for outputs, (validation, fit, counts) in design.solve(fit_family, batch):
-            fold_r[:, outputs], fold_n[:, outputs] = validation.fold_r, counts
-            merit[:, outputs] = validation.selection.overall
-            weights[:, outputs], intercept[outputs] = fit.weights, fit.intercept
-            del fit
+        for outputs, solved in design.solve(fit_family, batch):
+            fold_r[:, outputs], fold_n[:, outputs], merit[:, outputs] = solved[:3]
+            weights[:, outputs], intercept[outputs] = solved.fit.weights, solved.fit.intercept
+            if covariances is not None:
+                covariances[:, outputs] = solved.covariances
+            del solved
         rounded = batch[is_weak[merit[:, batch].argmax(axis=0)] & (dtype == "float32")]
         for part in even_slices(slice(0, len(rounded)), design.batch_size("float64")):
             for outputs, fit in design.solve(fit_exactly, rounded[part]):
                 weights[:, outputs], intercept[outputs] = fit.weights, fit.intercept
 
-    r, gain = mean_over_folds(fold_r, fold_n), design.outputs.gain
+    r = mean_over_folds(fold_r, fold_n)
     warn_unscored(r, names, gain == 0)
     if grid is not None:
         warn_at_edges(names, has_signal(fold_r, fold_n), alphas=penalty_at_edge(merit, grid))
-    unit = 1 / np.where(gain > 0, gain, np.nan)
-    weights = weights.reshape(design.n_lags, -1, n_outputs)
-    weights *= design.inputs.gain[:, np.newaxis] * unit
-    return Fits(
-        r, fold_r, fold_n, merit.argmax(axis=0), weights, intercept * unit + design.output_mean
-    )
+    weights, input_gain = weights.reshape(design.n_lags, -1, n_outputs), design.inputs.gain[:, None]
+    if covariances is not None:
+        input_unit = 1 / np.where(input_gain > 0, input_gain, np.inf)
+        covariances = covariances.reshape(weights.shape) * input_unit * unit
+    if design.bases is not None:
+        weights = design.bases[-1] @ weights
+    weights *= input_gain * unit
+    intercept = intercept * unit + design.output_mean
+    return Fits(r, fold_r, fold_n, merit.argmax(axis=0), weights, intercept, covariances, held_out)
 
 
-def predict(model: TRF | BackwardModel, inputs: Any) -> Signal | list[Signal]:
-    """Predict responses from a stimulus, or reconstruct a stimulus from responses.
-
-    Parameters
-    ----------
-    model : TRF or BackwardModel
-    inputs : array, shape (times, columns), or a list with one per run
-        A stimulus in the form given to `fit_trf`, or responses as given to `fit_backward`, at the
-        model's sampling rate. Groups and DataFrame columns are matched by name.
-
-    Returns
-    -------
-    Signal, shape (times, electrodes) or (times, features), or a list with one per run
-        NaN within the lags of a NaN in the stimulus, or in most of the electrodes.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import cortalign as ca
-    >>> rng = np.random.default_rng(0)
-    >>> sound = rng.standard_normal(3000)
-    >>> response = np.roll(sound, 10) + rng.standard_normal(3000)
-    >>> trf = ca.regression.fit_trf(sound, response, fs=100, tmin=0, tmax=0.2)
-    >>> ca.regression.predict(trf, rng.standard_normal(500)).shape
-    (500, 1)
-    """
-    check_result(model, "model", TRF, BackwardModel)
-    fs = rate_of(model.settings["fs"], "The model's rate", inputs=inputs)
-    if isinstance(model, TRF):
-        if isinstance(inputs, Mapping):
-            places = _positions(map(str, inputs), dict.fromkeys(model.groups), "groups")
-            inputs = {name: inputs[name] for _, name in sorted(zip(places, inputs, strict=True))}
-        stimulus = join_groups(inputs, "inputs")
-        runs, given, expected = stimulus.runs, stimulus.names, model.features
-        if not all(map(len, runs)):
-            raise ValueError("inputs must hold at least one sample in every run.")
-        survey(runs, "inputs", n_jobs=1)  # refuses infinite values
-        weights, first_lag, padding = model.weights, n_samples(model.lags[0], fs), model.padding
-    else:
-        signals, given = signal_runs(inputs, "inputs", fs=fs)
-        is_centred = model.settings["centre_runs"]
-        columns = survey(
-            signals, "inputs", run_group=np.arange(len(signals)) * is_centred, n_jobs=1
-        )
-        whole = fill_missing(signals, columns) if columns.incomplete.any() else signals
-        runs = [
-            run[:, :] - is_centred * mean for run, mean in zip(whole, columns.level, strict=True)
-        ]
-        expected, padding = model.names, columns.overall_level * (not is_centred)
-        weights, first_lag = model.weights[::-1], -n_samples(model.lags[-1], fs)
-    if len(given) != len(expected):
-        raise ValueError(
-            f"The model takes {len(expected)} columns, but inputs has shape {runs[0].shape}."
-        )
-    if _has_names(inputs) and set(given) & set(expected) and list(given) != list(expected):
-        order = _positions(given, expected, "columns")
-        weights, padding = weights[:, order], padding[order] if isinstance(model, TRF) else padding
-    intercept = model.intercept + padding @ weights.sum(axis=0)
-    names, record = (
-        model.names if isinstance(model, TRF) else model.features,
-        made_by("predict", inputs),
-    )
-    outputs = [
-        Signal(
-            _convolve(run - padding, weights, first_lag) + intercept,
-            fs=fs,
-            names=names,
-            record=record,
-        )
-        for run in runs
-    ]
-    if len(outputs) > 1:
-        return outputs
-    return like_input(
-        outputs, next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs
-    )
+def _covariances(moments: FoldMoments, fit: Fit) -> Array:
+    """Return those of each predictor with each of a model's outputs."""
+    if not moments.counts.any():
+        return fit.weights
+    rows = moments.of(training_folds(moments, []), "float64")
+    return to_numpy(rows.xx @ like(fit.weights, rows.xy)) / rows.n
 
 
-def _positions(given: Iterable[str], expected: Iterable[str], what: str) -> list[int]:
-    """Return where each of the `given` names stands among the model's, which must be the same."""
-    given, expected = list(given), list(expected)
-    if sorted(given) != sorted(set(expected)):
-        raise ValueError(
-            f"The model has the {what} {listing(expected)}, but inputs has {listing(given)}."
-        )
-    return [expected.index(name) for name in given]
+def _predict_folds(
+    held_out: Array, design: Design, family: Family, fits: dict[int, Fit], unit: Array, n_jobs: int
+) -> None:
+    """Write each fold's predictions of a family's outputs into `held_out`."""
+    outputs = family.targets
 
+    def write(fold: int) -> None:
+        blocks, fit = family.blocks[fold], fits[fold]
+        parts = blocks.predictions(design.predictors(fold), fit.weights, fit.intercept)
+        for (run, start, stop), part in zip(blocks.stretches, parts, strict=True):
+            rows = held_out[design.split.run_edges[run] :][start:stop]
+            rows[:, outputs] = part * unit[outputs] + design.output_mean[outputs]
 
-def _has_names(inputs: Any) -> bool:
-    first = inputs[0] if isinstance(inputs, list | tuple) else inputs
-    return bool(first.names) if isinstance(first, Signal) else not isinstance(first, np.ndarray)
-
-
-def _convolve(run: Array, weights: Array, first_lag: int) -> Array:
-    """Return ``Σ run(t - lag) weights(lag)``, with zeros outside the run."""
-    n_lags, n_inputs, n_outputs = weights.shape
-    before, after = max(first_lag + n_lags - 1, 0), max(-first_lag, 0)
-    padded = np.pad(run.astype(np.float64), ((before, after), (0, 0)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (n_lags, n_inputs))[:, 0]
-    windows = windows[before - first_lag - n_lags + 1 :][: len(run)]
-    oldest_first = weights[::-1].reshape(-1, n_outputs)
-    output = np.empty((len(run), n_outputs))
-    step = max(1, CHUNK_VALUES // len(oldest_first))
-    for start in range(0, len(run), step):
-        design = np.ascontiguousarray(windows[start : start + step]).reshape(-1, len(oldest_first))
-        np.matmul(design, oldest_first, out=output[start : start + step])
-    return output
+    list(parallel_map(write, list(fits), n_jobs=n_jobs))

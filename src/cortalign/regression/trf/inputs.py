@@ -1,14 +1,18 @@
 """Check the inputs of a temporal response function, and settle its lags, rows and folds."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
 
-from ..._core.checks import Array, Names, finite_number, vector
+from ..._core.checks import Array, Names, finite_number, vector, whole_number
 from ..._core.described import Signal, rate_of, record_of
 from ..._core.devices import Device, Place, regression_place
 from ..._core.features import aligned_features, check_rows
@@ -18,15 +22,28 @@ from ..._core.parallel import even_slices
 from ..._core.runs import as_runs, matching_runs
 from ..._core.signals import column_labels, is_epochs, signal_runs
 from ..._core.timebase import n_samples
-from ..engine.budget import AMPLE_ROWS, BYTES_PER_GRAM_ENTRY, items_per_step, product_dtype
+from ..engine.budget import (
+    AMPLE_ROWS,
+    BYTES_PER_GRAM_ENTRY,
+    CHUNK_VALUES,
+    feature_dtype,
+    items_per_step,
+    product_dtype,
+)
 from ..engine.columns import Columns, check_varies, shared_patterns, survey
 from ..engine.folds import Split, group_runs, split_rows
 from ..engine.linalg import NotConvergedError
+from ..engine.pca import FeatureRows, check_width
 from ..engine.ridge import Ridge
 from ..lagged.missing import Family, fill_missing, find_families
 from ..lagged.series import Series, check_lag_range, missing_ranges
 
 Output = TypeVar("Output")
+
+_PROJECTED_AT_ONCE = 2**20
+# A mark stands for 2 to this power of changes in the inputs, and one is kept for so many rows.
+_MARK_DOUBLINGS, _ROWS_PER_MARK = 5, 256
+_SCRAMBLE = np.int64(0x5851F42D4C957F2D)
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,9 @@ class Design:
     lags: Array  # in seconds, by which the brain follows the stimulus
     place: Place
     settings: dict[str, Any]
+    is_backward: bool
+    widths: Array  # (groups,) their columns, or their components
+    bases: Array | None  # (folds + 1, inputs, components); the last has seen all folds
 
     @property
     def fs(self) -> float:
@@ -65,8 +85,33 @@ class Design:
 
     @property
     def n_predictors(self) -> int:
-        """The number of inputs times the number of lags."""
-        return self.n_lags * self.inputs.n_columns
+        """The number of inputs, or of their components, times the number of lags."""
+        return self.n_lags * (self.inputs.n_columns if self.bases is None else self.bases.shape[2])
+
+    def predictors(self, fold: int) -> Series:
+        """Return the inputs, or their components, for testing on `fold`; -1 is for all rows."""
+        if self.bases is None:
+            return self.inputs
+        inputs, basis, runs = self.inputs, self.bases[fold], []
+        dtype = feature_dtype(len(basis))
+        for run, length in enumerate(np.diff(self.split.run_edges)):
+            parts = even_slices(slice(0, length), _PROJECTED_AT_ONCE // len(basis))
+            pieces = (inputs.read(run, part.start, part.stop, dtype) for part in parts)
+            runs.append(np.vstack([piece @ basis.astype(dtype) for piece in pieces]))
+        padding, width = (inputs.padding - inputs.level) * inputs.gain @ basis, basis.shape[1]
+        return Series(runs, np.arange(width), 0 * padding, np.ones(width), padding, has_nan=False)
+
+    def fingerprint(self) -> Array:
+        """Return some `marks` of the inputs that are used, by which `predict` knows them again."""
+        found = [np.zeros(0, np.int64)]
+        for run, used in zip(
+            self.inputs.runs, self.split.per_run(self.split.fold >= 0), strict=True
+        ):
+            whole, windows, spans = marks(run)
+            n_unused = np.cumsum(np.append(0, ~used))
+            windows = windows[n_unused[spans[1]] == n_unused[spans[0]]]
+            found += [np.sort(windows)[: 1 + len(used) // _ROWS_PER_MARK], whole[: int(used.any())]]
+        return np.unique(np.concatenate(found))
 
     def precision(self, ridge: Ridge, n_targets: int) -> str:
         """Return the precision to gather XᵀY in."""
@@ -75,13 +120,14 @@ class Design:
 
     def batch_size(self, dtype: str, values_each: int = 0) -> int:
         """Return how many targets may be solved together, if each also needs `values_each`."""
-        values = max(self.split.n_folds * self.n_predictors, values_each)
+        n_bases = 1 if self.bases is None else len(self.bases)
+        values = max(n_bases * self.split.n_folds * self.n_predictors, values_each)
         return items_per_step(values * np.dtype(dtype).itemsize, self.place)
 
     def batches(self, ridge: Ridge, longest: int) -> list[Array]:
         """Return groups of outputs that miss much the same rows."""
         fewest_rows = AMPLE_ROWS * self.n_predictors * ridge.is_weak
-        sizes = (self.n_lags, self.inputs.n_columns, fewest_rows)
+        sizes = (self.n_lags, self.n_predictors // self.n_lags, fewest_rows)
         return [
             outputs[batch]
             for outputs in find_families(self.missing, self.split, *sizes)
@@ -118,12 +164,16 @@ def join_groups(stimulus: Any, name: str = "stimulus", *, are_trials: bool = Fal
         for values in groups.values()
     ]
     arrays = list(aligned_features(dict(zip(labels, given, strict=True))).values())
-    names: list[str] = []
-    for group, values, runs in zip(groups, given, arrays, strict=True):
-        first, width = as_runs(values)[0], runs[0].shape[1]
-        columns = column_labels(first)
-        if not columns or (isinstance(first, Signal) and groups is stimulus):
-            # Two groups may have the same bands or phonemes.
+    firsts = [
+        values if isinstance(values, Signal) else as_runs(values)[0] for values in groups.values()
+    ]
+    labelled = [_feature_labels(first) for first in firsts]
+    counts, names = Counter(chain(*labelled)), []
+    for group, first, columns, runs in zip(groups, firsts, labelled, arrays, strict=True):
+        # Two groups may have the same bands or phonemes.
+        is_shared = isinstance(first, Signal | pd.Series) or any(counts[c] > 1 for c in columns)
+        if not columns or (is_shared and groups is stimulus):
+            width = runs[0].shape[1]
             columns = [f"{group}[{column}]" for column in columns or range(width)]
             columns = columns if width > 1 else [group]
         names += columns
@@ -134,6 +184,11 @@ def join_groups(stimulus: Any, name: str = "stimulus", *, are_trials: bool = Fal
         names=np.array(names, str),
         groups=np.repeat(np.array(list(groups), str), [runs[0].shape[1] for runs in arrays]),
     )
+
+
+def _feature_labels(run: Any) -> list[str]:
+    is_named = isinstance(run, pd.Series) and isinstance(run.name, str)
+    return [run.name] if is_named else column_labels(run)
 
 
 def plan_design(
@@ -147,6 +202,7 @@ def plan_design(
     gap: float | None,
     centre_runs: bool | None,
     padding: ArrayLike | None = None,
+    n_components: int | None = None,
     names: Names | None,
     backward: bool = False,
     device: Device,
@@ -164,7 +220,11 @@ def plan_design(
     check_lag_range(tmin, tmax, fs, max(lengths))
     first, last = n_samples(tmin, fs), n_samples(tmax, fs)
     n_lags = last - first + 1
-    _check_memory(len(electrodes if backward else features.names), n_lags)
+    widths = np.array([*Counter(features.groups).values()])
+    kept = widths
+    if n_components is not None:
+        kept = widths.clip(max=whole_number(n_components, "n_components"))
+    _check_memory(len(electrodes) if backward else int(kept.sum()), n_lags)
 
     run_group = group_runs([length / fs for length in lengths], lengths, centre_runs)
     of_stimulus = survey(features.runs, "stimulus", run_group=run_group, n_jobs=n_jobs)
@@ -204,6 +264,10 @@ def plan_design(
         fs=fs,
         run_group=run_group,
     )
+    bases = None
+    if (kept < widths).any():
+        check_width(int(widths.max()), "stimulus", grams_kept=1)
+        bases = _fold_bases(features, of_stimulus, split, widths, kept, place, n_jobs)
     return Design(
         stimulus=features,
         electrodes=electrodes,
@@ -226,7 +290,58 @@ def plan_design(
             **split.settings,
             "inputs": {"stimulus": record_of(stimulus), "response": record_of(response)},
         },
+        is_backward=backward,
+        widths=kept,
+        bases=bases,
     )
+
+
+def _fold_bases(
+    stimulus: Stimulus,
+    columns: Columns,
+    split: Split,
+    widths: Array,
+    kept: Array,
+    place: Place,
+    n_jobs: int,
+) -> Array:
+    """Return `Design.bases`, in which each group of `widths` columns has its own `kept`."""
+    split = split.restricted(~columns.incomplete, "missing")
+    rows, by_group = split.rows, []
+    cells = split.cells(rows) if split.is_centred else None
+    for stop, width, n_components in zip(widths.cumsum(), widths, kept.tolist(), strict=True):
+        part = slice(stop - width, stop)
+        of_group = Columns(
+            columns.level[:, part],
+            columns.spread[:, part],
+            columns.count[:, part],
+            columns.incomplete,
+        )
+        runs = [np.asarray(run)[:, part] for run in stimulus.runs]
+        features = FeatureRows(runs, of_group, rows, split.fold_edges, place, cells)
+        by_group.append(
+            features.bases(n_components, with_all_rows=True, n_jobs=n_jobs, progress=False)
+        )
+    return np.stack([block_diag(*bases) for bases in zip(*by_group, strict=True)]).astype(float)
+
+
+def marks(run: Any) -> tuple[Array, Array, Array]:
+    """Return hashes of a run, of each few changes in it, and the (2, hashes) rows that those span.
+
+    Only a run with too few changes has a hash of its own, and a constant one has none. The order of
+    the columns, their precision and where the run was cut make no difference.
+    """
+    parts = even_slices(slice(0, run.shape[0]), CHUNK_VALUES // run.shape[1])
+    bits = (np.asarray(run[part, :], np.float32).view(np.int32) for part in parts)
+    by_row = np.concatenate([values.sum(axis=1, dtype=np.int64) for values in bits])
+    changes = np.flatnonzero(np.diff(by_row)) + 1
+    hashes = (by_row[changes] * _SCRAMBLE + np.diff(changes, prepend=0)) * _SCRAMBLE
+    hashes ^= hashes >> 32
+    whole = hashes.sum(keepdims=True)[: int(0 < len(changes) < 2 ** (_MARK_DOUBLINGS + 2))]
+    for step in 2 ** np.arange(_MARK_DOUBLINGS):
+        hashes = hashes[:-step] * _SCRAMBLE + hashes[step:]
+        hashes ^= hashes >> 32
+    return whole, hashes, np.array([changes[: len(hashes)], changes[len(changes) - len(hashes) :]])
 
 
 def _reaches_outside(length: int, first_lag: int, n_lags: int) -> Array:
@@ -289,6 +404,6 @@ def _check_memory(n_inputs: int, n_lags: int) -> None:
     check_memory(
         BYTES_PER_GRAM_ENTRY * size**2,
         f"A design of {n_inputs} columns × {n_lags} lags = {size} predictors",
-        "Use fewer columns (such as spectrogram bands), a narrower range from tmin to tmax, or a "
-        "lower fs: memory grows with the square of each.",
+        "Use fewer columns (such as spectrogram bands, or n_components in fit_trf), a narrower "
+        "range from tmin to tmax, or a lower fs: memory grows with the square of each.",
     )

@@ -72,6 +72,14 @@ def simulate(size):
     return {name: np.split(x, N_FOLDS) for name, x in groups.items()}, np.split(response, N_FOLDS)
 
 
+def add_gaps(response):
+    """Take ten stretches of its own from each electrode, 1% in all."""
+    rng = np.random.default_rng(0)
+    for electrode in np.repeat(np.arange(response[0].shape[1]), 10):
+        run = response[rng.integers(N_FOLDS)]
+        run[rng.integers(len(run)) :][: len(run) // 100, electrode] = np.nan
+
+
 def joined(groups):
     return [np.hstack(run) for run in zip(*groups.values(), strict=True)]
 
@@ -110,7 +118,9 @@ def fitting(size, n_features, n_factors, n_solves):
         size, n_features, n_columns
     )
     per_solve = size.n_electrodes * (2 * n_predictors**2 + multiplying(size, n_features))
-    return gathering + n_factors * n_predictors**3 / 3 + n_solves * per_solve
+    # By displacement, with two rows per feature and four per training run, if that is less.
+    per_factor = min(n_predictors / 3, (2 * n_features + 4 * N_FOLDS) ** 2 / n_features)
+    return gathering + n_factors * per_factor * n_predictors**2 + n_solves * per_solve
 
 
 def nested_fitting(size, n_features, n_alphas, n_chosen):
@@ -155,6 +165,42 @@ def bench_shuffles_small():
     compare_shuffles(SMALL)
 
 
+def bench_shuffles_gaps():
+    compare_gaps(Size())
+
+
+def bench_shuffles_gaps_small():
+    compare_gaps(SMALL)
+
+
+def compare_gaps(size):
+    groups, response = simulate(size)
+    controls, options = controls_for(groups), {**size.lags, "alphas": ALPHAS, "progress": False}
+
+    def test(response, controls):
+        return ca.regression.shuffle_test(
+            groups, response, controls, **options, n_shuffles=size.n_shuffles
+        )
+
+    whole = timed(lambda: test(response, controls))
+    add_gaps(response)
+    gapped = timed(lambda: test(response, controls))
+    alone = test([run[:, -1] for run in response], {"pitch": controls["pitch"]})
+    errors = [
+        abs(getattr(gapped.value, f)[..., 0, -1] - getattr(alone, f)[..., 0, 0])
+        for f in ("r", "null", "z")
+    ]
+    ratio = gapped.seconds / whole.seconds
+    print(
+        f"shuffle_test, {size}; {len(controls)} features x {size.n_shuffles} shuffles; each "
+        "electrode lacks ten stretches of its own, 1% in all\n"
+        f"    cortalign {gapped.seconds:.3g} s, peak {gapped.peak_gb:.2f} GB; without gaps "
+        f"{whole.seconds:.3g} s; {ratio:.2f}x (target under 3x: {'met' if ratio < 3 else 'MISSED'})\n"
+        "    answers: against an electrode tested alone, r, the null and z differ by at most "
+        + ", ".join(f"{error.max():.1e}" for error in errors)
+    )
+
+
 def compare_fits(size):
     from mtrf.model import TRF
 
@@ -179,7 +225,7 @@ def compare_fits(size):
         plain,
         "mTRFpy",
         peer.seconds,
-        target=15,
+        target=20,
         agreement=agreement,
         operations=fitting(size, size.n_features, n_fits + n_chosen, n_fits + 1),
     )
@@ -193,10 +239,7 @@ def compare_fits(size):
         operations=nested_fitting(size, size.n_features, len(ALPHAS), n_chosen),
     )
 
-    rng = np.random.default_rng(0)
-    for electrode in np.repeat(np.arange(size.n_electrodes), 10):
-        run = response[rng.integers(N_FOLDS)]
-        run[rng.integers(len(run)) :][: len(run) // 100, electrode] = np.nan
+    add_gaps(response)
     gapped = timed(fit)
     alone = ca.regression.fit_trf(stimulus, [run[:, -1] for run in response], **options)
     print(

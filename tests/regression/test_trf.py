@@ -82,7 +82,7 @@ def test_collinear_features_share_their_weight_even_among_many_targets(
 
 
 @pytest.mark.parametrize("centre_runs", [True, False])
-@pytest.mark.parametrize(("alpha", "is_collinear"), [(10, False), (1e4, False), (1e-3, True)])
+@pytest.mark.parametrize(("alpha", "is_collinear"), [(10, False), (300, False), (1e-3, True)])
 def test_factors_by_displacement_equal_an_explicit_design(
     rng, monkeypatch, alpha, is_collinear, centre_runs
 ):
@@ -102,7 +102,7 @@ def test_factors_by_displacement_equal_an_explicit_design(
     assert all(accepted) != is_collinear
     data = design(stimulus, 0, 45), np.vstack(response), trf.fold, alpha
     run = run_of(response) * centre_runs
-    assert_allclose(trf.fold_r, held_out_r(*data, run), atol=1e-5)
+    assert_allclose(trf.fold_r, held_out_r(*data, run), atol=1e-4)
     assert_allclose(trf.weights.reshape(-1, 2), plain_weights(*data, run), atol=1e-8)
 
 

@@ -43,6 +43,11 @@ def test_a_peak_at_the_last_lag_warns(rng):
     trf = fit_trf(sound, np.roll(sound, 12) + rng.standard_normal(6000), fs=100, tmin=0, tmax=0.1)
     with pytest.warns(ca.CortalignWarning, match="edge.*lags for 0"):
         assert_allclose(peak_latency(trf), 0.1)
+    bands = np.c_[rng.standard_normal(6000), sound]
+    trf = fit_trf(bands, np.roll(sound, 12), fs=100, tmin=0, tmax=0.1)
+    with pytest.warns(ca.CortalignWarning, match="edge.*lags for 0"):
+        tuning = strf_tuning(trf, frequencies=[100, 200])
+    assert_allclose([tuning.best_frequency[0], tuning.latency[0]], [200, np.nan])
 
 
 def test_a_planted_receptive_field_is_recovered(rng):

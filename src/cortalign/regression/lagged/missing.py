@@ -113,20 +113,20 @@ class _Batch:
 class Gaps:
     """The `MissingRows` of a lagged design."""
 
-    samples: Tensor  # (samples, features)
+    samples: list[Tensor]  # each (samples, some features); only what is read is joined
     layouts: Callable[[tuple[int, ...]], list[_Layout]]  # of the gaps of some targets
     n_lacking: Array  # (targets,)
     n_left: Tensor
     means: Tensor  # (cells, predictors) of the shared rows; without cells, their one mean
     has_cells: bool
 
-    def among(self, samples: Tensor, *shared: Moments) -> "Gaps":
+    def among(self, samples: list[Tensor], *shared: Moments) -> "Gaps":
         """Return the same gaps in other features: those of each of `shared`, side by side."""
         dtype, n_lags = precision(self.means), shared[0].xx.sums.shape[0]
         means = [part.xx.sums.cell_means if self.has_cells else part.x_mean for part in shared]
         by_lag = [cast(mean, dtype).reshape(len(self.means), n_lags, -1) for mean in means]
-        joined = namespace(samples).concat(by_lag, axis=2).reshape(len(self.means), -1)
-        return replace(self, samples=cast(samples, dtype), means=joined)
+        joined = namespace(self.means).concat(by_lag, axis=2).reshape(len(self.means), -1)
+        return replace(self, samples=samples, means=joined)
 
     def left_out_of(self, shared: Moments, y_mean: Tensor, yy: Tensor) -> Moments:
         """Correct moments in which missing targets counted as zero, given the targets' own."""
@@ -188,11 +188,12 @@ class Gaps:
         return xp.zeros(shape, dtype=self.means.dtype, device=device(self.means))
 
     def _batches(self, targets: Array | None = None) -> Iterator[_Batch]:
-        xp, width = namespace(self.means), self.samples.shape[1]
+        xp, dtype = namespace(self.means), precision(self.means)
         chosen = range(len(self.n_lacking)) if targets is None else targets.tolist()
         for layout in self.layouts(tuple(chosen)):
-            samples = xp.take(self.samples, layout.positions, axis=0)
-            by_gap = samples.reshape(len(layout.columns), -1, width)
+            parts = [cast(xp.take(part, layout.positions, axis=0), dtype) for part in self.samples]
+            samples = parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
+            by_gap = samples.reshape(len(layout.columns), -1, samples.shape[1])
             yield _Batch(layout, by_gap, self.means[layout.cells])
 
 
@@ -353,7 +354,9 @@ class GapRows:
             return _lay_out([per_target[t] for t in targets], self._n_lags, dtype, self._place)
 
         n_left, has_cells = like(shared.n - n_lacking, sums.y), self._cell_sizes is not None
-        gaps = Gaps(cast(samples, dtype), layouts, n_lacking, cast(n_left, dtype), means, has_cells)
+        gaps = Gaps(
+            [cast(samples, dtype)], layouts, n_lacking, cast(n_left, dtype), means, has_cells
+        )
         y_mean, yy = (cast(part, dtype) for part in sums.mean_and_squares(folds, n_left))
         return gaps.left_out_of(shared, y_mean, yy)
 

@@ -151,8 +151,7 @@ class Added:
         gapped, gaps = self._gapped, self._gapped.gaps
         if not isinstance(gaps, Gaps):
             return self.shared
-        added = cast(self._version.gap_samples, precision(gaps.samples))
-        samples = namespace(added).concat([gaps.samples, added], axis=1)
+        samples = [*gaps.samples, self._version.gap_samples]
         return gaps.among(samples, self.shared).left_out_of(self.shared, gapped.y_mean, gapped.yy)
 
     def _parts(self) -> tuple[LaggedColumns, LaggedColumns, Tensor, Tensor]:
@@ -310,8 +309,7 @@ class _Fold:
         ]
         if self._filling is not None:
             (gaps, predicted), added = self._filling, [tried.train.added for tried in tries]
-            xp = namespace(self._weights)
-            samples = xp.concat([version.gap_samples for version in versions], axis=1)
+            samples = [version.gap_samples for version in versions]
             gained = gaps.among(samples, *added).products(predicted)
             by_version = gained.reshape(tries[0].n_lags, len(tries), -1, gained.shape[1])
             for at, moments in enumerate(added):

@@ -116,6 +116,9 @@ def shuffle_test(
     a control. A shuffle also breaks a feature's correlation with the other features, so the true
     one can beat its controls while adding nothing: `significant` also asks for a gain.
 
+    Where electrodes lack different samples, most controls' r is approximate: to within a tenth of
+    their standard deviation, which is checked on two of them for each electrode.
+
     Parameters
     ----------
     stimulus : dict
@@ -377,9 +380,8 @@ def _score(plan: _Plan, task: tuple[int, Array, slice, Array]) -> list[tuple[Arr
         fold_r[:, 1 + rest] = filled[:, 3:]
         if len(strays := family.targets[~_is_close(filled[:, 1:3], fold_r[:, 2:4])]):
             for electrodes, r in design.solve(lambda apart: scorer(apart)(list(rest)), strays):
-                fold_r[:, 1 + rest[:, np.newaxis], np.searchsorted(family.targets, electrodes)] = r[
-                    :, 1:
-                ]
+                columns = np.searchsorted(family.targets, electrodes)
+                fold_r[:, 1 + rest[:, np.newaxis], columns] = r[:, 1:]
         return fold_r[:, [0, *np.add(wanted, 1)]]
 
     return design.solve(score_family, batch)

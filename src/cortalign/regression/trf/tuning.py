@@ -134,7 +134,8 @@ class STRFTuning(Result):
     ----------
     names : array
     best_frequency, latency : array
-        The band, in Hz, and the lag, in seconds, of the peak.
+        The band, in Hz, and the lag, in seconds, of the peak. The first and last lag absorb what
+        lies beyond them, so a peak there has a latency of NaN.
     low, high : array
         Where the weights at that lag fall to half of the peak, in Hz; NaN if they never do.
     bandwidth : array
@@ -205,12 +206,13 @@ def strf_tuning(
     )
     peak, predicted = profiles[electrodes, band], has_signal(trf.fold_r, trf.fold_n)
     latency = np.where(peak > 0, trf.lags[lag], np.nan)
-    warn_at_edges(trf.names, predicted, lags=lag_at_edge(latency, trf.lags))
+    at_edge = lag_at_edge(latency, trf.lags)
+    warn_at_edges(trf.names, predicted, lags=at_edge)
     return STRFTuning(
         settings={"group": group, "frequencies": hertz},
         names=trf.names,
         best_frequency=np.where(peak > 0, hertz[band], np.nan),
-        latency=latency,
+        latency=np.where(at_edge, np.nan, latency),
         low=2**low,
         high=2**high,
         bandwidth=high - low,

@@ -133,7 +133,7 @@ def spectrogram_baseline(
     fs = audio_rate(audio, fs)
     mels = mel_above_silence(audio, fs=fs, fs_out=fs_out, window=_BASELINE_WINDOW, n_times=n_times)
     outputs = [np.hstack([mel, np.pad(mel[:-1], ((1, 0), (0, 0)))]) for mel in mels]
-    bands = _band_names(_mel_corners(_N_MELS, _BAND, fs)[1:-1])
+    bands = mel_names(_N_MELS, fs)
     names = [*bands, *(f"{band}, previous" for band in bands)]
     if one_of(time_since_onset, "time_since_onset", (True, False)):
         outputs = [np.hstack([run, _since_onset(run, fs_out)]) for run in outputs]
@@ -147,6 +147,11 @@ def _since_onset(mel: Array, fs_out: float) -> Array:
     """Return steps, and not decays, whose faint tails a training fold would scale up."""
     n_heard = np.maximum.accumulate(mel.any(axis=1)).cumsum()[:, np.newaxis]
     return ((n_heard > 0) & (n_heard <= np.ceil(_ONSET_SPANS * fs_out))).astype(np.float32)
+
+
+def mel_names(n_mels: int, fs: float) -> list[str]:
+    """Return the names of the bands of `mel_above_silence`."""
+    return _band_names(_mel_corners(n_mels, _BAND, fs)[1:-1])
 
 
 def mel_above_silence(

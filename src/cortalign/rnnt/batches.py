@@ -29,10 +29,15 @@ def augmented_inputs(mel: Array, speed: float, rng: np.random.Generator) -> Arra
     """Return the transducer's input for a clip at another tempo and pitch, with parts masked."""
     times = np.arange(0, len(mel), speed).astype(int).clip(max=len(mel) - 1)
     features = normalised_features(_stretch_bands(mel[times], rng.uniform(*_MEL_STRETCHES)))
-    n_time_masks = rng.poisson(_TIME_MASKS_PER_SECOND * len(times) / MEL_RATE)
+    mask_features(features, rng)
+    return stack_pairs(features)
+
+
+def mask_features(features: Array, rng: np.random.Generator) -> None:
+    """Zero some moments and some bands of (times, 3, bands) in place, as SpecAugment does."""
+    n_time_masks = rng.poisson(_TIME_MASKS_PER_SECOND * len(features) / MEL_RATE)
     _mask(features, n_time_masks, _LONGEST_TIME_MASK, rng)
     _mask(features.T, _N_BAND_MASKS, _WIDEST_BAND_MASK, rng)
-    return stack_pairs(features)
 
 
 def _stretch_bands(mel: Array, stretch: float) -> Array:

@@ -11,6 +11,7 @@ from .model import Transducer, cpu_has_bfloat16
 _WARM_UP, _DECAY = 0.02, 0.6  # fractions of training
 _FIRST_RATE = 0.02  # as a fraction of the peak
 _DECODER_MULTIPLE = 3.0  # the prediction and joint networks start late, and must catch up
+_LARGEST_GRADIENT_NORM = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,3 +108,19 @@ def make_optimizers(model: Transducer, recipe: Recipe) -> list[torch.optim.Optim
         else torch.optim.AdamW(matrices, weight_decay=decay, betas=betas),
         torch.optim.AdamW(others, weight_decay=0, betas=betas),
     ]
+
+
+def update_weights(
+    model: Transducer, optimizers: list[torch.optim.Optimizer], recipe: Recipe, done: float
+) -> None:
+    """Follow the clipped gradients, at the rate for the fraction `done` of training."""
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), _LARGEST_GRADIENT_NORM)
+    if not norm.isfinite():
+        raise FloatingPointError(
+            f"Training diverged {done:.1%} of the way through; the last checkpoint is intact. "
+            "Start again in a new folder with a lower learning_rate."
+        )
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = group["multiple"] * learning_rate(recipe, done)
+        optimizer.step()

@@ -31,11 +31,10 @@ from .corpus import (
 )
 from .frontend import MEL_RATE, count_inputs, model_inputs
 from .model import Transducer, TransducerConfig
-from .recipe import Recipe, autocast, learning_rate, make_optimizers
+from .recipe import Recipe, autocast, make_optimizers, update_weights
 from .team import Team, join_team
 
 _SECONDS_BETWEEN_SAVES = 300.0
-_LARGEST_GRADIENT_NORM = 1.0
 # Each draw is seeded by its purpose and its place in the run, so no generator needs saving.
 _EPOCH, _CLIP, _DROPOUT = 1, 2, 3
 
@@ -185,7 +184,7 @@ class _Trainer:
             objective = losses[0] if ctc_only else recipe.ctc_weight * losses[0] + losses[1]
             (objective / n_characters).backward()
         team.add_gradients(model.encoder_parameters() if ctc_only else model.parameters())
-        self._update(done)
+        update_weights(model, self.run.optimizers, recipe, done)
         ctc, transducer = team.total(losses.detach()).tolist()
         position.advance(
             ctc=ctc,
@@ -200,18 +199,6 @@ class _Trainer:
             return model_inputs(self.mels[clip])
         rng = np.random.default_rng([self.seed, _CLIP, epoch, clip])
         return augmented_inputs(self.mels[clip], speed, rng)
-
-    def _update(self, done: float) -> None:
-        norm = torch.nn.utils.clip_grad_norm_(self.run.model.parameters(), _LARGEST_GRADIENT_NORM)
-        if not norm.isfinite():
-            raise FloatingPointError(
-                f"Training diverged {done:.1%} of the way through; the last checkpoint is intact. "
-                "Start again in a new folder with a lower learning_rate."
-            )
-        for optimizer in self.run.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = group["multiple"] * learning_rate(self.recipe, done)
-            optimizer.step()
 
     def _epoch_summary(self, position: Position) -> dict[str, float]:
         ctc_only, sums = self._ctc_only(position.epoch), position.sums

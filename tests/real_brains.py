@@ -39,7 +39,7 @@ def story():
 
 
 def sounds():
-    """Return Norman-Haignere et al.'s 165 sounds and responses, and each electrode's selectivity."""
+    """Return Norman-Haignere et al.'s 165 sounds, the responses, and each electrode's kind."""
     data = np.load(brains() / "sounds165_ecog.npz")
     audio = [ca.Signal(clip, fs=data["audio_fs"]) for clip in data["audio"]]
     gamma = [ca.Signal(trial, fs=data["fs"], names=data["electrode"]) for trial in data["gamma"]]

@@ -170,7 +170,7 @@ def _passages(entry: Entry, entries: list[Entry]) -> Iterator[tuple[str, str]]:
 def _derived(entry: Entry, entries: list[Entry]) -> dict[str, Any]:
     """Return what the templates need from a result's fields and other inputs."""
     result, found = entry.result, {}
-    lags = getattr(getattr(result, "encoding", result), "lags", ())
+    lags = getattr(getattr(result, "encoding", result), "lags", [])
     if len(lags) > 1:
         found["lags"] = _say({"n": len(lags), "s": _span(lags)}, ["{n} lags from {s} s"])
     elif len(lags):

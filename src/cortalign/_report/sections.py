@@ -171,7 +171,7 @@ class Patient:
         return blocks + _headed("Files", map(Block, self.files if paths else []))
 
     def _channels(self) -> Iterator[Block]:
-        reasons = {}
+        reasons: dict[str, Any] = {}
         for run in [] if self.recordings is None else as_runs(self.recordings):
             reasons |= getattr(run, "left_out", {})
         for step in self.steps:
@@ -317,7 +317,8 @@ def _regions(result: Any) -> Iterator[Block]:
 def _stretches(lags: Any, marks: Any) -> str:
     """Write marked lags as "0.1 to 0.3, 0.5"."""
     edges = np.flatnonzero(np.diff(np.pad(marks[np.argsort(lags)], 1))).reshape(-1, 2) - [0, 1]
-    ends = (dict.fromkeys(f"{lag:z.4g}" for lag in pair) for pair in np.sort(lags)[edges].round(6))
+    spans = np.sort(lags)[edges.astype(int)].round(6)
+    ends = (dict.fromkeys(f"{lag:z.4g}" for lag in pair) for pair in spans)
     return ", ".join(" to ".join(pair) for pair in ends)
 
 
@@ -424,7 +425,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
-        return f"{value:z.3g}" if abs(value) < 100 else f"{value:.0f}"
+        return f"{value:z.3g}" if abs(float(value)) < 100 else f"{value:.0f}"
     return without_folders(value)
 
 
@@ -438,7 +439,7 @@ def _figure(
         matplotlib.style.context(["default", {"font.size": 9}]),
         warnings.catch_warnings(record=True, action="always", category=CortalignWarning) as caught,
     ):
-        figure = Figure(tuple(size), layout="constrained", gid=OUR_FIGURE)
+        figure = Figure((size[0], size[1]), layout="constrained", gid=OUR_FIGURE)
         try:
             for i, draw in enumerate(panels):
                 first = figure.axes[0] if i else None

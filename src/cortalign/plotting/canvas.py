@@ -208,7 +208,7 @@ def name_ticks(
 ) -> None:
     """Write names `at` places, or 0, 1, 2...: turned, smaller, then fewer, until none collide."""
     texts, ax, is_x = [literal(name) for name in names], axis.axes, axis.axis_name == "x"
-    wanted = style.pop("size", rcParams[f"{axis.axis_name}tick.labelsize"])
+    wanted = style.pop("size", rcParams["xtick.labelsize" if is_x else "ytick.labelsize"])
     points = FontProperties(size=wanted).get_size_in_points()
     longest = _LETTER * points * max(map(len, texts))
     if is_x:

@@ -230,7 +230,7 @@ def region_curves(
             r = np.where(above[1:-1], fit.r[order, i], np.nan)
             look: Style = {"lw": 3.5, "ms": 7, "mew": 0, "markevery": alone, "clip_on": False}
             ax.plot(
-                fit.lags[order], r, marker="o", color=line.get_color(), ls=line.get_ls(), **look
+                fit.lags[order], r, marker="o", color=line.get_color(), ls=line.get_linestyle(), **look
             )
     ax.set_title(heading(in_words(title)))
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")
@@ -331,7 +331,8 @@ def draw_curves(
 
     Marks on neighbouring lags become a bar if `joined`. `key` holds more entries for the legend.
     """
-    ax, lines = axes_for(ax), {}
+    ax = axes_for(ax)
+    lines: dict[str, Any] = {}
     for (name, curve), colour in zip(curves.items(), colours, strict=True):
         x, y, error = (values[np.argsort(curve[0])] for values in curve)
         turn = sum(same_color(colour, line.get_color()) for line in lines.values())

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import fftconvolve
 from validate_designs import QUIET, slow
-from validate_statistics import LEVEL, row, run_checks
+from validate_statistics import LEVEL, row, run_checks, some_electrodes
 
 import cortalign as ca
 from cortalign import regression
@@ -223,16 +223,18 @@ def power(rng, n_sets):
     """Power before and after correction over 50 electrodes, which all have the effect."""
     hits, sizes = defaultdict(list), defaultdict(list)
     for _ in range(n_sets // 20):
-        words, known, new = talk(rng, 2500), embedding(rng, 2500), embedding(rng, 2500)
-        for gain in (0.1, 0.142):
-            drive = 0.4 * mixture(rng, known, 50) + gain * 1.41 * mixture(rng, new, 50)
-            signal = noisy(rng, response(words, drive))
+        words, known = talk(rng, 2500), embedding(rng, 2500)
+        sets = {"white": rng.standard_normal(known.shape), "slow": embedding(rng, 2500)}
+        for name, gain in {"white": 0.175, "slow": 0.147}.items():
+            drive = 0.4 * mixture(rng, known, 50) + gain * mixture(rng, sets[name], 50)
+            data = sets[name] + known, noisy(rng, response(words, drive)), words, known
             for timing in (False, True):
-                test = regression.unique_test(new + known, signal, words, known, timing, **WORDS)
-                hits[gain, timing].append(found(test))
-                sizes[gain, timing].append(test.unique[8].mean())
-    for key, shares in hits.items():
-        row(f"unique_test(timing={key[1]})", f"Unique R² of {np.mean(sizes[key]):.3f}", shares)
+                test = regression.unique_test(*data, timing=timing, **WORDS)
+                hits[name, timing].append(found(test))
+                sizes[name, timing].append(test.unique[8].mean())
+    for (name, timing), shares in hits.items():
+        size = f"Unique R² of {np.mean(sizes[name, timing]):.3f}, {name} features"
+        row(f"unique_test({timing=})", size, shares)
     words, gpt, _ = podcast()
     for name in ("simulated", "real"):
         hits, sizes = [], []
@@ -246,5 +248,29 @@ def power(rng, n_sets):
         row("anticipation_test", f"r = {np.mean(sizes):.2f}, {name} embeddings", hits)
 
 
+def regional_power(rng, n_sets):
+    """Four patients with eight electrodes in a region that prefers the first of two models."""
+    options = WORDS | {"lags": np.arange(-40, 41) / FS, "n_components": None}
+    regions, columns = dict.fromkeys(range(4), ["STG"] * 8), np.arange(8 * n_sets).reshape(-1, 8)
+    for lead in (0.05, 0.1, 0.15):
+        patients = []
+        for _ in regions:
+            words, models = talk(rng, 1500), {k: embedding(rng, 1500, 10) for k in (0, 1)}
+            gain = 0.2 + lead * rng.normal(1, 0.25, n_sets).repeat(8)
+            first, second = (mixture(rng, x, columns.size) for x in models.values())
+            signal = noisy(rng, response(words, gain * first + 0.2 * second))
+            patients.append(regression.encode_models(models, signal, words, **options))
+        hits, leads = [], []
+        for study in columns:
+            sides = [
+                {i: some_electrodes(x[k], study) for i, x in enumerate(patients)} for k in (0, 1)
+            ]
+            tests = [regression.compare_regions(*sides, regions, test=x) for x in ("clusters", "t")]
+            hits.append([test.significant.any() for test in tests])
+            leads.append(tests[0].difference[:, 0])
+        size = f"A lead of {np.mean(leads, axis=0).max():.2f} in r"
+        row("compare_regions: clusters, and t at each lag", size, *np.transpose(hits))
+
+
 if __name__ == "__main__":
-    run_checks([levels, equals, continuous, dull, power], __doc__, n_sets=500)
+    run_checks([levels, equals, continuous, dull, power, regional_power], __doc__, n_sets=500)

@@ -63,8 +63,8 @@ def electrodes(rng, n_draws=50, n_each=40):
     row("Both: any electrode / any lag", "All of these", anywhere)
 
 
-def power(rng, n_draws=10, n_each=50):
-    """The default beside a z-test that is told the true spread of the difference."""
+def power(rng, n_draws=20, n_each=50):
+    """Power before and after correction, in patients whose electrodes have all five effects."""
     gains = np.array([[0.2, 0], [0.3, 0.15], [0.3, 0.22], [0.6, 0.5], [0.6, 0.55]])
     first, second = np.tile(gains, (n_each, 1)).T
     for kind in ("models", "conditions"):
@@ -72,12 +72,9 @@ def power(rng, n_draws=10, n_each=50):
         for _ in range(n_draws):
             pair = getattr(Study(n_words=4000), kind)(first, second, rng)
             result = getattr(regression, f"compare_{kind}")(*pair)
-            draws.append([pair[0].best_r, pair[1].best_r, result.p])
-        one, other, p = np.hstack(draws).reshape(3, -1, len(gains))
-        told = np.abs(one - other) > 1.96 * (one - other).std(axis=0)
-        for i in range(len(gains)):
-            scores = f"{one[:, i].mean():.2f} and {other[:, i].mean():.2f}"
-            row(f"compare_{kind}", scores, p[:, i] <= LEVEL, told[:, i])
+            draws.append([pair[0].best_r, pair[1].best_r, result.p <= LEVEL, result.significant])
+        for one, other, *hits in np.hstack(draws).reshape(4, -1, len(gains)).transpose(2, 0, 1):
+            row(f"compare_{kind}", f"{one.mean():.2f} and {other.mean():.2f}", np.transpose(hits))
 
 
 def some_electrodes(result, chosen):
@@ -97,8 +94,8 @@ def studies(fit, gain, spread, rng, n_studies, n_at_once=25):
     for _ in range(n_studies // n_at_once):
         fitted = []
         for patient in range(len(COVERAGE)):
-            own = REGIONS[patient == PATIENTS]
-            lead = rng.normal(0, spread, (n_at_once, COVERAGE.shape[1]))[:, own].ravel()
+            covered = REGIONS[patient == PATIENTS]
+            lead = rng.normal(0, spread, (n_at_once, COVERAGE.shape[1]))[:, covered].ravel()
             gains = rng.uniform(0, 2 * gain, len(lead))
             fitted.append(fit(gains * np.exp(lead), gains * np.exp(-lead), rng))
         for study in range(n_at_once):
@@ -168,18 +165,37 @@ def hierarchy(rng, n_studies=1000):
     for null, spread in (("Patients alike", 0), ("Patients differ", 1)):
         p = []
         for _ in range(n_studies):
-            distance, depth = rng.standard_normal((2, len(patients)))
+            distance, depth, strength = rng.standard_normal((3, len(patients)))
             offset, shift, slope, lean = rng.normal(0, spread, (4, 8))[:, patients]
             depth += offset + 0.3 * slope * distance + 0.5 * lean * sides["bilateral"]
             depth, measures = np.round(3 + depth).clip(0, 6), {"distance": distance + shift}
             for given in (patients, None):
-                p.append(stats.depth_correlations(depth, measures, patients=given).p[0])
+                options = {"patients": given, "strength": False if given is None else strength}
+                p.append(stats.depth_correlations(depth, measures, **options).p[0])
                 for is_left in sides.values():
                     side = np.where(is_left, "L", "R")
-                    p.append(stats.hemisphere_test(depth, side, patients=given).p[0])
+                    p.append(stats.hemisphere_test(depth, side, **options).p[0])
         hits = np.reshape(p, (n_studies, 2, 3)).swapaxes(0, 1) <= LEVEL
         row("depth_correlations", null, *hits[..., 0])
         row(f"hemisphere_test: {' / '.join(sides)}", null, *hits[..., 1:])
+
+
+def strength(rng, n_fits=10, n_at_once=25):
+    """All electrodes follow the fourth of five layers, and weaken with distance."""
+    patients, p = np.arange(8 * 20) // 20, []
+    for _ in range(n_fits):
+        steps = ca.datasets.slow_noise((6000, 5 * 32), fs=FS, rng=rng).reshape(-1, 5, 32)
+        layers = {f"L{i}": 2 * steps[:, 0] + steps[:, 1 : i + 1].sum(axis=1) for i in range(5)}
+        distance = rng.uniform(0, 40, n_at_once * len(patients))
+        drive = layers["L3"] @ rng.standard_normal((32, len(distance)))
+        signal = 0.8 * np.exp(-distance / 15) * drive / drive.std(axis=0)
+        signal += ca.datasets.slow_noise(signal.shape, fs=FS, rng=rng)
+        fit = regression.encode_layers(layers, signal, fs=FS, lags=[0], progress=False, n_jobs=1)
+        for study in np.split(np.arange(len(distance)), n_at_once):
+            test = partial(stats.depth_correlations, some_electrodes(fit, study), patients=patients)
+            measures = {"distance": distance[study]}
+            p.append([test(measures, strength=given).p[0] for given in (None, False)])
+    row("depth_correlations", "One layer, weaker with distance", *np.transpose(p) <= LEVEL)
 
 
 def intervals(rng, n_samples=2000):
@@ -240,5 +256,5 @@ def run_checks(checks, description, **defaults):
 
 
 if __name__ == "__main__":
-    checks = [electrodes, regions, peaks, hierarchy, intervals, responsiveness, shifts, power]
-    run_checks(checks, __doc__)
+    checks = [electrodes, regions, peaks, hierarchy, strength, intervals, responsiveness, shifts]
+    run_checks([*checks, power], __doc__)

@@ -32,14 +32,19 @@ html_copy_source = False
 def adapt_page(app, name, source):
     """Give Sphinx its own markup for two pages that are plain Markdown on a code host."""
     if name == "api":
-        link = r"\[`(\w+)`\]\(\.\./src/cortalign/(\w+)/\w+\.py\)"
-        source[0] = re.sub(link, r"{py:obj}`~cortalign.\2.\1`", source[0])
+        link = r"\[`(\w+)`\]\(\.\./src/cortalign/(?:_\w+|(\w+))/[\w/]+\.py\)"
+        source[0] = re.sub(link, reference_to, source[0])
         source[0] += toctree([f"reference/{name}" for name in generated_pages.subpackages()])
     if name == "index":
         for section in source[0].split("\n## ")[1:]:
             if pages := re.findall(r"^\| \[(.+?)\]\(([\w-]+)\.md\)", section, re.MULTILINE):
                 entries = [f"{title} <{page}>" for title, page in pages]
                 source[0] += toctree([f":caption: {section.splitlines()[0]}", *entries])
+
+
+def reference_to(link):
+    """Turn a link to a name's source into one to its entry in the reference."""
+    return f"{{py:obj}}`~{'.'.join(filter(None, ['cortalign', link[2], link[1]]))}`"
 
 
 def toctree(lines):

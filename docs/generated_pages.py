@@ -4,6 +4,7 @@
 import ast
 import inspect
 import reprlib
+from importlib import import_module
 from pathlib import Path
 
 import cortalign
@@ -17,22 +18,46 @@ API_INTRODUCTION = """\
 # API
 
 These are all the public names; everything else may change without notice. Call them as
-`ca.io.read_words`, after `import cortalign as ca`. They share the [conventions](conventions.md),
-and their warnings are of the class `ca.CortalignWarning`.
+`ca.io.read_words`, after `import cortalign as ca`. They share the [conventions](conventions.md).
 """
+# The API page's sections, each with the folders whose public names it lists.
+TASKS = {
+    "Describe an array, and report": [""],
+    "Read and prepare": ["io", "preprocessing", "transcripts", "anatomy"],
+    "Describe the stimulus": ["acoustics", "linguistics", "embeddings", "rnnt"],
+    "Fit": ["regression/words", "regression/trf", "regression/layers"],
+    "Compare and test": ["regression/compare", "stats"],
+    "Draw": ["plotting"],
+    "Try it without data": ["datasets"],
+}
 # In the import diagram, in pixels.
 WIDTH, ROW, BOX_WIDTH, BOX_HEIGHT = 760, 95, 116, 32
 
 
 def subpackages():
-    """Return the public subpackages by name."""
-    members = {name: getattr(cortalign, name) for name in cortalign.__all__}
+    """Return the library and its public subpackages, by name."""
+    members = {"cortalign": cortalign} | {n: getattr(cortalign, n) for n in cortalign.__all__}
     return {name: member for name, member in members.items() if inspect.ismodule(member)}
+
+
+def source_files(package):
+    """Return the file that defines each public name, relative to the library's folder."""
+    folder = Path(package.__file__).parent
+    stub = ast.parse((folder / "__init__.pyi").read_text(encoding="utf-8"))
+    imports = [line for line in stub.body if isinstance(line, ast.ImportFrom) and line.module]
+    files = {}
+    for line in imports:
+        module = Path(*package.__name__.split(".")[1:], *line.module.split("."))
+        file = module / "__init__.py" if (PACKAGE / module).is_dir() else module.with_suffix(".py")
+        files |= {alias.name: file.as_posix() for alias in line.names}
+    return files
 
 
 def public_members(subpackage):
     """Return what a subpackage exports: functions, then classes and constants."""
-    names = sorted(subpackage.__all__, key=lambda name: (not name.islower(), name.isupper(), name))
+    names = sorted(
+        source_files(subpackage), key=lambda name: (not name.islower(), name.isupper(), name)
+    )
     return {name: getattr(subpackage, name) for name in names}
 
 
@@ -44,28 +69,34 @@ def summary(member):
 
 
 def api_page():
-    """Return a table of summaries per subpackage, with links to the source."""
+    """Return tables of summaries by task, with links to the source."""
     lines = [API_INTRODUCTION]
-    for name, subpackage in subpackages().items():
-        stub = ast.parse((PACKAGE / name / "__init__.pyi").read_text(encoding="utf-8"))
-        modules = {
-            alias.name: line.module.replace(".", "/") for line in stub.body for alias in line.names
-        }
-        lines += [f"## {name}\n", f"{subpackage.__doc__}\n", "| Name | Summary |", "|---|---|"]
-        lines += [
-            f"| [`{public}`](../src/cortalign/{name}/{modules[public]}.py) | {summary(member)} |"
-            for public, member in public_members(subpackage).items()
-        ]
-        lines.append("")
+    for task, folders in TASKS.items():
+        lines.append(f"## {task}\n")
+        for folder in folders:
+            name = folder.partition("/")[0]
+            package = getattr(cortalign, name) if name else cortalign
+            if name:
+                about = import_module(f"cortalign.{folder.replace('/', '.')}").__doc__
+                lines.append(f"**`ca.{name}`**: {about.splitlines()[0]}\n")
+            files = source_files(package)
+            lines += ["| Name | Summary |", "|---|---|"]
+            lines += [
+                f"| [`{public}`](../src/cortalign/{files[public]}) | {summary(member)} |"
+                for public, member in public_members(package).items()
+                if files[public].startswith(folder)
+            ]
+            lines.append("")
     return "\n".join(lines)
 
 
 def reference_page(name, subpackage):
     """Return the autodoc directives for one subpackage."""
-    parts = [f"{name}\n{'=' * len(name)}", f".. automodule:: cortalign.{name}"]
+    parts = [f"{name}\n{'=' * len(name)}", f".. automodule:: {subpackage.__name__}"]
     for public, member in public_members(subpackage).items():
         if inspect.isclass(member):
-            parts.append(f".. autoclass:: {public}\n   :members:\n   :inherited-members: Module")
+            base = "ndarray, BaseException" if subpackage is cortalign else "Module"
+            parts.append(f".. autoclass:: {public}\n   :members:\n   :inherited-members: {base}")
         elif callable(member):
             parts.append(f".. autofunction:: {public}")
         else:

@@ -14,7 +14,7 @@
 # This follows Goldstein et al., *Deep speech-to-text models capture the neural basis of spontaneous
 # speech in everyday conversations*, figure by figure.
 #
-# Run it as a script, or open it in Jupyter with jupytext installed. It takes about two minutes,
+# Run it as a script, or open it in Jupyter with jupytext installed. It takes about a minute,
 # needs the `recordings` and `lexicon` extras, and downloads `whisper-tiny.en`. Parts of speech need
 # `python -m nltk.downloader averaged_perceptron_tagger_eng universal_tagset`.
 #
@@ -29,6 +29,7 @@
 import os
 import tempfile
 from collections import defaultdict
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -39,14 +40,14 @@ import cortalign as ca
 cache = os.environ.get("TUTORIAL_CACHE") or tempfile.mkdtemp(prefix="cortalign-")
 
 sample = ca.datasets.load_sample()
-simulated = ca.datasets.simulate_conversations(sample.audio, sample.words, fs=sample.fs)
+simulated = ca.datasets.simulate_conversations(sample.audio, sample.words)
 
-audio, audio_fs = dict.fromkeys(simulated.words, sample.audio), sample.fs
-words, signals, fs = simulated.words, simulated.signals, simulated.fs
-electrodes = simulated.electrodes
+audio = dict.fromkeys(simulated.words, sample.audio)
+words, electrodes = simulated.words, simulated.electrodes
+signals = {name: ca.Signal(table, fs=simulated.fs) for name, table in simulated.signals.items()}
 
-# Five minutes are little data. With hours, keep only fs, for the paper's ±2 s and 50 components.
-options = {"fs": fs, "lags": np.arange(-40, 41) * 0.025, "n_components": 25}
+# Five minutes are little data. With hours, drop these, for the paper's ±2 s and 50 components.
+options = {"lags": np.arange(-40, 41) * 0.025, "n_components": 25}
 
 # %% [markdown]
 # **For your own data**, fill the same dicts, with an item per patient, and name a lasting folder as
@@ -54,25 +55,27 @@ options = {"fs": fs, "lags": np.arange(-40, 41) * 0.025, "n_components": 25}
 # list with one item per conversation.
 #
 # ```python
-# audio["P1"], audio_fs = ca.io.read_audio("P1.wav")
+# audio["P1"], _ = ca.io.read_audio("P1.wav")
 # words["P1"] = ca.io.read_words("P1.TextGrid")  # with the speakers "patient" and "partner"
-# signals["P1"] = pd.DataFrame(gamma, columns=names)  # see raw_to_high_gamma.py
+# signals["P1"] = gamma  # see raw_to_high_gamma.py
 # electrodes["P1"] = ca.io.read_electrodes("P1_electrodes.tsv")  # with the region as "label"
 # ```
 #
-# If the recording has its own clock, give the fits below `sync.to_recording(onsets)`.
+# If the recording has its own clock, give the fits below `sync.to_recording(table)`.
 #
 # ## Figure 1: an embedding of each word's sound, and one of its text
 #
-# Our patients share one story, so the cache answers for all but the first.
+# `stride=10` shares Whisper's distant context between words, which is many times faster; leave it
+# out for the paper's exact definition. Our patients share one story, so the cache answers for all
+# but the first.
 
 # %%
 embeddings = {
     patient: {
-        "speech": ca.embeddings.whisper_speech(audio[patient], own.onset, fs=audio_fs, cache=cache),
-        "language": ca.embeddings.whisper_language(own.word, own.onset, own.offset, cache=cache),
+        "speech": ca.embeddings.whisper_speech(audio[patient], table, stride=10, cache=cache),
+        "language": ca.embeddings.whisper_language(table, cache=cache),
     }
-    for patient, own in words.items()
+    for patient, table in words.items()
 }
 
 # %% [markdown]
@@ -97,25 +100,21 @@ ca.plotting.probe_scores(probes, bars=True, ax=axes["E"])
 # %% [markdown]
 # ## Fit and test every electrode
 #
-# `encode_conditions` gives production and comprehension the same folds and equally many words. Each
-# shift test repeats those, and corrects over one patient's electrodes and lags.
+# `shift_tests` gives production and comprehension the same folds and equally many words, and both
+# models the same shifts. Each test corrects over one patient's electrodes and lags.
 
 # %%
 conditions, models = ["production", "comprehension"], ["speech", "language"]
 tests = defaultdict(dict)
-for patient, own in words.items():
-    data = signals[patient], own.onset
-    condition_of = np.where(own.speaker == "patient", *conditions)
-    split = ca.regression.encode_conditions(
-        embeddings[patient]["language"], *data, condition_of, **options
+for patient, table in words.items():
+    condition_of = np.where(table.speaker == "patient", *conditions)
+    found = ca.regression.shift_tests(
+        embeddings[patient], signals[patient], table, conditions=condition_of, **options
     )
-    for condition in conditions:
-        for model in models:
-            tests[condition, model][patient] = ca.regression.shift_test(
-                embeddings[patient][model], *data, folds=split[condition].fold, **options
-            )
+    for condition, model in product(conditions, models):
+        tests[condition, model][patient] = found[condition][model]
 
-tables = {key: ca.regression.electrode_table(own, electrodes) for key, own in tests.items()}
+tables = {key: ca.regression.electrode_table(fits, electrodes) for key, fits in tests.items()}
 
 # %% [markdown]
 # ## Figure 3: where each model works
@@ -135,8 +134,8 @@ for condition in conditions:
 # %% [markdown]
 # ## Figure 4 and Supplementary Figure 3: speech against language
 #
-# The map tests each electrode. The curves test each region, with every patient counted once; dots
-# mark the lags at which the models differ. Four patients give that test little power.
+# The map tests each electrode. The curves test each region, with every patient counted once; bars
+# mark the stretches in which the models differ.
 
 # %%
 regions = {patient: table.set_index("name").label for patient, table in electrodes.items()}

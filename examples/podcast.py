@@ -40,26 +40,25 @@ electrodes = {
     patient: ca.io.read_electrodes(folder / f"{patient}_space-MNI152NLin2009aSym_electrodes.tsv")
     for patient, folder in folders.items()
 }
-audio, fs = ca.io.read_audio(dataset / "stimuli" / "podcast.wav", lazy=True)
+audio, _ = ca.io.read_audio(dataset / "stimuli" / "podcast.wav", lazy=True)
 words = ca.io.read_words(dataset / "stimuli" / "podcast_transcript.csv")[: arguments.words]
 
 results.mkdir(exist_ok=True)
 cache = results / "embeddings"
 models = {
-    "speech": ca.embeddings.whisper_speech(audio, words.onset, fs=fs, cache=cache),
-    "language": ca.embeddings.whisper_language(words.word, words.onset, words.offset, cache=cache),
+    "speech": ca.embeddings.whisper_speech(audio, words, stride=10, cache=cache),
+    "language": ca.embeddings.whisper_language(words, cache=cache),
 }
 
 tests = {model: {} for model in models}
 for patient, recording in recordings.items():
     print(patient, recording)
-    gamma = ca.preprocessing.preprocess_goldstein(recording, fs=recording.fs, line_freq=60)
-    for model, features in models.items():
-        test = ca.regression.shift_test(features, gamma, words.onset, fs=100, names=recording.names)
+    gamma = ca.preprocessing.preprocess_goldstein(recording, line_freq=60)
+    for model, test in ca.regression.shift_tests(models, gamma, words).items():
         ca.io.save_result(results / f"{patient}_{model}.h5", test, overwrite=True)
         tests[model][patient] = test
 
-tables = {model: ca.regression.electrode_table(own, electrodes) for model, own in tests.items()}
+tables = {model: ca.regression.electrode_table(fits, electrodes) for model, fits in tests.items()}
 speech, language = tables.values()
 print(ca.stats.count_test(speech.significant, language.significant, patients=speech.patient))
 

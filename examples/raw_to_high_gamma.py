@@ -34,7 +34,7 @@ import cortalign as ca
 
 folder = Path(tempfile.mkdtemp(prefix="cortalign-"))
 sample = ca.datasets.load_sample()
-simulated = ca.datasets.simulate_recording(sample.audio, fs=sample.fs)
+simulated = ca.datasets.simulate_recording(sample.audio)
 
 simulated.to_mne().save(folder / "patient_raw.fif", verbose=False)
 soundfile.write(folder / "story.wav", sample.audio, sample.fs)
@@ -48,9 +48,9 @@ ca.io.write_textgrid(folder / "story.TextGrid", sample.words, sample.phones)
 
 # %%
 recording = ca.io.read_recording(folder / "patient_raw.fif")
-audio, audio_fs = ca.io.read_audio(folder / "story.wav")
+audio, _ = ca.io.read_audio(folder / "story.wav")
 words = ca.io.read_words(folder / "story.TextGrid")
-microphone, microphone_fs = recording.channel("DC1")
+microphone, _ = recording.channel("DC1")
 line_freq = 60  # 50 in most of the world
 
 print(recording)
@@ -62,18 +62,17 @@ print(recording)
 # are tables that you can edit. In the picture G32 is loose, and G5 and G6 have spikes.
 
 # %%
-fs = recording.fs
 bad_channels = ca.preprocessing.find_bad_channels(recording)
-bad_stretches = ca.preprocessing.find_bad_stretches(recording, fs=fs)
+bad_stretches = ca.preprocessing.find_bad_stretches(recording)
 print(bad_channels, bad_stretches, sep="\n\n")
 
-without_hum = ca.preprocessing.remove_line_noise(recording, fs=fs, line_freq=line_freq)
+without_hum = ca.preprocessing.remove_line_noise(recording, line_freq=line_freq)
 
 figure, (left, right) = plt.subplots(1, 2, num="Faults", figsize=(11, 3.8), layout="constrained")
 ca.plotting.signal_quality(
-    recording, fs=fs, bad_channels=bad_channels, bad_stretches=bad_stretches, ax=left
+    recording, bad_channels=bad_channels, bad_stretches=bad_stretches, ax=left
 )
-ca.plotting.spectra({"raw": recording, "line noise removed": without_hum}, fs=fs, ax=right)
+ca.plotting.spectra({"raw": recording, "line noise removed": without_hum}, ax=right)
 
 # %% [markdown]
 # ## Extract high gamma
@@ -84,7 +83,7 @@ ca.plotting.spectra({"raw": recording, "line noise removed": without_hum}, fs=fs
 
 # %%
 recording = ca.io.read_recording(folder / "patient_raw.fif", drop=bad_channels.electrode)
-gamma = ca.preprocessing.preprocess_goldstein(recording, fs=fs, line_freq=line_freq)
+gamma = ca.preprocessing.preprocess_goldstein(recording, line_freq=line_freq)
 print(gamma.shape)
 
 # %% [markdown]
@@ -94,9 +93,9 @@ print(gamma.shape)
 # times: a model that reads the audio needs `words`, and a fit to the signal needs `recorded_words`.
 
 # %%
-sync = ca.transcripts.synchronize(audio, microphone, fs=audio_fs, fs_microphone=microphone_fs)
+sync = ca.transcripts.synchronize(audio, microphone)
 recorded_words = sync.to_recording(words)
-recorded_audio = sync.audio_to_recording(audio, fs=audio_fs)
+recorded_audio = sync.audio_to_recording(audio)
 
 print(sync, f"Planted: offset {simulated.offset} s, drift {simulated.drift} ppm", sep="\n")
 
@@ -108,13 +107,11 @@ print(sync, f"Planted: offset {simulated.offset} s, drift {simulated.drift} ppm"
 # temporal response function shows how each electrode follows the loudness of the speech.
 
 # %%
-starts = ca.transcripts.find_speech(recorded_audio, fs=audio_fs, margin=0).onset
-responsive = ca.stats.responsive_electrodes(
-    gamma, starts, fs=100, baseline=(-0.2, 0), names=recording.names
-)
+starts = ca.transcripts.find_speech(recorded_audio, margin=0)
+responsive = ca.stats.responsive_electrodes(gamma, starts, baseline=(-0.2, 0))
 
-loudness = ca.acoustics.envelope(recorded_audio, fs=audio_fs, n_times=len(gamma))
-trf = ca.regression.fit_trf(loudness, gamma, fs=100, tmin=-0.1, tmax=0.4, names=recording.names)
+loudness = ca.acoustics.envelope(recorded_audio, n_times=len(gamma))
+trf = ca.regression.fit_trf(loudness, gamma, tmin=-0.1, tmax=0.4)
 
 table = responsive.to_frame().assign(r=trf.r, latency=ca.regression.peak_latency(trf))
 print(table[table.responsive].round(3), f"Planted latencies: {simulated.latency[:4]}", sep="\n")
@@ -125,5 +122,5 @@ ca.plotting.trf_weights(trf, electrodes=responsive.responsive, ax=right)
 plt.show()
 
 # %% [markdown]
-# `gamma` and `recorded_words.onset` are ready for `goldstein.py`, and `gamma` and `recorded_audio`
+# `gamma` and `recorded_words` are ready for `goldstein.py`, and `gamma` and `recorded_audio`
 # for `keshishian.py`.

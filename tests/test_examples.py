@@ -146,12 +146,6 @@ def test_a_bids_folder_becomes_a_report_that_does_not_credit_bleed(run, tmp_path
     for name, planted in study.electrodes.items():
         test, controls = found["tests"][name], found["controls"][name]
         follows = planted.set_index("name").follows[test.names].to_numpy()
-        print(
-            name,
-            test.names[test.significant],
-            controls.significant.sum(1),
-            controls.names[controls.significant[3]],
-        )
         assert test.significant[follows == "speech"].mean() > 0.5
         assert not test.significant[follows == "nothing"].any()
         assert np.isnan(test.best_r[follows == "microphone"]).tolist() == [True, True]

@@ -32,8 +32,8 @@ def features_of(onsets):
     return np.array([np.random.default_rng(round(100 * t)).standard_normal(4) for t in onsets])
 
 
-def stand_in_model(audio, onsets, **options):
-    return [features_of(run) for run in onsets]
+def stand_in_model(audio, words, **options):
+    return [features_of(run.onset) for run in words]
 
 
 def raw_signal(words, offset, bad, rng):
@@ -134,7 +134,7 @@ def test_the_contrast_tells_speaking_from_listening(study):
 
 def test_bad_channels_leave_only_their_own_runs(study):
     assert study.saved.index.tolist() == [name for name in NAMES if name != "G5"]
-    column = study.first.names.index("G7")
+    column = study.gamma[0].names.index("G7")
     assert [np.isnan(run[:, column]).all() for run in study.gamma] == [False, True, False]
 
 
@@ -166,13 +166,13 @@ def test_tables_take_one_result_or_several_patients(study):
 
 def test_a_mains_frequency_that_the_file_contradicts_is_reported(study):
     with pytest.warns(ca.CortalignWarning, match="the recording states 50 Hz"):
-        ca.preprocessing.remove_line_noise(study.first, fs=FS, line_freq=60)
+        ca.preprocessing.remove_line_noise(study.recordings[0], line_freq=60)
 
 
 def test_a_misspelt_speaker_is_refused(study):
     subset = [run.speaker == "Patient" for run in study.words]
     with pytest.raises(ValueError, match="subset is False for every word"):
-        ca.regression.encode_words(*study.data, subset=subset, **study.options)
+        ca.regression.encode_words(study.speech, study.gamma, study.recorded, subset=subset)
 
 
 def test_positions_in_the_patients_own_space_are_not_mapped(tmp_path):

@@ -1,6 +1,5 @@
 """Every call that the two paper pages name exists, and takes the keywords shown."""
 
-import dataclasses
 import inspect
 import re
 from operator import attrgetter
@@ -9,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import cortalign as ca
-from cortalign.regression.words.inputs import WordOptions
 
 DOCS = Path(__file__).parents[1] / "docs"
 CALL = re.compile(rf"`((?:{'|'.join(ca.__all__)})\.\w+)(?:\((.*?)\))?`")
@@ -21,6 +19,4 @@ def test_the_calls_exist(page):
     assert len(calls) > 50
     for name, arguments in calls:
         known = set(inspect.signature(attrgetter(name)(ca)).parameters)
-        if "options" in known:
-            known |= {field.name for field in dataclasses.fields(WordOptions)}
         assert set(re.findall(r"(\w+)=", arguments)) <= known, name

@@ -19,20 +19,18 @@ def encode_sample(model: Any, cache: Path | None) -> tuple[Simulation, dict[str,
     """Run the whole job on the bundled sample."""
     sample = datasets.load_sample()
     words = sample.words
-    brain = datasets.simulate_electrodes(sample.audio, words, fs=sample.fs)
+    brain = datasets.simulate_electrodes(sample.audio, words)
     print(f"{len(words)} words in {len(sample.audio) / sample.fs:.0f} s of synthetic speech.")
     print(
         f"The {len(brain.names)} electrodes are SIMULATED, from the sound and from word properties."
     )
     options: dict[str, Any] = {"model": model, "cache": cache, "stride": 10}
     features = {
-        "speech": embeddings.whisper_speech(sample.audio, words, fs=sample.fs, **options),
+        "speech": embeddings.whisper_speech(sample.audio, words, **options),
         "language": embeddings.whisper_language(words, **options),
     }
     return brain, {
-        name: regression.shift_test(
-            values, brain.signal, words.onset, fs=brain.fs, names=list(brain.names), level=_LEVEL
-        )
+        name: regression.shift_test(values, brain.signal, words, level=_LEVEL)
         for name, values in features.items()
     }
 

@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import signal as dsp
 from scipy import stats
 
+import cortalign as ca
 from cortalign import CortalignWarning
 from cortalign.stats import responsive_electrodes
 
@@ -105,3 +107,14 @@ def test_word_onsets_are_not_trials(signal):
 def test_bad_input_is_refused_with_its_cause(signal, onsets, options, message):
     with pytest.raises(ValueError, match=message):
         responsive_electrodes(signal, onsets, fs=FS, **options)
+
+
+def test_a_signal_and_a_table_need_no_keywords(rng):
+    values, onsets = rng.standard_normal((3000, 2)), np.arange(2.0, 290, 5)
+    signal = ca.Signal(pd.DataFrame(values, columns=["A1", "A2"]), fs=10, record={"function": "f"})
+    found = ca.stats.responsive_electrodes(signal, pd.DataFrame({"onset": onsets}))
+    assert found.names.tolist() == ["A1", "A2"]
+    assert found.settings["inputs"] == {"signal": {"function": "f"}}
+    np.testing.assert_array_equal(found.t, ca.stats.responsive_electrodes(values, onsets, fs=10).t)
+    with pytest.raises(ValueError, match="recorded at 10"):
+        ca.stats.responsive_electrodes(signal, onsets, fs=100)

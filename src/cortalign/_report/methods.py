@@ -153,7 +153,7 @@ def _passages(entry: Entry, entries: list[Entry]) -> Iterator[tuple[str, str]]:
     is_fit = "inputs" in entry.settings or hasattr(result, "fold_r")
     if is_fit and hasattr(result, "names"):
         yield "Signals", _history(entry, _SIGNALS, "signal", "response")
-    if is_fit:
+    if is_fit and set(entry.settings.get("inputs", {})) != {"signal"}:
         yield "Features", _history(entry, _FEATURES, "features", "stimulus", "layers")
     values = {**entry.settings, **_derived(entry, entries)}
     fitted = type(getattr(result, "encoding", result)).__name__

@@ -1,5 +1,3 @@
-from .controls import neighbours as neighbours
-from .controls import word_identity as word_identity
 from .events import event_series as event_series
 from .grammar import part_of_speech as part_of_speech
 from .hierarchy import SpeechFeatures as SpeechFeatures
@@ -15,7 +13,9 @@ from .phonetics import ARPABET as ARPABET
 from .phonetics import articulation as articulation
 from .phonetics import one_hot_phones as one_hot_phones
 from .phonetics import phoneme_labels as phoneme_labels
+from .symbolic import neighbours as neighbours
 from .symbolic import symbolic_language as symbolic_language
 from .symbolic import symbolic_speech as symbolic_speech
+from .symbolic import word_identity as word_identity
 from .vocabulary import word_labels as word_labels
 from .vocabulary import word_types as word_types

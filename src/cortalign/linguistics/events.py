@@ -9,11 +9,10 @@ import scipy.sparse
 
 from .._core.checks import Array, no_infinity, sampling_rate, vector
 from .._core.described import Signal, made_by
-from .._core.features import feature_runs
 from .._core.messages import listing, warn
 from .._core.results import Result
 from .._core.runs import Run, Runs, as_runs, is_runs, matching_runs
-from .._core.signals import column_labels
+from .._core.signals import column_labels, feature_runs
 from .._core.tables import column_of, onset_runs
 from .._core.timebase import check_seconds, check_spans, to_samples
 from ..acoustics.frames import run_lengths

@@ -12,11 +12,10 @@ import scipy.sparse
 
 from .._core.checks import Array, no_infinity, one_of
 from .._core.described import Signal, made_by
-from .._core.features import check_rows, feature_runs
 from .._core.messages import warn
 from .._core.parallel import even_slices
 from .._core.runs import Run, Runs, matching_runs
-from .._core.signals import column_labels
+from .._core.signals import check_rows, column_labels, feature_runs
 from .._core.tables import word_codes
 from .grammar import part_of_speech
 from .lexicon import Lexicon, lexicon_for

@@ -230,7 +230,12 @@ def region_curves(
             r = np.where(above[1:-1], fit.r[order, i], np.nan)
             look: Style = {"lw": 3.5, "ms": 7, "mew": 0, "markevery": alone, "clip_on": False}
             ax.plot(
-                fit.lags[order], r, marker="o", color=line.get_color(), ls=line.get_linestyle(), **look
+                fit.lags[order],
+                r,
+                marker="o",
+                color=line.get_color(),
+                ls=line.get_linestyle(),
+                **look,
             )
     ax.set_title(heading(in_words(title)))
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from .._core.checks import Array, Names, no_infinity, numeric_array, one_of
+from .._core.described import record_of
 from .._core.messages import listing, warn
 from .._core.parallel import even_slices
 from .._core.results import Result, axes, labels_of
@@ -135,7 +136,7 @@ def noise_ceiling(
             "These electrodes are flat or never repeated, so have no ceiling: "
             f"{listing(labels[np.isnan(reliability)])}."
         )
-    settings = {"n_repeats": len(runs), "level": level}
+    settings = {"n_repeats": len(runs), "level": level, "inputs": {"signal": record_of(repeats)}}
     return NoiseCeiling(settings=settings, names=labels, reliability=reliability, **ceilings)
 
 

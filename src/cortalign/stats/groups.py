@@ -97,8 +97,8 @@ def peak_lag_test(
     if "regions" not in table or table.dropna().empty:
         raise ValueError("No electrode has both a lag in lags and a label in regions.")
     means = {
-        region: own.dropna().groupby("patients", sort=False)["lags"].mean()
-        for region, own in table.groupby("regions", sort=False)
+        region: rows.dropna().groupby("patients", sort=False)["lags"].mean()
+        for region, rows in table.groupby("regions", sort=False)
     }
     least_sd = 0 if patients is None else rounding_sd(table["lags"].dropna())
     rows = []
@@ -166,7 +166,7 @@ def _region_pairs(pairs: Any, means: dict[Any, pd.Series]) -> list[Any]:
     if _ONSET in means:
         raise ValueError(f'regions must not hold "{_ONSET}", which stands for lag 0. Rename it.')
     if pairs is None:
-        present = [region for region, own in means.items() if len(own)]
+        present = [region for region, lags in means.items() if len(lags)]
         return [(region, _ONSET) for region in present] + list(combinations(present, 2))
     if np.shape(np.array(pairs, object))[1:] != (2,) or not all(
         first in means and second in (*means, _ONSET) and first != second for first, second in pairs

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import Array, Seed, finite_number, no_infinity, whole_number
-from .._core.features import aligned_features, feature_runs, named_layers
 from .._core.parallel import even_slices, progress_bar
 from .._core.results import Result, axes, labels_of
 from .._core.runs import as_runs, like_input
+from .._core.signals import aligned_features, feature_runs, named_layers
 
 _CHUNK_ROWS = 4096
 _LONGEST_BLOCK = 256
@@ -117,8 +117,8 @@ def cka(
     debiased = plain - near_products - centring
 
     def normalised(dependence: Array) -> Array:
-        own = np.sqrt(np.where(dependence.diagonal() > 0, dependence.diagonal(), np.nan))
-        return (dependence / np.outer(own, own))[np.ix_(left, right)]
+        norms = np.sqrt(np.where(dependence.diagonal() > 0, dependence.diagonal(), np.nan))
+        return (dependence / np.outer(norms, norms))[np.ix_(left, right)]
 
     return Similarity(
         settings={"block": block},

@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._core.checks import Array, Names, one_of, sampling_rate, vector
+from .._core.checks import Array, Names, one_of, vector
+from .._core.described import rate_of, record_of
 from .._core.messages import listing, warn
 from .._core.results import Result, axes, labels_of
 from .._core.runs import matching_runs, run_label
 from .._core.signals import Samples, signal_runs
+from .._core.tables import onset_runs
 from .._core.timebase import check_seconds, n_samples, to_samples
 from .means import Alternative, check_alternative, t_p
 from .pvalues import check_level, fdr
@@ -52,7 +54,7 @@ def responsive_electrodes(
     signal: Any,
     onsets: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     baseline: tuple[float, float] = (-1.0, 0.0),
     response: tuple[float, float] = (0.4, 1.2),
     test: Literal["paired", "bins"] = "paired",
@@ -66,10 +68,10 @@ def responsive_electrodes(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The runs, usually of high gamma.
-    onsets : array, shape (trials,), or a list of them, or one number for every run
+    onsets : table or array of shape (trials,), a list of them, or one number for every run
         When speech starts after a silence, in seconds from the start of the run.
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate, in Hz, unless the signal carries one.
     baseline, response : (float, float)
         The windows of silence and of speech, in seconds from each onset.
     test : {"paired", "bins"}
@@ -81,7 +83,7 @@ def responsive_electrodes(
     level : float
         The false discovery rate.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless the signal carries them.
 
     Returns
     -------
@@ -96,7 +98,7 @@ def responsive_electrodes(
     >>> ca.stats.responsive_electrodes(signal, np.arange(2, 100, 5), fs=10).responsive
     array([ True, False])
     """
-    fs = sampling_rate(fs)
+    fs = rate_of(fs, signal=signal)
     one_of(test, "test", ("paired", "bins"))
     check_alternative(alternative)
     level = check_level(level)
@@ -136,6 +138,7 @@ def responsive_electrodes(
             "test": test,
             "alternative": alternative,
             "level": level,
+            "inputs": {"signal": record_of(signal)},
         },
     )
 
@@ -153,13 +156,11 @@ def _bins(window: Any, name: str, test: str, fs: float) -> tuple[Array, int]:
 
 
 def _trial_onsets(runs: list[Samples], onsets: Any, fs: float, span: float) -> list[Array]:
-    given = [[onsets]] * len(runs) if isinstance(onsets, Real) else onsets
-    _, given = matching_runs(signal=runs, onsets=given)
-    trials = []
-    for index, (run, times) in enumerate(zip(runs, given, strict=True)):
+    given = [onsets] if isinstance(onsets, Real) and len(runs) == 1 else onsets
+    _, trials = matching_runs(signal=runs, onsets=onset_runs(given, len(runs)))
+    for index, (run, times) in enumerate(zip(runs, trials, strict=True)):
         name = run_label("onsets", index, len(runs))
-        trials.append(vector(times, name, allow_nan=True))
-        check_seconds(trials[-1], name, n_times=run.shape[0], fs=fs, of="its signal")
+        check_seconds(times, name, n_times=run.shape[0], fs=fs, of="its signal")
     if close := sum((np.diff(np.sort(times)) < span - 1 / fs).sum() for times in trials):
         warn(
             f"{close} onsets come less than {span:g} s after another, so their windows overlap and "

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from ..._core.checks import Array, no_infinity, vector
 from ..._core.described import rate_of, record_of
 from ..._core.devices import Device, Place, regression_place, to_place
-from ..._core.features import check_rows, feature_runs
 from ..._core.labels import label_codes
 from ..._core.parallel import parallel_map
 from ..._core.results import Result, axes, check_result, labels_of
 from ..._core.runs import as_runs, matching_runs
+from ..._core.signals import check_rows, feature_runs
 from ..._core.tables import check_columns, named_values, word_types
 from ..._core.timebase import check_seconds, to_samples
 from ..engine.columns import shared_patterns

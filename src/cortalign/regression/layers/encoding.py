@@ -11,10 +11,9 @@ from ..._core.checks import Array, Names, whole_number
 from ..._core.cluster import spread_map
 from ..._core.described import rate_of, record_of
 from ..._core.devices import Device, regression_place
-from ..._core.features import check_rows
 from ..._core.labels import in_order_of
 from ..._core.results import Result, axes, check_result, labels_of
-from ..._core.signals import signal_runs
+from ..._core.signals import check_rows, signal_runs
 from ...stats.electrodes import group_means
 from ...stats.means import t_p
 from ..engine.columns import survey

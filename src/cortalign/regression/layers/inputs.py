@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, vector, whole_number
-from ..._core.features import aligned_features, named_layers
 from ..._core.runs import matching_runs
+from ..._core.signals import aligned_features, named_layers
 from ..._core.timebase import to_samples
 from ..engine.columns import Columns, check_varies, survey
 from ..engine.crossval import at_best

@@ -11,13 +11,13 @@ from scipy.special import chdtrc
 
 from ..._core.checks import Array, whole_number
 from ..._core.described import record_of
-from ..._core.features import aligned_features, check_rows, named_layers
 from ..._core.labels import label_codes
 from ..._core.memory import check_memory
 from ..._core.messages import listing
 from ..._core.parallel import parallel_map, progress_bar
 from ..._core.results import Result, axes, labels_of
 from ..._core.runs import as_runs
+from ..._core.signals import aligned_features, check_rows, named_layers
 from ..._core.tables import named_values
 from ..engine.budget import feature_dtype
 from ..engine.columns import survey

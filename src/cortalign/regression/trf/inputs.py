@@ -15,12 +15,11 @@ from scipy.linalg import block_diag
 from ..._core.checks import Array, Names, finite_number, vector, whole_number
 from ..._core.described import Signal, rate_of, record_of
 from ..._core.devices import Device, Place, regression_place
-from ..._core.features import aligned_features, check_rows
 from ..._core.memory import check_memory
 from ..._core.messages import listing
 from ..._core.parallel import even_slices
 from ..._core.runs import as_runs, matching_runs
-from ..._core.signals import column_labels, is_epochs, signal_runs
+from ..._core.signals import aligned_features, check_rows, column_labels, is_epochs, signal_runs
 from ..._core.timebase import n_samples
 from ..engine.budget import (
     AMPLE_ROWS,

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from ..._core.checks import Array, Names, Seed, seed_of, whole_number
 from ..._core.cluster import is_spread, spread_map
 from ..._core.devices import Device
-from ..._core.features import feature_runs
 from ..._core.messages import listing
 from ..._core.parallel import even_slices, parallel_map, progress_bar
 from ..._core.results import Result, axes, labels_of
 from ..._core.runs import as_runs
+from ..._core.signals import feature_runs
 from ...stats.pvalues import check_level, fdr, fitted_tail_p
 from ..engine.budget import items_per_step
 from ..engine.columns import survey

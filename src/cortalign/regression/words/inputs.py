@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike
 from ..._core.checks import Array, Names, whole_number
 from ..._core.described import record_of
 from ..._core.devices import Device, Place, regression_place
-from ..._core.features import check_rows, feature_runs
 from ..._core.memory import check_memory
 from ..._core.messages import warn
 from ..._core.runs import as_runs, is_runs, matching_runs
-from ..._core.signals import is_epochs
+from ..._core.signals import check_rows, feature_runs, is_epochs
 from ..engine.blocks import blocks_within_folds
 from ..engine.columns import Columns, check_varies, survey
 from ..engine.crossval import check_nesting

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
+from scipy.ndimage import gaussian_filter1d
 
 import cortalign as ca
 from cortalign.regression import (
@@ -391,3 +392,14 @@ def test_results_survive_saving(group, shifted, tmp_path):
     for index, result in enumerate([compare_models(*shifted), compare_regions(*group)]):
         ca.io.save_result(tmp_path / f"{index}.h5", result)
         assert ca.io.load_result(tmp_path / f"{index}.h5") == result
+
+
+def test_a_short_large_effect_and_a_smaller_one_beside_it_are_both_found(rng):
+    found = []
+    for _ in range(40):
+        values = gaussian_filter1d(rng.standard_normal((4, 81)), 2, axis=1, mode="wrap")
+        values[:, 10:14] += 8
+        values[:, 50:54] += 2
+        found.append(cluster_p(values, both_signs=True, resolution=0, rng=rng)[[12, 52, 30]])
+    large, small, none = np.mean(np.less(found, 0.05), axis=0)
+    assert large > 0.9 and small > 0.8 and none < 0.1

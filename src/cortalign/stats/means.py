@@ -9,7 +9,7 @@ from scipy import stats
 
 from .._core.checks import Array, Seed, one_of, vector, whole_number
 from .._core.parallel import even_slices
-from .pvalues import MOST_DRAWS, TIE_TOLERANCE, check_level, permutation_p, statistics, two_sided
+from .pvalues import MOST_DRAWS, TIE_TOLERANCE, check_level, statistics, two_sided
 
 Alternative = Literal["two-sided", "greater", "less"]
 
@@ -74,22 +74,30 @@ def cluster_p(
 ) -> Array:
     """Test the mean of (patients, lags) `values` by clusters over lags; return each lag's p.
 
-    For a unit vector v over the patients, c = vᵀD / ‖D‖ at each lag rises with the usual t when
-    v has equal entries. A cluster is a stretch of one sign in which t is past its one-sided 5%
-    point, and its mass is Σ|c|. If patients scatter normally about zero, any v is as likely to give
-    a large mass, so random ones make the null: see Langsrud, "Rotation tests". Unlike sign flips,
-    that works with three patients. Lags outside every cluster get 1.
+    For a unit vector v over the patients, vᵀD / ‖D‖ at each lag rises with the usual t when v has
+    equal entries. A cluster is a stretch of one sign in which t is past its one-sided 5% point, and
+    its mass is Σ|vᵀD|, so that a short, large effect counts as much as a long, small one. If
+    patients scatter normally about zero, any v is as likely to give a large mass, so random ones
+    make the null: see Langsrud, "Rotation tests". Unlike sign flips, that works with three
+    patients. Lags outside every cluster get 1.
     """
     if (n_patients := len(values)) < 2:
         return np.full(values.shape[1], np.nan)
     drawn = np.vstack([np.ones(n_patients), rng.standard_normal((_ROTATIONS, n_patients))])
-    unit = values / np.maximum(np.linalg.norm(values, axis=0), resolution * n_patients)
-    c = drawn / np.linalg.norm(drawn, axis=1, keepdims=True) @ unit
+    rotated = drawn / np.linalg.norm(drawn, axis=1, keepdims=True) @ values
+    size = np.maximum(np.linalg.norm(values, axis=0), resolution * n_patients)
     t = stats.t.isf(_CLUSTER_LEVEL, n_patients - 1)
-    signs = np.sign(c) * ((np.abs(c) if both_signs else c) > t / np.sqrt(t**2 + n_patients - 1))
-    cluster = np.cumsum(np.diff(signs, prepend=np.nan) != 0).reshape(c.shape)
-    mass = np.bincount(cluster.ravel(), (c * signs).ravel())[cluster]
-    return permutation_p(mass[0], np.broadcast_to(mass[1:].max(axis=1, keepdims=True), c[1:].shape))
+    threshold = size * t / np.sqrt(t**2 + n_patients - 1)
+    signs = np.sign(rotated) * ((np.abs(rotated) if both_signs else rotated) > threshold)
+    p, so_far = np.ones(len(size)), 0.0
+    # Step down: a cluster that is real would set the bar for all smaller ones.
+    while signs[0].any() and so_far < 1:
+        cluster = np.cumsum(np.diff(signs, prepend=np.nan) != 0).reshape(signs.shape)
+        mass = np.bincount(cluster.ravel(), (rotated * signs).ravel())[cluster]
+        largest = cluster[0] == cluster[0, mass[0].argmax()]
+        p[largest] = so_far = max(so_far, np.mean(mass.max(axis=1) >= mass[0].max()))
+        signs[:, largest] = 0
+    return p
 
 
 def _ratio(difference: float, error: float) -> float:

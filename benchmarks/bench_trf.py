@@ -191,11 +191,12 @@ def compare_gaps(size):
         for f in ("r", "null", "z")
     ]
     ratio = gapped.seconds / whole.seconds
+    verdict = "met" if ratio < 3 else "MISSED"
     print(
         f"shuffle_test, {size}; {len(controls)} features x {size.n_shuffles} shuffles; each "
         "electrode lacks ten stretches of its own, 1% in all\n"
         f"    cortalign {gapped.seconds:.3g} s, peak {gapped.peak_gb:.2f} GB; without gaps "
-        f"{whole.seconds:.3g} s; {ratio:.2f}x (target under 3x: {'met' if ratio < 3 else 'MISSED'})\n"
+        f"{whole.seconds:.3g} s; {ratio:.2f}x (target under 3x: {verdict})\n"
         "    answers: against an electrode tested alone, r, the null and z differ by at most "
         + ", ".join(f"{error.max():.1e}" for error in errors)
     )

@@ -360,8 +360,9 @@ def _decoded_stretches(model: BackwardModel, stimuli: dict[str, Any]) -> tuple[A
 def _are_trials(stimulus: Any, n_samples: int) -> bool:
     """Tell whether a stimulus is an array of (epochs, times, ...), as it may be beside Epochs."""
     first = next(iter(stimulus.values()), None) if isinstance(stimulus, Mapping) else stimulus
-    shape = first.shape if isinstance(first, np.ndarray) else ()
-    return len(shape) > 1 and shape[1] > 1 and shape[0] * shape[1] == n_samples
+    if not isinstance(first, np.ndarray) or first.ndim < 2:
+        return False
+    return first.shape[1] > 1 and len(first) * first.shape[1] == n_samples
 
 
 def _window_lengths(windows: ArrayLike | None, longest: float, fs: float) -> Array:

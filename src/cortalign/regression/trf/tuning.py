@@ -439,7 +439,8 @@ def _responses(
     run_group = group_runs([length / fs for length in lengths], lengths, centre_runs)
     columns = survey(runs, "signal", run_group=run_group, n_jobs=n_jobs)
     series, n_earlier = replace(Series.of(runs, columns), gain=1.0 * (columns.gain > 0)), 0
-    means, events = [np.zeros((0, series.n_columns))], [np.zeros(0, int)]
+    means: list[Any] = [np.zeros((0, series.n_columns))]
+    events = [np.zeros(0, int)]
     for run, (times, length) in enumerate(zip(onsets, lengths, strict=True)):
         check_seconds(times, "onsets", n_times=length, fs=fs, of="signal")
         starts = window_starts(np.nan_to_num(times) + lag, window, fs)

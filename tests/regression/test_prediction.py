@@ -172,8 +172,16 @@ def test_patterns_regress_the_responses_on_the_reconstruction(rng):
     backward = fit_backward(stimulus, response, **OPTIONS, alphas=50)
     x = centred(design(response, -5, 2), run_of(response), backward.fold)[backward.fold >= 0]
     reconstruction = x @ backward.weights[::-1].reshape(-1, 3)
-    expected = np.linalg.lstsq(reconstruction, x, rcond=None)[0].T
+    expected = np.transpose([np.polyfit(one, x, 1)[0] for one in reconstruction.T])
     assert_allclose(backward.patterns[::-1].reshape(-1, 3), expected, rtol=1e-6)
+
+
+def test_patterns_of_correlated_bands_peak_at_the_planted_lag(rng):
+    bands = slow(rng, (6000, 1), 0.5) + 0.3 * rng.standard_normal((6000, 8))
+    response = np.roll(bands[:, [2]], 3, 0) * [1, -1] + 2 * rng.standard_normal((6000, 2))
+    patterns = fit_backward(bands, response, **OPTIONS).patterns
+    assert (patterns[:, 0].argmax(axis=0) == 5).all()
+    assert (patterns[:, 1].argmin(axis=0) == 5).all()
 
 
 def test_patterns_leave_out_an_electrode_that_only_cancels_noise(rng):

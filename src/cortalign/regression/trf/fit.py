@@ -24,9 +24,6 @@ from ..engine.ridge import DEFAULT_ALPHAS, Ridge, banded_candidates, check_alpha
 from ..lagged.missing import Family
 from .inputs import Design, plan_design
 
-# Reconstructions are collinear in directions with less than this share of the largest variance.
-_COLLINEAR = 1e-8
-
 
 class TRF(Result):
     """From `fit_trf`: ``response(t) = Σ weights(lag) stimulus(t - lag) + intercept``.
@@ -94,8 +91,9 @@ class BackwardModel(Result):
     ----------
     patterns : array, shape (lags, electrodes, features)
         The weights to read and to map: the response that goes with one unit of the reconstruction,
-        ``cov(x) W cov(Wᵀx)⁻¹`` for lagged responses x. See Haufe et al., "On the interpretation of
-        weight vectors of linear models in multivariate neuroimaging".
+        ``cov(x) w / var(wᵀx)`` for lagged responses x and one feature's weights w. See Haufe et
+        al., "On the interpretation of weight vectors of linear models in multivariate
+        neuroimaging". Correlated features have similar patterns; `fit_trf` tells them apart.
     predictions : array, shape (times, features), or None
         The held-out reconstruction, as `decode_attention` needs it.
     """
@@ -105,6 +103,7 @@ class BackwardModel(Result):
     lags: Array = labels_of("lag")
     names: Array = labels_of("electrode")
     features: Array = labels_of("feature")
+    groups: Array = axes("feature")
     r: Array = axes("feature")
     fold_r: Array = axes("fold", "feature")
     fold_n: Array = axes("fold", "feature")
@@ -359,6 +358,7 @@ def fit_backward(
         lags=design.lags,
         names=design.electrodes,
         features=design.stimulus.names,
+        groups=design.stimulus.groups,
         r=fits.r,
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
@@ -375,15 +375,13 @@ def fit_backward(
 
 
 def _patterns(weights: Array, covariances: Array) -> Array:
-    """Regress the inputs on the outputs, given their (lags, inputs, outputs) covariances."""
-    is_fitted = np.isfinite(weights).all(axis=(0, 1))
-    with_inputs = covariances[..., is_fitted]
-    among = np.tensordot(weights[..., is_fitted], with_inputs, axes=((0, 1), (0, 1)))
-    scale = 1 / np.sqrt(np.where(among.diagonal() > 0, among.diagonal(), np.inf))
-    inverse = np.linalg.pinv((among + among.T) / 2 * np.outer(scale, scale), _COLLINEAR, True)
-    patterns = np.full(weights.shape, np.nan)
-    patterns[..., is_fitted] = with_inputs @ (inverse * np.outer(scale, scale))
-    return patterns
+    """Regress the inputs on each output, given their (lags, inputs, outputs) covariances.
+
+    The reconstructions of a spectrogram's bands are nearly collinear, so a regression on all of
+    them at once would be mostly noise.
+    """
+    variance = (weights * covariances).sum(axis=(0, 1))
+    return covariances / np.where(variance > 0, variance, np.nan)
 
 
 def _standard_deviations(design: Design) -> Array:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import cortalign as ca
 from cortalign import plotting, regression, stats
+from cortalign.linguistics.phonetics import ARPABET
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +119,32 @@ def test_a_group_is_an_image_centred_on_zero_with_low_frequencies_below(trf, ax)
     assert (ticks(ax.yaxis), ax.yaxis_inverted()) == (["100", "400", "1600"], False)
     with pytest.raises(ValueError, match="frequencies has 2 items"):
         plotting.trf_weights(trf, "mel", frequencies=[1, 2], ax=ax)
+
+
+def test_a_backward_model_is_drawn_as_its_patterns(rng, ax):
+    stimulus = {"mel": rng.standard_normal((2000, 2)), "edges": 5 * rng.standard_normal(2000)}
+    response = stimulus["edges"][:, np.newaxis] + rng.standard_normal((2000, 2))
+    model = regression.fit_backward(stimulus, response, fs=50, tmin=0, tmax=0.1)
+    plotting.trf_weights(model, "edges", ax=ax)
+    assert_allclose(ax.lines[1].get_ydata(), [5, 0, 0, 0, 0, 0], atol=0.4)
+    assert (ax.get_title(), ax.get_ylabel()) == ("edges", "Pattern (signal unit per SD)")
+    assert ticks(plotting.trf_weights(model).yaxis) == ["0", "1"]
+    with pytest.raises(ValueError, match="saved without its patterns"):
+        plotting.trf_weights(replace(model, patterns=None, groups=None, feature_sd=None))
+
+
+def test_a_lone_feature_gives_its_name_to_a_shift_tests_weights(rng, ax):
+    envelope = ca.Signal(rng.standard_normal((2000, 1)), fs=100, names=["envelope"])
+    test = regression.trf_shift_test(envelope, envelope + 1, tmin=0, tmax=0.1, n_shifts=20)
+    assert plotting.trf_weights(test, ax=ax).get_title() == "envelope"
+
+
+def test_every_phoneme_names_its_row(rng):
+    phonemes = ca.Signal(rng.standard_normal((2000, 39)), fs=100, names=ARPABET)
+    trf = regression.fit_trf({"phonemes": phonemes}, rng.standard_normal(2000), tmin=0, tmax=0.02)
+    ax = plotting.trf_weights(trf)
+    ax.figure.draw_without_rendering()
+    assert ticks(ax.yaxis) == list(ARPABET)
 
 
 def test_the_bands_of_a_spectrogram_name_their_rows(rng, ax):

@@ -26,6 +26,7 @@ def test_planted_latencies_are_recovered_whatever_the_features_units(rng):
     options = {"fs": 100, "tmin": 0, "tmax": 0.3, "folds": 4}
     trf = fit_trf(groups, response, **options)
     assert_allclose(peak_latency(trf, "sound"), 0.05)
+    assert_allclose(peak_latency(trf, "word[1]"), np.divide(delays, 100))
 
     controls = {name: lambda rng, x=x: rng.permutation(x) for name, x in groups.items()}
     test = shuffle_test(groups, response, controls, **options, n_shuffles=10, level=0.001)

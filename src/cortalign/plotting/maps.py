@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from .. import regression, stats
 from .._core.checks import Array, numeric_array, vector
+from ..regression.trf.tuning import kernels
 from .canvas import (
     HELD_OUT_R,
     IDENTIFIERS,
@@ -52,7 +53,7 @@ from .curves import draw_curves
 _CELL_POINTS = np.array([24, 11])
 _LUMINANCE = np.array([0.299, 0.587, 0.114, 0])
 _MOST_RULED = 100
-_WEIGHT = "Weight (signal unit per SD)"
+_MOST_NAMED = 64
 
 
 def heat_map(
@@ -267,7 +268,7 @@ def layer_lags(
 
 
 def trf_weights(
-    trf: regression.TRF,
+    trf: regression.TRF | regression.TRFShiftTest | regression.BackwardModel,
     feature: str | int | None = None,
     *,
     electrodes: Electrodes = None,
@@ -281,10 +282,11 @@ def trf_weights(
 
     Parameters
     ----------
-    trf : TRF
+    trf : TRF, TRFShiftTest or BackwardModel
+        A backward model's patterns are drawn, since its weights also cancel noise.
     feature : str or int, optional
-        A name in ``trf.groups`` or ``trf.features``, or a column number. The default is the first
-        group.
+        A group of the stimulus, a name in ``trf.features``, or a column number. The default is the
+        first group.
     electrodes : str or int, or a list or mask of them, optional
         By default all. Lines are grey if they outnumber the colours.
     frequencies : array, shape (columns,), optional
@@ -304,15 +306,18 @@ def trf_weights(
     >>> ca.plotting.trf_weights(trf).get_title()
     'envelope'
     """
-    check_result(trf, "trf", regression.TRF)
+    check_result(trf, "trf", regression.TRF, regression.TRFShiftTest, regression.BackwardModel)
+    trf = trf.encoding if isinstance(trf, regression.TRFShiftTest) else trf
+    weights = kernels(trf)
     feature = trf.groups[0] if feature is None else feature
     if isinstance(feature, str) and feature in trf.groups:
-        rows, title = np.flatnonzero(trf.groups == feature), heading(in_words(feature))
+        rows = np.flatnonzero(trf.groups == feature)
     else:
         rows = np.array([position(trf.features, feature, "feature")])
-        title = heading(in_words(trf.features[rows[0]]))
+    title = heading(in_words(feature if len(rows) > 1 else trf.features[rows[0]]))
     columns = columns_of(trf.names, electrodes)
-    weights = trf.weights[:, rows][:, :, columns] * trf.feature_sd[rows, np.newaxis]
+    weights = weights[:, rows][:, :, columns]
+    unit = f"{'Weight' if isinstance(trf, regression.TRF) else 'Pattern'} (signal unit per SD)"
     # The title names the group, so the rows need not: spectrogram[250 Hz] becomes 250 Hz.
     opening = rf"^{re.escape(str(feature))}\[(.+)\]$"
     names, y_label = [in_words(re.sub(opening, r"\1", name)) for name in trf.features[rows]], ""
@@ -329,9 +334,12 @@ def trf_weights(
             )
 
     if len(rows) > 1:
-        ax, image = axes_for(ax), mean(weights).T
-        scale, most = colour_scale(image, signed=True), 8 if y_label else 40
-        add_colour_bar(ax, _draw_rows(ax, trf.lags, names, image, scale, most), _WEIGHT)
+        image, most = mean(weights).T, 8 if y_label else _MOST_NAMED
+        # Bands lie on a scale, but a row such as a phoneme's means nothing without its name.
+        n_named = len(rows) if len(rows) <= most else 0
+        ax = axes_for(ax, (4.8, max(3.4, 0.8 + 0.12 * n_named)))
+        scale = colour_scale(image, signed=True)
+        add_colour_bar(ax, _draw_rows(ax, trf.lags, names, image, scale, most), unit)
         title = f"{title}: {selection_title(trf.names[columns])}".removeprefix(": ")
         ax.set(title=title, xlabel="Lag (s)", ylabel=y_label)
         return ax
@@ -343,7 +351,7 @@ def trf_weights(
         curves = {name: (trf.lags, line, 0 * line) for name, line in lines}
         ax = draw_curves(ax, curves, colours_of(list(curves)), verbatim=True)
     ax.set_title(title)
-    return finish(ax, "Lag (s)", _WEIGHT, zero="xy")
+    return finish(ax, "Lag (s)", unit, zero="xy")
 
 
 def _draw_rows(

@@ -52,6 +52,15 @@ from .shuffle_test import ShuffleTest
 _BAND = re.compile(r"(?:^|\[)(\d+(?:\.\d+)?) Hz\]?$")
 
 
+def kernels(model: TRF | BackwardModel) -> Array:
+    """Return the (lags, features, electrodes) weights, or patterns, per SD of each feature."""
+    if isinstance(model, TRF):
+        return model.weights * model.feature_sd[:, np.newaxis]
+    if model.patterns is None:
+        raise ValueError("This backward model was saved without its patterns. Fit it again.")
+    return (model.patterns * model.feature_sd).swapaxes(1, 2)
+
+
 def peak_latency(trf: TRF, group: str | None = None) -> Array:
     """Return the lag at which each electrode's weights for a group of features are largest.
 
@@ -61,8 +70,8 @@ def peak_latency(trf: TRF, group: str | None = None) -> Array:
     ----------
     trf : TRF
     group : str, optional
-        One of ``trf.groups``; by default all features. The size of several columns' weights is
-        their norm, with each feature scaled to unit variance.
+        One of ``trf.groups`` or ``trf.features``; by default all features. The size of several
+        columns' weights is their norm, with each feature scaled to unit variance.
 
     Returns
     -------
@@ -72,8 +81,10 @@ def peak_latency(trf: TRF, group: str | None = None) -> Array:
     check_result(trf, "trf", TRF)
     chosen = np.ones(len(trf.groups), bool)
     if group is not None:
-        chosen = trf.groups == one_of(group, "group", dict.fromkeys(trf.groups.tolist()))
-    scaled = trf.weights * trf.feature_sd[:, np.newaxis]
+        is_feature = isinstance(group, str) and group in trf.features and group not in trf.groups
+        labels = trf.features if is_feature else trf.groups
+        chosen = labels == one_of(group, "group", dict.fromkeys(labels.tolist()))
+    scaled = kernels(trf)
     size = np.linalg.norm(scaled[:, chosen], axis=1)
     latency = np.where(size.max(axis=0) > 0, trf.lags[argmax_ignoring_nan(size, axis=0)], np.nan)
     # The weights of a group that an electrode ignores are noise, and may peak anywhere.
@@ -193,7 +204,7 @@ def strf_tuning(
     """
     check_result(trf, "trf", TRF)
     group, columns, hertz = _bands(trf, group, frequencies)
-    strf = np.nan_to_num(trf.weights[:, columns] * trf.feature_sd[columns, np.newaxis])
+    strf = np.nan_to_num(kernels(trf)[:, columns])
     sign = np.where(2 * strf.max(axis=(0, 1)) < -strf.min(axis=(0, 1)), -1, 1)
     strf, electrodes = strf * sign, np.arange(len(sign))
     lag, band = np.unravel_index(strf.reshape(-1, len(sign)).argmax(axis=0), strf.shape[:2])
@@ -503,13 +514,10 @@ def to_evoked(model: TRF | BackwardModel, info: Any, feature: str | None = None)
     check_result(model, "model", TRF, BackwardModel)
     mne, info = require("mne", "recordings"), getattr(info, "info", info)
     check_result(info, "info", mne.Info)
-    weights = model.weights.swapaxes(1, 2) if isinstance(model, TRF) else model.patterns
-    if weights is None:
-        raise ValueError("model was saved without its patterns. Fit it again.")
     features, names = model.features.tolist(), model.names.tolist()
     feature = features[0] if feature is None and len(features) == 1 else feature
     column = features.index(one_of(feature, "feature", features))
-    values = weights[..., column].T * model.feature_sd[column]
+    values = kernels(model)[:, column].T
     if names == [str(number) for number in range(len(info.ch_names))]:
         names = info.ch_names
     if absent := [name for name in names if name not in info.ch_names]:

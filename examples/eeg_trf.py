@@ -84,6 +84,10 @@ def main(folder, figure_path):
             f"{subject}: trials r {single.r.mean():.3f} (ceiling {ceiling.single.mean():.3f}), "
             f"their mean {mean.r.mean():.3f} (ceiling {ceiling.mean.mean():.3f})"
         )
+        # The files hold one envelope, so a copy 25 s later stands in for the ignored talker.
+        heard, other = ([x] * len(trials) for x in (envelope, np.roll(envelope, 25 * FS, axis=0)))
+        decoder = ca.regression.fit_backward(heard, trials, **options, predictions=True)
+        print(ca.regression.decode_attention(decoder, heard, other).to_frame().round(3))
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
     ca.plotting.trf_weights(trf, ax=left).set_title("Envelope TRF, 64 channels")

@@ -63,15 +63,15 @@ def test_resumes_exactly_after_every_interruption(
 ):
     recipe = replace(SHORT, optimizer=optimizer, precision=precision)
     expected = train("whole", recipe=recipe)
-    update, calls = training._Trainer._update, []
+    update, calls = training.update_weights, []
 
-    def update_then_die(self, done):
-        update(self, done)
-        calls.append(done)
+    def update_then_die(*arguments):
+        update(*arguments)
+        calls.append(arguments[-1])
         if len(calls) % 3 == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training._Trainer, "_update", update_then_die)
+    monkeypatch.setattr(training, "update_weights", update_then_die)
     monkeypatch.setattr(training, "_SECONDS_BETWEEN_SAVES", -1)
     resumed = None
     while resumed is None and len(calls) < 99:

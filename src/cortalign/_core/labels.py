@@ -51,6 +51,7 @@ def by_name(names: Array, rows: Any, name: str) -> Any:
 
     A pair of contacts gets their midpoint, and whatever else the two have in common.
     """
+    rows = rows[rows.index.notna()]
     rows = rows.set_axis(rows.index.astype(str))
     if rows.index.has_duplicates:
         repeated = rows.index[rows.index.duplicated()].unique()

@@ -362,7 +362,7 @@ def _are_trials(stimulus: Any, n_samples: int) -> bool:
     first = next(iter(stimulus.values()), None) if isinstance(stimulus, Mapping) else stimulus
     if not isinstance(first, np.ndarray) or first.ndim < 2:
         return False
-    return first.shape[1] > 1 and len(first) * first.shape[1] == n_samples
+    return min(first.shape[:2]) > 1 and len(first) * first.shape[1] == n_samples
 
 
 def _window_lengths(windows: ArrayLike | None, longest: float, fs: float) -> Array:

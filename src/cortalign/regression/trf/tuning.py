@@ -449,6 +449,8 @@ def _responses(
     lengths, size = [run.shape[0] for run in runs], n_samples(window, fs)
     run_group = group_runs([length / fs for length in lengths], lengths, centre_runs)
     columns = survey(runs, "signal", run_group=run_group, n_jobs=n_jobs)
+    if not columns.gain.any():
+        raise ValueError("Every electrode of signal is flat or NaN, so none can prefer a label.")
     series, n_earlier = replace(Series.of(runs, columns), gain=1.0 * (columns.gain > 0)), 0
     means: list[Any] = [np.zeros((0, series.n_columns))]
     events = [np.zeros(0, int)]

@@ -265,11 +265,11 @@ def decode_attention(
     >>> import numpy as np
     >>> import cortalign as ca
     >>> attended, ignored, noise = np.random.default_rng(0).standard_normal((3, 20_000))
-    >>> eeg = np.roll(attended + ignored / 3, 10) + 8 * noise
+    >>> eeg = np.roll(attended + ignored / 3, 10) + 5 * noise
     >>> options = {"fs": 100, "tmin": 0, "tmax": 0.2, "predictions": True}
     >>> model = ca.regression.fit_backward(attended, eeg, **options)
     >>> ca.regression.decode_attention(model, attended, ignored, windows=[1, 10]).accuracy.round(1)
-    array([0.7, 1. ])
+    array([0.8, 1. ])
     """
     check_result(model, "model", BackwardModel)
     if model.predictions is None:
@@ -362,7 +362,9 @@ def _are_trials(stimulus: Any, n_samples: int) -> bool:
     first = next(iter(stimulus.values()), None) if isinstance(stimulus, Mapping) else stimulus
     if not isinstance(first, np.ndarray) or first.ndim < 2:
         return False
-    return first.shape[1] > 1 and len(first) * first.shape[1] == n_samples
+    # One row of samples is a transposed stimulus, and not a single epoch.
+    is_stack = first.shape[1] > 1 and (len(first) > 1 or first.ndim > 2)
+    return is_stack and len(first) * first.shape[1] == n_samples
 
 
 def _window_lengths(windows: ArrayLike | None, longest: float, fs: float) -> Array:

@@ -82,7 +82,9 @@ def test_collinear_features_share_their_weight_even_among_many_targets(
 
 
 @pytest.mark.parametrize("centre_runs", [True, False])
-@pytest.mark.parametrize(("alpha", "is_collinear"), [(10, False), (300, False), (1e-3, True)])
+@pytest.mark.parametrize(
+    ("alpha", "is_collinear"), [(10, False), (300, False), (1e4, False), (1e-3, True)]
+)
 def test_factors_by_displacement_equal_an_explicit_design(
     rng, monkeypatch, alpha, is_collinear, centre_runs
 ):
@@ -99,8 +101,8 @@ def test_factors_by_displacement_equal_an_explicit_design(
     stimulus = [np.c_[x, x.sum(1)] if is_collinear else x for x in stimulus]
     options = {"alphas": alpha, "folds": 3, "centre_runs": centre_runs}
     trf = fit_trf(stimulus, response, fs=FS, tmin=0, tmax=0.9, **options)
-    # Lags share one penalty in the factor, so in short data a strong one fails some folds' checks.
-    assert any(accepted) if alpha == 300 else all(accepted) != is_collinear
+    # Lags share one penalty in the factor, so in short data a strong one fails the check.
+    assert all(accepted) == (alpha == 10)
     data = design(stimulus, 0, 45), np.vstack(response), trf.fold, alpha
     run = run_of(response) * centre_runs
     assert_allclose(trf.fold_r, held_out_r(*data, run), atol=1e-4)

@@ -38,6 +38,8 @@ from .moments import FoldMoments, Moments, pearson, score, target_counts
 DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
 
 _FLOAT32_TOLERANCE, _CANCELLED = 1e-3, 1e-3
+# A quick factor errs systematically, which moves r more than rounding of the same size does.
+_QUICK_TOLERANCE = 3e-4
 # Below this share of a predictor's energy, its variance is rounding error.
 _CONSTANT = {"float32": 1e-5, "float64": 1e-11}
 # The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
@@ -258,11 +260,11 @@ def targets_by_candidate(choice: Array) -> dict[int, Any]:
 def accurate_factor(xx: Tensor, diagonal: Tensor, may_iterate: bool = False) -> Cholesky | None:
     """Factor the penalised `xx`; in float32, only if that recovers a known solution."""
 
-    def recovers(matrix: Tensor, factor: Cholesky) -> bool:
+    def recovers(matrix: Tensor, factor: Cholesky, tolerance: float = _QUICK_TOLERANCE) -> bool:
         scale = (matrix.diagonal() + diagonal)[:, None] ** 0.5
         known = like(_noise(len(scale)).copy(), diagonal) / scale
         error = (factor.solve(matrix @ known + diagonal[:, None] * known) - known) * scale
-        return float((error * error).mean()) < _FLOAT32_TOLERANCE**2
+        return float((error * error).mean()) < tolerance**2
 
     is_exact = precision(diagonal) == "float64"
     may_be_rough = isinstance(xx, Operator) and (may_iterate or not is_exact)
@@ -274,7 +276,7 @@ def accurate_factor(xx: Tensor, diagonal: Tensor, may_iterate: bool = False) -> 
         factor = Cholesky(dense(xx), diagonal)
     except np.linalg.LinAlgError:
         return None
-    return factor if recovers(dense(xx), factor) else None
+    return factor if recovers(dense(xx), factor, _FLOAT32_TOLERANCE) else None
 
 
 @lru_cache

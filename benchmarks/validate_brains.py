@@ -31,7 +31,7 @@ def story():
     show("Story", ca.regression.shift_test(features, bold, words, **options).to_frame()[columns])
     backwards = ca.regression.shift_test(np.asarray(features)[::-1], bold, words, **options)
     show("Reversed", backwards.to_frame()[columns])
-    frequency = {"frequency": ca.linguistics.log_frequency(words)}
+    frequency = {"frequency": ca.linguistics.log_frequency(words, ca.linguistics.english_lexicon())}
     tests = ca.regression.control_tests(features, bold, words, controls=frequency, **options)
     show("Controls, p", pd.DataFrame(tests.p, tests.controls, tests.names))
     show("Controls, unique R²", pd.DataFrame(tests.peak_unique, tests.controls, tests.names))

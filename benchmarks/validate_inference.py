@@ -9,6 +9,7 @@ import os
 import tempfile
 from collections import defaultdict
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -252,13 +253,14 @@ def regional_power(rng, n_sets):
     """Four patients with eight electrodes in a region that prefers the first of two models."""
     options = WORDS | {"lags": np.arange(-40, 41) / FS, "n_components": None}
     regions, columns = dict.fromkeys(range(4), ["STG"] * 8), np.arange(8 * n_sets).reshape(-1, 8)
-    for lead in (0.05, 0.1, 0.15):
+    kernels = {"0.3 s": AFTER, "1 s": 0.6 * bump(0.2, 0.42)}  # by their width at half height
+    for (width, kernel), lead in product(kernels.items(), (0.05, 0.1, 0.15)):
         patients = []
         for _ in regions:
             words, models = talk(rng, 1500), {k: embedding(rng, 1500, 10) for k in (0, 1)}
             gain = 0.2 + lead * rng.normal(1, 0.25, n_sets).repeat(8)
             first, second = (mixture(rng, x, columns.size) for x in models.values())
-            signal = noisy(rng, response(words, gain * first + 0.2 * second))
+            signal = noisy(rng, response(words, gain * first + 0.2 * second, kernel))
             patients.append(regression.encode_models(models, signal, words, **options))
         hits, leads = [], []
         for study in columns:
@@ -268,7 +270,7 @@ def regional_power(rng, n_sets):
             tests = [regression.compare_regions(*sides, regions, test=x) for x in ("clusters", "t")]
             hits.append([test.significant.any() for test in tests])
             leads.append(tests[0].difference[:, 0])
-        size = f"A lead of {np.mean(leads, axis=0).max():.2f} in r"
+        size = f"A lead of {np.mean(leads, axis=0).max():.2f} in r, for {width}"
         row("compare_regions: clusters, and t at each lag", size, *np.transpose(hits))
 
 

@@ -19,18 +19,17 @@ N_ELECTRODES = 6
 
 
 def language_embeddings(runs):
-    columns = ([run.words[name] for run in runs] for name in ("word", "onset", "offset"))
-    return ca.embeddings.whisper_language(*columns, progress=False)
+    return ca.embeddings.whisper_language([run.words for run in runs], progress=False)
 
 
 def recovery(runs):
     audio, onsets = [run.audio for run in runs], [run.words.onset for run in runs]
     brain = ca.datasets.simulate_electrodes(audio, [run.words for run in runs], fs=FS, snr=0.5)
     features = {
-        "speech": ca.embeddings.whisper_speech(audio, onsets, fs=FS, progress=False),
+        "speech": ca.embeddings.whisper_speech(audio, onsets, fs=FS, stride=10, progress=False),
         "language": language_embeddings(runs),
     }
-    options = {"fs": brain.fs, "names": brain.names, "level": 0.01, "progress": False}
+    options = {"level": 0.01, "progress": False}
     tests = {
         name: ca.regression.shift_test(x, brain.signal, onsets, **options)
         for name, x in features.items()

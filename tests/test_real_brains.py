@@ -18,7 +18,10 @@ def test_a_language_model_predicts_every_region_of_a_story_and_reversed_words_no
     words, bold, features = real_brains.story()
     test = ca.regression.shift_test(features, bold, words, **STORY)
     assert test.significant.all()
-    assert np.isin(test.peak_lag, [4, 6]).all()
+    is_late = np.isin(test.lags, [4, 6])
+    assert np.isin(test.peak_lag[test.names != "LPreM"], [4, 6]).all()
+    # The premotor curve is level from 2 to 4 s.
+    assert (test.r[is_late].max(axis=0) > 0.9 * test.peak_r).all()
     backwards = ca.regression.shift_test(np.asarray(features)[::-1], bold, words, **STORY)
     assert not backwards.significant.any()
 

@@ -1,5 +1,6 @@
 """The lagged and layer analyses give the same answers on a torch device and on a cluster."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import joblib
@@ -56,8 +57,8 @@ def assert_same(analysis, options, where, tolerance):
     expected, found = (
         analysis(np.random.default_rng(0), **options, **extra) for extra in ({}, where)
     )
-    fields = {"fold_r", "weights", "intercept", "null", "gain", "lag_r", "lag_score"}
-    for field in fields & set(vars(expected)):
+    fields = {"fold_r", "weights", "intercept", "null", "gain", "lag_r", "lag_score", "unique"}
+    for field in fields & {name for name, value in vars(expected).items() if value is not None}:
         assert_allclose(getattr(found, field), getattr(expected, field), atol=tolerance)
 
 
@@ -87,6 +88,55 @@ def test_so_it_does_with_float32_products(strict_torch, monkeypatch, analysis):
     monkeypatch.setattr("cortalign.regression.engine.budget._FLOAT64_VALUES", 0)
     options = {"alpha" if analysis is shifts else "alphas": 100}
     assert_same(analysis, options, {"device": strict_torch, "n_jobs": 1}, 1e-5)
+
+
+@pytest.fixture
+def sent_to_mps(monkeypatch):
+    """Let the processor stand in for Apple's card, and list the types that are sent there."""
+    torch = pytest.importorskip("torch")
+    types = []
+
+    def to(tensor, device):
+        assert device == "mps"
+        types.append(tensor.dtype)
+        return tensor.clone()
+
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    monkeypatch.setattr("cortalign._core.devices.torch_device", torch.device)
+    monkeypatch.setattr("cortalign._core.devices._FEWEST_LENT_VALUES", 0)
+    monkeypatch.setattr("cortalign.regression.engine.budget._FLOAT64_VALUES", 0)
+    return types
+
+
+def words(rng, analysis="encode_words", **options):
+    features, signal = rng.standard_normal((300, 800)), rng.standard_normal((16_000, 3))
+    onsets = 2 + np.arange(300) / 2
+    options |= {"fs": 100, "lags": [0, 0.1], "n_components": 5, "folds": 3, "progress": False}
+    return getattr(regression, analysis)(features, signal, onsets, **options)
+
+
+@pytest.mark.parametrize(
+    ("analysis", "options"),
+    [
+        (trf, {"alphas": 100}),
+        (shifts, {"alpha": 100}),
+        (shuffles, {"alphas": 100}),
+        (layers, {"alphas": 100}),
+        (words, {}),
+        (partial(words, analysis="shift_test"), {"n_shifts": 19}),
+        (partial(words, analysis="unique_test"), {}),
+    ],
+)
+def test_apples_card_gets_only_float32_and_gives_numpys_answer(sent_to_mps, analysis, options):
+    assert_same(analysis, options, {"device": "mps"}, 1e-4)
+    assert set(map(str, sent_to_mps)) == {"torch.float32"}
+
+
+@pytest.mark.parametrize("analysis", [trf, backward, decoding])
+def test_apples_card_costs_a_float64_fit_no_accuracy(sent_to_mps, monkeypatch, analysis):
+    monkeypatch.setattr("cortalign.regression.engine.budget._FLOAT64_VALUES", np.inf)
+    assert_same(analysis, {}, {"device": "mps"}, 1e-10)
+    assert not sent_to_mps
 
 
 @pytest.mark.parametrize("analysis", [trf, backward, shifts, shuffles, layers, decoding])

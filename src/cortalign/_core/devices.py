@@ -18,6 +18,9 @@ Place: TypeAlias = "torch.device | None"
 
 # A batch shares the card with its products, and with what is kept between batches.
 _BATCHES_ON_CARD = 8
+# A smaller product would wait longer for Apple's card than it takes on the processor.
+_FEWEST_LENT_VALUES = 2**16
+_mps_lock = threading.Lock()  # torch's queue for that card is not safe among threads
 
 # torch's switches serve the whole process, so the last thread to finish puts them back.
 _tf32_lock = threading.Lock()
@@ -101,8 +104,8 @@ def regression_place(device: Device) -> Place:
     if isinstance(device, str) and device == "cpu":
         return None
     resolved = torch_device(device)
-    if resolved.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'auto', 'cpu' or a CUDA card, but got {device!r}.")
+    if resolved.type not in ("cpu", "cuda", "mps"):
+        raise ValueError(f"device must be 'auto', 'cpu', 'mps' or a CUDA card, but got {device!r}.")
     if resolved.type == "cuda":
         import torch
 
@@ -115,12 +118,41 @@ def regression_place(device: Device) -> Place:
 
 
 def to_place(array: Array, place: Place) -> Any:
-    """Return a numpy array as it is, or as a tensor on a torch device."""
+    """Return a numpy array as it is, or in the form that computes on a torch device."""
     if place is None:
         return array
+    return array.view(_MpsArray) if place.type == "mps" else _tensor(array).to(place)
+
+
+def _tensor(array: Array) -> "torch.Tensor":
     import torch
 
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(place)
+    return torch.from_numpy(np.require(array, requirements=["C", "W", "E"]))
+
+
+class _MpsArray(np.ndarray):
+    """An array whose large float32 products run on Apple's card.
+
+    A regression needs float64 between its products, and that card has none. So the arrays stay in
+    numpy, and everything is computed in the precision that it would have on the processor.
+    """
+
+    def __matmul__(self, other: Any) -> Any:
+        return _mps_product(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _mps_product(other, self)
+
+
+def _mps_product(left: Any, right: Any) -> Any:
+    if not isinstance(left, np.ndarray) or not isinstance(right, np.ndarray):
+        return NotImplemented
+    is_single = left.dtype == right.dtype == np.float32
+    if not is_single or min(left.size, right.size) < _FEWEST_LENT_VALUES:
+        return np.matmul(left, right)
+    with _mps_lock:
+        product = (_tensor(left).to("mps") @ _tensor(right).to("mps")).cpu()
+    return product.numpy().view(_MpsArray)
 
 
 def fitting_bytes(place: Place, wanted: float) -> float:

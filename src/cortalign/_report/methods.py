@@ -153,7 +153,7 @@ def _passages(entry: Entry, entries: list[Entry]) -> Iterator[tuple[str, str]]:
     is_fit = "inputs" in entry.settings or hasattr(result, "fold_r")
     if is_fit and hasattr(result, "names"):
         yield "Signals", _history(entry, _SIGNALS, "signal", "response")
-    if is_fit:
+    if is_fit and set(entry.settings.get("inputs", {})) != {"signal"}:
         yield "Features", _history(entry, _FEATURES, "features", "stimulus", "layers")
     values = {**entry.settings, **_derived(entry, entries)}
     fitted = type(getattr(result, "encoding", result)).__name__
@@ -170,7 +170,7 @@ def _passages(entry: Entry, entries: list[Entry]) -> Iterator[tuple[str, str]]:
 def _derived(entry: Entry, entries: list[Entry]) -> dict[str, Any]:
     """Return what the templates need from a result's fields and other inputs."""
     result, found = entry.result, {}
-    lags = getattr(getattr(result, "encoding", result), "lags", ())
+    lags = getattr(getattr(result, "encoding", result), "lags", [])
     if len(lags) > 1:
         found["lags"] = _say({"n": len(lags), "s": _span(lags)}, ["{n} lags from {s} s"])
     elif len(lags):

@@ -1,6 +1,6 @@
 """What stride= and past-only layers change, on real speech and real ECoG.
 
-    python benchmarks/validate_stride.py [tiny.en base small text frames wav2vec2 ecog]
+    python benchmarks/validate_stride.py [tiny.en base small text frames lead wav2vec2 ecog]
 
 Each part takes minutes. Needs the public data that CORTALIGN_TEST_DATA points to.
 """
@@ -110,7 +110,7 @@ def timed_layers(audio, **options):
 
 
 def decode_phonemes(seconds, variants, **options):
-    """Return the first variant's layers, having decoded the phonemes from each."""
+    """Return the audio and each variant's layers, having decoded the phonemes from each."""
     run = joined_speech(DATA, 5)[0]
     audio, phones = run.audio[: seconds * FS], run.phones[run.phones.offset < seconds - 1]
     common = phones.phone.where(phones.phone.map(phones.phone.value_counts()) >= 20)
@@ -124,23 +124,22 @@ def decode_phonemes(seconds, variants, **options):
     return audio, found
 
 
-def lead(label, audio, past, ahead):
-    """Score a simulated electrode that follows the loudness of half a second later."""
-    baseline = ca.acoustics.spectrogram_baseline(audio, fs=FS, fs_out=50)
-    loudness = scale(np.array(baseline[:, :128], float).mean(1))
-    leading = np.roll(loudness, -25) + np.random.default_rng(0).standard_normal(len(loudness))
-    for name, layers in {"past only": past, "causal=False": ahead}.items():
-        fit = ca.regression.encode_layers(layers, leading, baseline=baseline, **QUIET)
-        print(f"{label}, {name}: r {fit.r.ravel().round(2)}, baseline {fit.baseline_r.round(2)}")
+def lead():
+    """Score a simulated electrode that follows the loudness of half a second later.
+
+    The next moment of speech can partly be foreseen. That of these bursts of noise cannot.
+    """
+    rng = np.random.default_rng(0)
+    decades = rng.uniform(-3, -1, 1200)
+    bursts = np.repeat(10**decades, FS // 10) * rng.standard_normal(120 * FS)
+    leading = np.roll(np.repeat(scale(decades), 5), -25) + rng.standard_normal(6000)
+    for causal in (True, False):
+        fit = ca.regression.encode_layers(timed_layers(bursts, causal=causal), leading, **QUIET)
+        print(f"    a leading electrode: r {fit.r.ravel().round(2)}")
 
 
 def frames():
-    audio, found = decode_phonemes(180, [{}, {"step": 0.02}, {"causal": False}])
-    lead("Speech", audio, *found[::2])
-    # The next moment of speech can partly be foreseen. That of this noise cannot.
-    rng = np.random.default_rng(0)
-    bursts = np.repeat(10 ** rng.uniform(-3, -1, 1200), FS // 10) * rng.standard_normal(120 * FS)
-    lead("Noise bursts", bursts, *(timed_layers(bursts, causal=c) for c in (True, False)))
+    audio, _ = decode_phonemes(180, [{}, {"step": 0.02}, {"causal": False}])
     control = ca.embeddings.untrained("openai/whisper-tiny.en")
     speech = audio[: 60 * FS]
     noise = np.random.default_rng(0).normal(0, speech.std(), len(speech))
@@ -194,6 +193,6 @@ def ecog():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ca.CortalignWarning)
     parts = {size: partial(whisper_words, size) for size in SAMPLES}
-    parts |= {part.__name__: part for part in (text, frames, wav2vec2, ecog)}
+    parts |= {part.__name__: part for part in (text, frames, lead, wav2vec2, ecog)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -20,7 +20,7 @@ from harness import report, timed
 import cortalign as ca
 from cortalign._core.devices import cpu_has_bfloat16
 
-WHISPER = "openai/whisper-tiny.en"
+WHISPER, WAV2VEC2 = "openai/whisper-tiny.en", "facebook/wav2vec2-base-960h"
 CAUSAL = {"openai-community/gpt2": 8, "HuggingFaceTB/SmolLM2-135M": 16}
 
 
@@ -153,6 +153,18 @@ def bench_speech_layers(seconds=120, n_exact=30):
     )
 
 
+def bench_wav2vec2(seconds=20):
+    sample = ca.datasets.load_sample()
+    model = transformers.AutoModel.from_pretrained(WAV2VEC2)
+    options = {"fs": sample.fs, "model": model, "layer": 8, "progress": False}
+    embed = partial(ca.embeddings.speech_layers, sample.audio[: seconds * sample.fs], **options)
+    ahead, ours = timed(partial(embed, causal=False), repeats=2), timed(embed)
+    print(
+        f"speech_layers: wav2vec2 layer 8, {seconds} s\n"
+        f"    past only {ours.seconds:.3g} s; causal=False {ahead.seconds:.3g} s"
+    )
+
+
 def bench_causal_lm(n_words=2000, n_peer=16, context=512):
     words = list(np.resize(ca.datasets.load_sample().words["word"], n_words))
     for name, layer in CAUSAL.items():
@@ -199,7 +211,7 @@ def bench_bfloat16():
     jobs = {
         WHISPER: partial(embeddings.whisper_language, sample.words[:200]),
         **{name: partial(embeddings.causal_lm, sample.words[:600], stride=64) for name in CAUSAL},
-        "facebook/wav2vec2-base-960h": lambda **o: embeddings.speech_layers(**speech, **o)["L8"],
+        WAV2VEC2: lambda **o: embeddings.speech_layers(**speech, **o)["L8"],
     }
     for name, embed in jobs.items():
         exact, ours = (

@@ -143,7 +143,7 @@ def whisper_language(
         a dict with an entry for each.
     """
     stride = checked_stride(stride)
-    shortcut = "" if stride else "stride=10 gives similar features ten times faster."
+    shortcut = "" if stride else "stride=10 gives similar features several times faster."
     extraction = Extraction.create(precision, cache, device, n_jobs, progress, shortcut)
     texts, starts, ends, rows = read_timed_words(words, onsets, offsets)
     whisper = load_whisper(model)

@@ -118,7 +118,8 @@ def whisper_speech(
         A folder in which to keep the work. A later call computes only what is missing there, and
         the result is a read-only memory map. By default nothing is written.
     device : str
-        ``"auto"``, ``"cpu"``, or a torch device such as ``"cuda:1"``.
+        ``"auto"``, ``"cpu"``, or a torch device such as ``"cuda:1"``. ``"auto"`` never picks
+        ``"mps"``, which is untested.
     n_jobs : int
         The number of cores to use; -1 is all of them, or all of a cluster's.
     progress : bool

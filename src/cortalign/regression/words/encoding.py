@@ -172,7 +172,8 @@ def encode_words(
     names : sequence of str, optional
         Electrode names, unless the signal carries them; by default the column numbers.
     device : str or torch.device
-        "cuda" runs the products and solves on a card, and "auto" does if there is one.
+        "cuda" runs the products and solves on a card, and "auto" does if there is one. "mps"
+        (untested) runs only large products there.
     n_jobs : int
         Cores to use; -1 is all.
     progress : bool

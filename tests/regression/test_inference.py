@@ -178,6 +178,14 @@ def test_leave_out_r2_is_the_attainable_share_however_wide_the_model(rng):
     assert holds_level(compare_models(*fits.values()).p)
 
 
+def test_a_feature_that_lies_in_one_block_gives_noise_no_lead(rng):
+    plain, rare = rng.standard_normal((2, 800, 6))
+    rare[:, 0] = (np.arange(800) == 333) + 1e-3 * rare[:, 0]
+    fits = encode_models({"plain": plain, "rare": rare}, rng.standard_normal((800, 500)))
+    assert fits["rare"].r2.std() < 1.2 * fits["plain"].r2.std()
+    assert np.mean(compare_models(*fits.values()).p < 0.01) <= 0.01
+
+
 @pytest.mark.parametrize("kind", ["trf", "layers"])
 def test_the_same_questions_of_trfs_and_layers(rng, kind):
     def fit(x, y):

@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.signal import lfilter
 
 from ..._core.checks import Array
@@ -37,6 +38,7 @@ _NEGLIGIBLE = 1e-9
 # B adds no direction of which A leaves less than this share, and y has none left below it.
 _EXPLAINED = 1e-6
 _MOST_LEVERAGE, _TIE = 0.99, 1e-3
+_LEAST_ELSEWHERE = 0.25
 # The simulated noise: its correlations from row to row, and the columns for each.
 _MEMORIES, _SIMULATED_COLUMNS = (0, 0.5, 0.8, 0.95), 128
 
@@ -75,6 +77,10 @@ def leave_out_r2(moments: StoredMoments, *, n_jobs: int) -> Array:
     many the predictors: see Kline, Saggio and Sølvsten, "Leave-out estimation of variance
     components". Its jackknife error follows from the fits' own R², (s - sⱼ)ᵀβⱼ / (q - qⱼ), adjusted
     for the number of predictors. That is NaN for an empty block.
+
+    A direction that lies almost wholly in one block, as a rare indicator's does, would give βⱼ, and
+    so R², a variance without bound, which the jackknife does not see. So the other blocks count as
+    holding at least `_LEAST_ELSEWHERE` of every direction.
     """
     counts, filled = moments.counts, np.flatnonzero(moments.counts).tolist()
     r2 = np.full((1 + len(counts), moments.n_targets), np.nan, np.float32)
@@ -88,7 +94,7 @@ def leave_out_r2(moments: StoredMoments, *, n_jobs: int) -> Array:
     xy, yy = sums.xy.sum(0), to_numpy(sums.yy).sum(axis=0, dtype=float)
 
     def without(block: int) -> Array:
-        root = like(inverse_factor(gram - grams[block]), xy)
+        root = like(_inverse_factor_without(gram, grams[block]), xy)
         rest, left_out = root @ (xy - sums.xy[block]), root @ sums.xy[block]
         total = yy - to_numpy(sums.yy[block])
         unexplained = 1 - to_numpy(dots(rest, rest)) / np.where(total > 0, total, np.nan)
@@ -100,6 +106,16 @@ def leave_out_r2(moments: StoredMoments, *, n_jobs: int) -> Array:
     held_out = sum(map_fits(without, filled, moments, n_jobs=n_jobs, progress=False, label=""))
     r2[0] = held_out / np.where(yy > 0, yy, np.nan)
     return r2
+
+
+def _inverse_factor_without(whole: Array, part: Array) -> Array:
+    """Return R with RᵀR = (whole - part)⁻¹, keeping `_LEAST_ELSEWHERE` of each direction."""
+    try:
+        np.linalg.cholesky((1 - _LEAST_ELSEWHERE) * whole - part)
+    except np.linalg.LinAlgError:
+        leverage, directions = eigh(part, whole)
+        return (directions / np.sqrt(np.maximum(1 - leverage, _LEAST_ELSEWHERE))).T
+    return inverse_factor(whole - part)
 
 
 def orthonormal(values: Array, most: int | None = None, floor: float | None = None) -> Array:

@@ -144,6 +144,18 @@ def test_each_control_removes_its_own_electrode_and_spares_the_others(rng):
     assert_array_equal(tests.fold, encode_words(features, signal, words, **OPTIONS).fold)
 
 
+@pytest.mark.parametrize("plays", [1, 2])
+def test_words_that_occur_once_do_not_pass_for_context(rng, plays):
+    kind = np.where(rng.random(1500) < 0.7, rng.integers(60, size=1500), 60 + np.arange(1500))
+    words = talk(rng).assign(word=[f"w{k}" for k in kind])
+    features = np.c_[rng.standard_normal(1560)[kind], rng.standard_normal(1500)]
+    signals = [response(rng, pulses(words, features)) for _ in range(plays)]
+    tests = control_tests([features] * plays, signals, [words] * plays, **OPTIONS)
+    table = pd.DataFrame(tests.significant, tests.controls, ["lexical", "contextual"])
+    assert table.contextual.all()
+    assert list(table.index[~table.lexical]) == ["identity", "all"]
+
+
 def test_the_neighbours_control_removes_a_slow_topic(rng):
     words, topic = talk(rng), slow(rng, (1500, 1), 0.99)
     features = np.c_[topic, rng.standard_normal(1500)]

@@ -48,7 +48,7 @@ _CONTROLS = {
     "timing": "timing",
     "speaker": "the speaker",
     "acoustics": "a spectrogram and the envelope's rises",
-    "identity": "word identity",
+    "identity": "word identity (among repeated words)",
     "neighbours": "the features of the neighbouring words",
     "all": "all of these together",
 }

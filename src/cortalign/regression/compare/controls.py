@@ -29,6 +29,7 @@ from ..._core.runs import as_runs, matching_runs
 from ..._core.signals import Samples
 from ..._core.tables import time_runs, word_types
 from ..._core.timebase import n_samples
+from ..engine.blocks import FEWEST_ROWS
 from ..engine.diagnostics import MOST_SHIFTS, reachable_level
 from ..engine.linalg import sum_by
 from ..trf.fit import fit_trf
@@ -111,14 +112,15 @@ def control_tests(
 ) -> ControlTests:
     """Test which electrodes the features still predict under each of the usual controls.
 
-    Each is a `unique_test` on the same words. All but the first also control for timing.
+    Each is a `unique_test`. All but the first also control for timing. They use the same words,
+    but `identity` and `all` leave out those whose response no other instance can account for.
 
     ============== ==========================================================================
     none           Nothing.
     timing         Responses to the onsets of words and utterances, and to speech being on.
     speaker        Who speaks, if the table's ``speaker`` has several.
     acoustics      A linear response to a spectrogram and to the envelope's rises, given `audio`.
-    identity       Any response to each of the 2,000 commonest repeated words in ``word``.
+    identity       Any response to each of the 2,000 commonest repeated words, among those.
     neighbours     The features of the words just before and after.
     all            These and the sets in `controls`, together.
     ============== ==========================================================================
@@ -179,15 +181,26 @@ def control_tests(
     elif fs_audio is not None:
         raise TypeError("fs_audio is given, but no audio.")
     built = _word_controls(plain, table)
+    with_identity = built["identity"].any(axis=1) if "identity" in built else None
     plain = with_given(plain, built)
     given = dict(zip([*map(str, controls), *built], plain.models[1:], strict=True))
     everything = {"all": [features for sets in given.values() for features in sets]}
 
     passes: list[tuple[Words, dict[str, list[FeatureSet]]]] = [(plain, {"none": []})]
-    passes.append((without_timing(plain, words), {"timing": [], **given}))
+    timed = without_timing(plain, words)
+    identity = {"identity": given.pop("identity")} if "identity" in built else {}
+    passes.append((timed, {"timing": [], **given}))
     if sound is not None:
         passes.append((without_timing(plain, words, sound), {"acoustics": []}))
-    passes[-1][1].update(everything)
+    if with_identity is None:
+        passes[-1][1].update(everything)
+    else:
+        # A word that occurs once may have any response, so it tells nothing beyond its identity.
+        fullest = passes[-1][0]
+        passes += [
+            (tested.restricted(with_identity, "not repeated"), sets)
+            for tested, sets in [(timed, identity), (fullest, everything)]
+        ]
     answers: dict[str, Answer] = {}
     for tested, sets in passes:
         questions = [(plain.models[0], known) for known in sets.values()]
@@ -230,12 +243,13 @@ def _word_controls(words: Words, table: pd.DataFrame) -> dict[str, Array]:
     labels = {"speaker": table["speaker"]} if "speaker" in table else {}
     if "word" in table:
         labels["identity"] = word_types(table["word"], "words.word")
-    found = {}
+    found, counted = {}, words.rows[words.split.distinct[words.rows]]
     for name, values in labels.items():
-        codes = _by_frequency(values)
-        n_repeated = min(int(np.sum(np.bincount(codes) > 1)), _MOST_TYPES)
-        if codes.any() and n_repeated:
-            found[name] = (codes[:, np.newaxis] == np.arange(n_repeated)).astype(np.float32)
+        codes = pd.factorize(values, use_na_sentinel=False)[0]
+        counts = np.bincount(codes[counted])
+        repeated = np.argsort(-counts, kind="stable")[: min(np.sum(counts > 1), _MOST_TYPES)]
+        if np.count_nonzero(counts) > 1 and counts[repeated].sum() >= FEWEST_ROWS:
+            found[name] = (codes[:, np.newaxis] == repeated).astype(np.float32)
     values = np.hstack([np.concatenate(s.runs, dtype=np.float32) for s in words.models[0]])
     is_known = ~np.isnan(values).any(axis=1)
     # A word with no neighbour gets the mean, so that it need not be left out.

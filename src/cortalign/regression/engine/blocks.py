@@ -33,6 +33,7 @@ from .moments import StoredMoments
 
 N_BLOCKS, _ROWS_PER_BLOCK = 40, 8
 FEWEST_BLOCKS = 10
+FEWEST_ROWS = FEWEST_BLOCKS * _ROWS_PER_BLOCK
 # A direction with less than this share of the largest variance is rounding error in float32 data.
 _NEGLIGIBLE = 1e-9
 # B adds no direction of which A leaves less than this share, and y has none left below it.

@@ -190,6 +190,24 @@ def test_leave_out_r2_is_the_attainable_share_however_wide_the_model(rng):
     assert holds_level(compare_models(*fits.values()).p)
 
 
+def test_results_that_are_not_nested_give_no_unique_variance(rng):
+    wide, narrow, y = (rng.standard_normal((800, width)) for width in (3, 2, 1))
+    trfs = [fit_trf(x, y, fs=FS, tmin=0, tmax=0.1, alphas=1.0) for x in (wide, narrow)]
+    fits = encode_models({"one": narrow, "other": wide[:, :2]}, y)
+    for larger, smaller in (trfs, fits.values()):
+        with pytest.raises(ValueError, match="must contain"):
+            unique_test(larger, given=smaller)
+
+
+def test_a_partition_has_each_sets_test_in_an_electrode_table(rng):
+    first, second, noise = rng.standard_normal((3, 800, 2))
+    y = noise + np.c_[first[:, 0], second[:, 0]]
+    parts = partition_variance({"first": first, "second": second}, y, level=0.01)
+    table = ca.regression.electrode_table(parts)
+    assert table.first_significant.tolist() == (~table.second_significant).tolist() == [True, False]
+    assert_allclose(table.first_peak_unique, [0.5, 0], atol=0.06)
+
+
 def test_a_feature_that_lies_in_one_block_gives_noise_no_lead(rng):
     plain, rare = rng.standard_normal((2, 800, 6))
     rare[:, 0] = (np.arange(800) == 333) + 1e-3 * rare[:, 0]
@@ -214,6 +232,9 @@ def test_the_same_questions_of_trfs_and_layers(rng, kind):
     one = fits["a"]
     assert_array_equal(unique_test(one["joint"], given=one["first"]).significant, [False, True])
     assert_array_equal(compare_models(one["first"], one["second"]).significant, [True, False])
+    refused = pytest.raises(ValueError, match="must contain")
+    with refused if kind == "trf" else pytest.warns(ca.CortalignWarning, match="far worse"):
+        unique_test(one["second"], given=one["first"])
     assert_allclose(partition_variance(one).unique[:, 0], [[1 / 2, 1 / 3], [0, 1 / 3]], atol=0.05)
     regions = {patient: ["STG", "IFG"] for patient in fits}
     sides = ({patient: fits[patient][name] for patient in fits} for name in ("first", "second"))

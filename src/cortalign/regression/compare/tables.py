@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..._core.checks import item_list
@@ -11,6 +12,7 @@ from ..._core.messages import listing
 from ..._core.results import Result
 from ..._core.tables import check_columns
 from .scores import Scores
+from .unique import VariancePartition
 
 
 def electrode_table(
@@ -24,6 +26,7 @@ def electrode_table(
     results : result or dict, or a dict with one per patient
         Any result that has values per electrode, such as a `ShiftTest` or `Comparison`. Several
         from one patient go in a dict, whose keys open their columns' names: ``heard_best_r``.
+        So do the sets of a `VariancePartition`.
     electrodes : DataFrame, or a dict with one per patient, optional
         A table with a column ``name``, such as `cortalign.io.read_electrodes` returns. Its rows are
         matched by name. With a single table, all of `results` belong to one patient.
@@ -131,6 +134,8 @@ def _leaves(nested: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...
 
 def _fields(results: Any, name: str) -> pd.DataFrame:
     """Return one patient's result by electrode, or several side by side."""
+    if isinstance(results, VariancePartition):
+        return _partition_fields(results)
     if isinstance(results, Result):
         return results.to_frame("electrode")
     if not isinstance(results, Mapping) or not results:
@@ -148,6 +153,18 @@ def _fields(results: Any, name: str) -> pd.DataFrame:
             "give electrodes as a dict with a table per patient."
         )
     return pd.concat(parts, axis=1).reset_index()
+
+
+def _partition_fields(parts: VariancePartition) -> pd.DataFrame:
+    """Return each set's largest unique share, and its test if the result holds one."""
+    fields = {"peak_unique": np.fmax.reduce(parts.unique, axis=1)}
+    fields |= {"p": parts.p, "significant": parts.significant} if parts.p is not None else {}
+    columns = {
+        f"{model}_{field}": values[row]
+        for row, model in enumerate(parts.models)
+        for field, values in fields.items()
+    }
+    return pd.DataFrame({"electrode": parts.names, **columns})
 
 
 def _with_places(table: pd.DataFrame, electrodes: Any, name: str) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.checks import Array, Names, Seed, seed_of, whole_number
 from ..._core.devices import Device
-from ..._core.messages import listing
+from ..._core.messages import listing, warn
 from ..._core.results import EncodingTest, Result, axes, labels_of
 from ...stats.means import t_p
 from ...stats.pvalues import check_level, holm
@@ -21,6 +21,9 @@ from ..words.inputs import FeatureSet, WordOptions, locate_words, named_models
 from ..words.predictors import build_predictors
 from .controls import without_timing
 from .scores import Fitted, check_same_folds, check_testable, lined_up
+
+# A joint model is suspected of lacking a set if it keeps under this share of its r, at this p.
+_WORSE_R, _WORSE_P = 0.7, 0.01
 
 
 class UniqueTest(EncodingTest):
@@ -141,8 +144,9 @@ def unique_test(
     Parameters
     ----------
     features, signal, onsets, fs
-        As in `encode_words`. Or `features` is the result of a TRF, a layer model or a word model,
-        and `given` that of a smaller model on the same folds; their held-out r² are then compared.
+        As in `encode_words`. Or `features` is the result of a TRF, a layer model or a word model
+        on both sets, and `given` that on the given set alone, with the same folds. Their held-out
+        r² are then compared.
     given : like `features`, optional
         The features to control for; a dict for several sets.
     timing : bool
@@ -341,14 +345,36 @@ def _from_results(larger: Any, smaller: Any, both: str) -> _FoldAnswer:
     first, second = lined_up(larger, smaller)
     check_same_folds(first, second)
     check_testable(first, second)
+    if not _may_contain(larger, smaller):
+        raise ValueError(
+            f"The larger model of {both} must contain the smaller's features, but does not. Fit a "
+            "joint model on a dict of both sets. To ask which is better, use compare_models."
+        )
     explained = [side.r * np.abs(side.r) for side in (first, second)]
     leads = first.fold_r - second.fold_r
     variance, df = fold_variance(leads, first.fold_n)
-    by_lag = t_p(
-        mean_over_folds(leads, first.fold_n[:, np.newaxis]) / np.sqrt(variance), df, "greater"
+    t = mean_over_folds(leads, first.fold_n[:, np.newaxis]) / np.sqrt(variance)
+    p, p_worse = (
+        np.minimum(np.fmin.reduce(t_p(side, df, "greater")) * len(first.lags), 1)
+        for side in (t, -t)
     )
-    p = np.minimum(np.fmin.reduce(by_lag) * len(first.lags), 1)
+    if (is_lost := (holm(p_worse) <= _WORSE_P) & (first.best_r < _WORSE_R * second.best_r)).any():
+        warn(
+            f"The larger model of {both} predicts {listing(first.names[is_lost])} far worse than "
+            "the smaller. Unless it was fitted on both sets, the shares are not unique variance."
+        )
     return _FoldAnswer(first.lags, explained[0], explained[0] - explained[1], holm(p), p)
+
+
+def _may_contain(larger: Any, smaller: Any) -> bool:
+    """Tell whether one model can have another's predictors and more, as far as the results say."""
+    fits = [fit.encoding if isinstance(fit, EncodingTest) else fit for fit in (larger, smaller)]
+    spreads = [getattr(fit, "feature_sd", None) for fit in fits]
+    if spreads[0] is not None and spreads[1] is not None:
+        is_shared = np.isclose(spreads[0][:, np.newaxis], spreads[1], rtol=1e-3, atol=0).any(axis=0)
+        return len(spreads[0]) > len(spreads[1]) and bool(is_shared.all())
+    sizes = [fit.settings.get("n_predictors") for fit in fits]
+    return None in sizes or bool(sizes[0] > sizes[1])
 
 
 def _partition_results(results: Mapping[Any, Any], level: float) -> VariancePartition:

@@ -152,6 +152,20 @@ def test_mne_epochs_give_their_times_and_good_channels(described):
         encode_words(features, given, lags=[0.5], window=0.2)
 
 
+def test_the_metadata_of_epochs_serve_as_a_word_table(rng):
+    mne = pytest.importorskip("mne")
+    features, noise = rng.standard_normal((2, 400, 2))
+    table = pd.DataFrame({"word": [f"w{k % 200}" for k in range(400)], "voice": list("aabb") * 100})
+    responses = noise + features * (table.voice == "a").to_numpy()[:, np.newaxis]
+    info = mne.create_info(2, FS, "eeg")
+    given = mne.EpochsArray(responses[..., np.newaxis], info, metadata=table, verbose=False)
+    fits = regression.encode_conditions(features, given, conditions="voice")
+    assert fits["a"].r.min() > 0.5 > 0.2 > fits["b"].r.max()
+    assert np.sum(regression.decode_words(features, given, zero_shot=True).fold >= 0) == 200
+    with pytest.raises(TypeError, match="Give a label per word"):
+        regression.shift_tests({"x": features}, responses, conditions="voice")
+
+
 def test_mne_epochs_are_a_trfs_trials(rng):
     mne = pytest.importorskip("mne")
     stimulus, response = trials(rng, [200] * 6)

@@ -34,7 +34,7 @@ from ..engine.moments import StoredMoments, TargetSums
 from ..engine.pca import FeatureRows
 from ..engine.ridge import DEFAULT_ALPHAS, Ridge
 from .added import cells_of, random_signs
-from .epochs import Windows, samples_of
+from .epochs import Windows, samples_of, word_tables
 from .inputs import WordOptions, Words, locate_words
 
 # The test's fixed penalty, as a share of each electrode's sum of squares.
@@ -118,8 +118,8 @@ def decode_words(
     Parameters
     ----------
     features, signal, onsets, fs
-        As in `encode_words`. Words are told apart by the table's ``word``, else by what the
-        features carry, else by their rows being equal.
+        As in `encode_words`. Words are told apart by ``word`` in the table or the Epochs'
+        metadata, else by what the features carry, else by their rows being equal.
     zero_shot : bool
         Use one instance of each word, drawn by `rng`, so that no tested word was trained on [1]_.
     n_candidates : int
@@ -158,7 +158,7 @@ def decode_words(
     whole_number(n_candidates, "n_candidates", minimum=2, maximum=_MOST_CANDIDATES)
     ranks = np.array([whole_number(k, "top_k") for k in np.ravel(top_k).tolist()], int)
     words = locate_words({"features": features}, signal, onsets, options)
-    types = _word_types(words, features, onsets, zero_shot)
+    types = _word_types(words, features, word_tables(signal, onsets), zero_shot)
     if zero_shot:
         order = np.random.default_rng(seed).permutation(words.rows)
         kept = np.isin(np.arange(len(types)), order[np.unique(types[order], return_index=True)[1]])
@@ -203,9 +203,9 @@ def decode_words(
     )
 
 
-def _word_types(words: Words, features: Any, onsets: Any, are_needed: bool) -> Array:
+def _word_types(words: Words, features: Any, tables: list[Any], are_needed: bool) -> Array:
     """Return a number for each word, from 0, that is the same for all its instances."""
-    tables, runs = as_runs(onsets), as_runs(features)
+    runs = as_runs(features)
     if all(isinstance(table, pd.DataFrame) and "word" in table for table in tables):
         return pd.factorize(word_codes(pd.concat(tables)["word"], "onsets.word"))[0]
     if all(getattr(run, "word_codes", None) is not None for run in runs):

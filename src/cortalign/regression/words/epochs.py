@@ -258,6 +258,14 @@ def _ready_made(
     )
 
 
+def word_tables(signal: Any, onsets: Any) -> list[Any]:
+    """Return what may be each run's word table: its onsets, or else its Epochs' metadata."""
+    if onsets is not None:
+        return as_runs(onsets)
+    parts = signal if isinstance(signal, list | tuple) else [signal]
+    return [part.metadata if is_epochs(part) else None for part in parts]
+
+
 def _window(window: Any, fs: float) -> float:
     seconds = positive_number(window, "window")
     if n_samples(seconds, fs) < 1:

@@ -16,6 +16,7 @@ from ...stats.pvalues import check_level, permutation_p
 from ..engine.diagnostics import MOST_SHIFTS, check_shiftable, corrected_p, reachable_level
 from ..engine.ridge import check_alphas
 from .encoding import WordEncoding, encode
+from .epochs import word_tables
 from .inputs import WordOptions, Words, locate_words, named_models
 from .predictors import Predictors, build_predictors
 from .shift_null import ShiftedScores, shifted_statistics
@@ -209,7 +210,7 @@ def shift_tests(
     words = locate_words(named_models(models), signal, onsets, options)
     if conditions is None:
         return dict(zip(models, _tests(words, plan), strict=True))
-    parts = by_condition(words, onsets, conditions, match, plan.seed)
+    parts = by_condition(words, word_tables(signal, onsets), conditions, match, plan.seed)
     return {
         label: dict(zip(models, _tests(part, plan), strict=True)) for label, part in parts.items()
     }

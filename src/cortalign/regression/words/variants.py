@@ -13,7 +13,6 @@ from ..._core.devices import Device
 from ..._core.labels import label_codes
 from ..._core.messages import listing
 from ..._core.results import Result, axes, labels_of
-from ..._core.runs import as_runs
 from ..._core.tables import check_columns
 from ..engine.columns import shared_patterns
 from ..engine.crossval import at_best, rows_needed, training_folds
@@ -22,6 +21,7 @@ from ..engine.linalg import like, to_numpy
 from ..engine.moments import MIN_TEST_ROWS, FoldMoments, score
 from ..engine.ridge import Ridge, solvers
 from .encoding import WordEncoding, encode, summarise
+from .epochs import word_tables
 from .fit import by_lag, fold_moments, unfitted
 from .gather import Gatherer
 from .inputs import WordOptions, Words, locate_words, named_models
@@ -146,7 +146,8 @@ def encode_conditions(
     features, signal, onsets, fs
         As in `encode_words`.
     conditions : array, shape (words,), or a list with one per run, or a label per run
-        Or the name of a column of the word table. None, NaN or "" leaves a word out.
+        Or the name of a column of the word table, or of the Epochs' metadata. None, NaN or ""
+        leaves a word out.
     match : bool
         Keep as many words of each condition as the smallest has, since r grows with the number
         of words. They are kept in stretches as long as the smallest's turns, since scattered words
@@ -165,9 +166,10 @@ def encode_conditions(
     """
     words = locate_words({"features": features}, signal, onsets, WordOptions.among(locals()))
     seed = seed_of(rng)
+    parts = by_condition(words, word_tables(signal, onsets), conditions, match, seed)
     return {
         label: with_seed(encode(part, build_predictors(part))[0], seed)
-        for label, part in by_condition(words, onsets, conditions, match, seed).items()
+        for label, part in parts.items()
     }
 
 
@@ -177,13 +179,16 @@ def with_seed(encoding: WordEncoding, seed: int) -> WordEncoding:
 
 
 def by_condition(
-    words: Words, onsets: Any, conditions: Any, match: bool, seed: int
+    words: Words, tables: list[Any], conditions: Any, match: bool, seed: int
 ) -> dict[Any, Words]:
     """Return each condition's words, as `encode_conditions` describes."""
     if isinstance(conditions, str):
-        conditions = [
-            check_columns(run, "onsets", conditions)[conditions] for run in as_runs(onsets)
-        ]
+        if any(table is None for table in tables):
+            raise TypeError(
+                f"conditions={conditions!r} names a column, but there is no word table, nor Epochs "
+                "with metadata. Give a label per word."
+            )
+        conditions = [check_columns(run, "onsets", conditions)[conditions] for run in tables]
     given = row_labels(conditions, "conditions", np.diff(words.split.run_edges), "words")
     codes, labels = label_codes(np.where(words.split.fold >= 0, given.astype(object), np.nan))
     words = words.restricted(codes >= 0, "without a condition")

@@ -6,6 +6,7 @@ import re
 import shutil
 from dataclasses import replace
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,8 @@ def test_every_kind_of_result_is_shown(test, write, rng):
     lagged = {"tmin": 0, "tmax": 0.2, **quiet}
     study, regions = {"p": fits["a"], "q": test}, dict.fromkeys("pq", ELECTRODES.region)
     pulses = np.cumsum(rng.uniform(1, 3, 20))
+    bands = ca.Signal(sound, names=["500 Hz", "1000 Hz"])
+    backward = regression.fit_backward(sound[:, 0], signal, predictions=True, **lagged)
     figure = Figure()
     figure.subplots().plot([0, 1])
     results = [
@@ -114,6 +117,10 @@ def test_every_kind_of_result_is_shown(test, write, rng):
         regression.anticipation_test(features, *data, **quiet),
         regression.partition_variance(models, *data, **OPTIONS),
         regression.data_size_curve(features, *data, fractions=(0.5, 1), **OPTIONS),
+        regression.decode_words(features, *data, **OPTIONS),
+        regression.event_selectivity(*data, features[:, 0] > 0),
+        regression.strf_tuning(regression.fit_trf({"spectrogram": bands}, signal, **lagged)),
+        regression.decode_attention(backward, sound[:, 0], sound[:, 1], windows=[1]),
         regression.compare_models(*fits.values()),
         regression.fit_trf(sound, signal, **lagged),
         regression.trf_shift_test(sound, signal, n_shifts=40, **lagged),
@@ -137,8 +144,8 @@ def test_every_kind_of_result_is_shown(test, write, rng):
     ]
     page = write(results, electrodes=PLACED)
     assert "Not drawn" not in page
-    assert len(table_of(page, "summary")) == 14
-    assert {"Synchronisation 2", "My own figure", "Layer decoding"} < set(
+    assert len(table_of(page, "summary")) == 16
+    assert {"Synchronisation 2", "My own figure", "Layer decoding", "Word decoding"} < set(
         re.findall("<h3>(.*)</h3>", page)
     )
     assert table_of(page, "electrodes").loc[0, ["Region", "Controls: survives"]].tolist() == [
@@ -146,6 +153,13 @@ def test_every_kind_of_result_is_shown(test, write, rng):
         "yes",
     ]
     assert not re.search(r"\b(None|nan)\b|[{}]", text_of(page))
+
+
+def test_results_that_the_first_release_stored_are_shown(write):
+    old = ca.io.load_result(Path(__file__).parent / "io" / "results_format_1.h5")
+    page = write({name: old[name] for name in ("test", "parts", "comparison", "trf", "layers")})
+    assert "Not drawn" not in page
+    assert len(table_of(page, "summary")) == 5
 
 
 def test_a_study_finds_each_results_patient_at_any_depth(test, write):

@@ -203,6 +203,17 @@ def test_anticipation_is_starred_before_the_onset_and_not_at_a_later_peak(ax):
     assert lag < 0 < test.lags[test.curves[:, 1].argmax()]
 
 
+def test_decoding_is_drawn_above_chance_with_dots_at_its_significant_lags(ax):
+    features, *data = patient(0)
+    decoding = regression.decode_words(features["language"], *data, **OPTIONS, level=0.01)
+    plotting.lag_curves(decoding, ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), decoding.auc[RISING])
+    assert ax.collections[0].get_offsets()[:, 0].tolist() == [0.2]
+    assert 0.4 < ax.get_ylim()[0] < 0.5
+    with pytest.raises(ValueError, match="one curve"):
+        plotting.lag_curves(decoding, "IFG")
+
+
 def test_each_control_gets_a_curve(controls, ax):
     plotting.lag_curves(controls, "STG", ax=ax)
     assert legend(ax) == ["none", "timing", "neighbours", "sound level", "all"]

@@ -539,6 +539,16 @@ _ANALYSES: dict[str, tuple[str, Callable[[Record], Templates]]] = {
             _FAMILY_WISE.format("electrodes"),
         ],
     ),
+    "WordDecoding": (
+        "Word decoding",
+        lambda values: [
+            "Each held-out word's features were predicted from all electrodes by ridge regression, "
+            "at {lags}, and ranked among at most {n_candidates} candidates.",
+            values.get("zero_shot") and "No tested word was trained on.",
+            f"This was tested by {_FLIPS}.",
+            _FAMILY_WISE.format("lags"),
+        ],
+    ),
     "TRFShiftTest": (
         "Shift test of response functions",
         lambda values: [

@@ -42,17 +42,28 @@ KINDS = {
     "AnticipationTest": ("Anticipation", "unique p significant"),
     "VariancePartition": ("Variance partition", ""),
     "DataSizeCurve": ("Amount of data", ""),
+    "WordDecoding": ("Word decoding", ""),
     "Comparison": ("Comparison", "difference q significant"),
     "TRF": ("Response function", "r"),
     "TRFShiftTest": ("Shift test of the response function", "r p significant"),
     "ShuffleTest": ("Shuffle test", "encodes"),
+    "STRFTuning": ("Tuning", "best_frequency latency bandwidth predicted"),
+    "Selectivity": ("Selectivity", "preferred p significant"),
+    "AttentionDecoding": ("Attention decoding", ""),
     "LayerEncoding": ("Layer encoding", "best_layer best_r"),
     "Decoding": ("Layer decoding", ""),
     "RegionCurves": ("Regions", ""),
     "RegionComparison": ("Comparison by region", ""),
 }
-_HEADINGS = {"best_r": "held-out r", "peak_lag": "peak lag (s)", "peak_unique": "peak unique R²"}
-_VERDICTS = ("significant", "survives", "responsive")
+_HEADINGS = {
+    "best_r": "held-out r",
+    "peak_lag": "peak lag (s)",
+    "peak_unique": "peak unique R²",
+    "best_frequency": "best frequency (Hz)",
+    "latency": "latency (s)",
+    "bandwidth": "bandwidth (octaves)",
+}
+_VERDICTS = ("significant", "survives", "responsive", "predicted")
 # An electrode table's other columns may hold files' names or clinical notes.
 _PLACE = ["region", "label", "hemisphere", "x", "y", "z"]
 _DPI, _PANEL_INCHES, _ROW, _MOST_RUNS = 120, np.array([2.7, 2.4]), 4, 3
@@ -244,6 +255,11 @@ def _figures(result: Any) -> Iterator[Block]:
         case "UniqueTest" | "AnticipationTest":
             key = "A star marks a significant electrode."
             yield _strongest(plotting.lag_curves, result, -result.p, key)
+        case "WordDecoding":
+            caption = "Chance is 0.5. Dots mark the significant lags."
+            yield _figure(caption, partial(plotting.lag_curves, result))
+        case "AttentionDecoding":
+            yield Block("Accuracy by the window's length in seconds.", table=result.to_frame())
         case "ControlTests":
             width = np.clip(3.4 + 0.17 * result.significant.any(axis=0).sum(), 5.4, 10.8)
             yield _figure(
@@ -363,7 +379,7 @@ def summary(patients: list[Patient]) -> pd.DataFrame:
                 row["With no score"] = n_unscored
             if verdicts.size:
                 row["Significant"] = verdicts.to_numpy().sum()
-            if hasattr(result, "left_out"):
+            if getattr(result, "fold", None) is not None:
                 inputs = entry.settings.get("inputs", {})
                 unit = (
                     "word"
@@ -373,7 +389,7 @@ def summary(patients: list[Patient]) -> pd.DataFrame:
                     else "row"
                 )
                 row["Used"] = f"{np.sum(result.fold >= 0):,} of {counted(len(result.fold), unit)}"
-                reasons = result.left_out.items()
+                reasons = (result.left_out or {}).items()
                 row["Left out"] = "; ".join(f"{reason}: {len(lost):,}" for reason, lost in reasons)
             rows.append(row)
     columns = "Patient,Analysis,Electrodes,With no score,Significant,Used,Left out".split(",")

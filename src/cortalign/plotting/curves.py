@@ -16,6 +16,7 @@ from .._core.checks import Array
 from ..regression.engine.diagnostics import corrected_p
 from .canvas import (
     DASHES,
+    GUIDE,
     HELD_OUT_R,
     MARKERS,
     WORD_LAG,
@@ -54,6 +55,7 @@ def lag_curves(
     | regression.UniqueTest
     | regression.ControlTests
     | regression.AnticipationTest
+    | regression.WordDecoding
     | Mapping[Any, Any],
     electrodes: Electrodes = None,
     *,
@@ -69,11 +71,12 @@ def lag_curves(
 
     A `UniqueTest`, `ControlTests` or `AnticipationTest` has curves of variance instead. A star then
     marks a significant electrode, and several electrodes get the standard error over them. For
-    anticipation, the tested lags are shaded.
+    anticipation, the tested lags are shaded. A `WordDecoding` has one curve of AUC for all
+    electrodes, with dots at its significant lags.
 
     Parameters
     ----------
-    results : WordEncoding, ShiftTest or one of those three, or a dict of one kind by name
+    results : WordEncoding, ShiftTest or one of those four, or a dict of one kind by name
     electrodes : str or int, or a list or mask of them, optional
         A name or column number of the first result. Several, by default all, are averaged.
     comparison : Comparison, optional
@@ -97,7 +100,14 @@ def lag_curves(
     """
     of_r = regression.WordEncoding, regression.ShiftTest
     of_variance = regression.UniqueTest, regression.ControlTests, regression.AnticipationTest
-    first = next(iter(named_results(results, "results", *of_r, *of_variance).values()))
+    kinds = *of_r, *of_variance, regression.WordDecoding
+    first = next(iter(named_results(results, "results", *kinds).values()))
+    if isinstance(first, regression.WordDecoding):
+        if electrodes is not None or comparison is not None:
+            raise ValueError(
+                "A WordDecoding has one curve, so leave out electrodes and comparison."
+            )
+        return _auc_curves(named_results(results, "results", type(first)), colors, ax)
     names = first.names[columns_of(first.names, electrodes)]
     if isinstance(first, of_variance):
         if comparison is not None:
@@ -126,6 +136,17 @@ def lag_curves(
             _draw_test(ax, result, position(result.names, names[0], "electrode"), colours[i], i)
     ax.set_title(selection_title(names))
     return finish(ax, WORD_LAG, HELD_OUT_R, zero="xy")
+
+
+def _auc_curves(decodings: dict[Any, Any], colors: Colours, ax: Axes | None) -> Axes:
+    """Draw how well words are decoded at each lag, above the line of chance."""
+    curves = {name: (one.lags, one.auc, 0 * one.auc) for name, one in decodings.items()}
+    colours = colours_of(list(curves), colors)
+    ax = draw_curves(ax, curves, colours)
+    for one, colour in zip(decodings.values(), colours, strict=True):
+        ax.scatter(one.lags[one.significant], one.auc[one.significant], s=12, color=colour)
+    ax.axhline(0.5, **GUIDE)
+    return finish(ax, WORD_LAG, "Decoding AUC", zero="x")
 
 
 def _share_curves(tests: dict[Any, Any], names: Array, colors: Colours, ax: Axes | None) -> Axes:

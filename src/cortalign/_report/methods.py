@@ -48,7 +48,7 @@ _CONTROLS = {
     "timing": "timing",
     "speaker": "the speaker",
     "acoustics": "a spectrogram and the envelope's rises",
-    "identity": "word identity",
+    "identity": "word identity (among repeated words)",
     "neighbours": "the features of the neighbouring words",
     "all": "all of these together",
 }
@@ -537,6 +537,16 @@ _ANALYSES: dict[str, tuple[str, Callable[[Record], Templates]]] = {
             "The overlapping responses to all words were fitted at once, at {lags}.",
             f"What the features explain before a word's onset was tested by {_FLIPS}.",
             _FAMILY_WISE.format("electrodes"),
+        ],
+    ),
+    "WordDecoding": (
+        "Word decoding",
+        lambda values: [
+            "Each held-out word's features were predicted from all electrodes by ridge regression, "
+            "at {lags}, and ranked among at most {n_candidates} candidates.",
+            values.get("zero_shot") and "No tested word was trained on.",
+            f"This was tested by {_FLIPS}.",
+            _FAMILY_WISE.format("lags"),
         ],
     ),
     "TRFShiftTest": (

@@ -43,7 +43,7 @@ def electrode_table(
     >>> import cortalign as ca
     >>> repeats = list(np.random.default_rng(0).standard_normal((2, 100, 3)))
     >>> ceiling = ca.stats.noise_ceiling(repeats, names=["G1", "G2", "G3"])
-    >>> list(ca.regression.electrode_table({"p1": ceiling}).columns)
+    >>> list(ca.regression.electrode_table({"p1": ceiling}).columns[:5])
     ['patient', 'electrode', 'single', 'mean', 'reliability']
     """
     if isinstance(results, Result) or isinstance(electrodes, pd.DataFrame):

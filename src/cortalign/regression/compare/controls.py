@@ -181,7 +181,6 @@ def control_tests(
     elif fs_audio is not None:
         raise TypeError("fs_audio is given, but no audio.")
     built = _word_controls(plain, table)
-    with_identity = built["identity"].any(axis=1) if "identity" in built else None
     plain = with_given(plain, built)
     given = dict(zip([*map(str, controls), *built], plain.models[1:], strict=True))
     everything = {"all": [features for sets in given.values() for features in sets]}
@@ -192,13 +191,13 @@ def control_tests(
     passes.append((timed, {"timing": [], **given}))
     if sound is not None:
         passes.append((without_timing(plain, words, sound), {"acoustics": []}))
-    if with_identity is None:
+    if not identity:
         passes[-1][1].update(everything)
     else:
         # A word that occurs once may have any response, so it tells nothing beyond its identity.
-        fullest = passes[-1][0]
+        fullest, is_repeated = passes[-1][0], built["identity"].sum(axis=1) > 0
         passes += [
-            (tested.restricted(with_identity, "not repeated"), sets)
+            (tested.restricted(is_repeated, "not repeated"), sets)
             for tested, sets in [(timed, identity), (fullest, everything)]
         ]
     answers: dict[str, Answer] = {}

@@ -181,3 +181,8 @@ def test_records_nest_and_hold_only_plain_values(tmp_path):
         "source": {"function": "made"},
     }
     assert record_of({"a": telltale(), "b": np.zeros(3)}) == {"a": {"function": "made"}, "b": {}}
+
+
+def test_names_come_from_a_table_or_another_signal():
+    table = ca.Signal(pd.DataFrame(np.ones((3, 2)), columns=["A1", "A2"]))
+    assert list(table.names) == list(ca.Signal(table, fs=10).names) == ["A1", "A2"]

@@ -50,8 +50,8 @@ class Signal(np.ndarray):
     fs : float, optional
         Rows per second.
     names : sequence of str, optional
-        One per column: electrodes, pairs or features. A vector is one column. By default a
-        DataFrame's columns.
+        One per column: electrodes, pairs or features. A vector is one column. By default those
+        of a DataFrame or another signal.
     lags : array, shape (lags,), optional
         Seconds, for the middle axis of epochs.
     word_codes : array of int, shape (words,), optional
@@ -86,6 +86,8 @@ class Signal(np.ndarray):
         array = values if isinstance(values, np.memmap) else numeric_array(values, "values")
         if names is None and hasattr(values, "columns"):
             names = list(values.columns)
+        elif names is None:
+            names = _description_of(values).names
         description = _Description(
             fs=None if fs is None else sampling_rate(fs),
             names=None if names is None else tuple(map(str, item_list(names, "names"))),

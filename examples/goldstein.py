@@ -43,8 +43,7 @@ sample = ca.datasets.load_sample()
 simulated = ca.datasets.simulate_conversations(sample.audio, sample.words)
 
 audio = dict.fromkeys(simulated.words, sample.audio)
-words, electrodes = simulated.words, simulated.electrodes
-signals = {name: ca.Signal(table, fs=simulated.fs) for name, table in simulated.signals.items()}
+words, signals, electrodes = simulated.words, simulated.signals, simulated.electrodes
 
 # Five minutes are little data. With hours, drop these, for the paper's ±2 s and 50 components.
 options = {"lags": np.arange(-40, 41) * 0.025, "n_components": 25}
@@ -101,7 +100,8 @@ ca.plotting.probe_scores(probes, bars=True, ax=axes["E"])
 # ## Fit and test every electrode
 #
 # `shift_tests` gives production and comprehension the same folds and equally many words, and both
-# models the same shifts. Each test corrects over one patient's electrodes and lags.
+# models the same shifts. Each test corrects over one patient's electrodes and lags. There are
+# sixteen tests, so we take the paper's level of 0.01.
 
 # %%
 conditions, models = ["production", "comprehension"], ["speech", "language"]
@@ -109,7 +109,7 @@ tests = defaultdict(dict)
 for patient, table in words.items():
     condition_of = np.where(table.speaker == "patient", *conditions)
     found = ca.regression.shift_tests(
-        embeddings[patient], signals[patient], table, conditions=condition_of, **options
+        embeddings[patient], signals[patient], table, conditions=condition_of, level=0.01, **options
     )
     for condition, model in product(conditions, models):
         tests[condition, model][patient] = found[condition][model]

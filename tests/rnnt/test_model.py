@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,6 +56,41 @@ def test_checkpoint_round_trip(tiny, tmp_path):
         rnnt.save_model(tmp_path / "new" / "model", model)
 
 
+def test_a_checkpoint_of_the_first_release_opens_and_is_still_what_is_written(tmp_path):
+    stored = Path(__file__).with_name("checkpoint_format_1")
+    model, weights = rnnt.load_model(stored), stored / "model.safetensors"
+    torch.testing.assert_close(
+        dict(model.state_dict()), safetensors.torch.load_file(weights), rtol=0, atol=0
+    )
+    rnnt.save_model(tmp_path, model)
+    assert json.loads((tmp_path / "config.json").read_text()) == json.loads(
+        (stored / "config.json").read_text()
+    )
+
+
+def test_int8_is_version_2_and_within_half_a_level_of_each_row(tiny, tmp_path):
+    model = rnnt.Transducer(tiny(residual=True))
+    model.output.weight.data[0] = 0
+    model.output.weight.data[1] *= 1000
+    rnnt.save_model(tmp_path / "full", model)
+    rnnt.save_model(tmp_path, model, int8=True)
+    assert json.loads((tmp_path / "config.json").read_text())["version"] == 2
+    small, full = ((tmp_path / name / "model.safetensors").stat().st_size for name in ("", "full"))
+    assert small < full / 3
+    for new, old in zip(rnnt.load_model(tmp_path).parameters(), model.parameters(), strict=True):
+        level = old.abs().amax(1, keepdim=True) / 127 if old.ndim == 2 else 0
+        assert new.dtype == torch.float32 and ((new - old).abs() <= 0.501 * level).all()
+
+
+def test_int8_weights_without_their_scale_are_refused(tiny, tmp_path):
+    rnnt.save_model(tmp_path, rnnt.Transducer(tiny()), int8=True)
+    weights = safetensors.torch.load((tmp_path / "model.safetensors").read_bytes())
+    del weights["output.weight.scale"]
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=r"output\.weight\.scale is absent"):
+        rnnt.load_model(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -62,7 +99,7 @@ def test_checkpoint_round_trip(tiny, tmp_path):
         ({"encoder_layers": 3}, "encoder.2.forwards.weight_ih_l0 is absent"),
         ({"encoder_layers": 1}, r"encoder.1.forwards.\w+ is \(.*should be absent"),
         ({"alphabet": "ab"}, "embedding.weight is"),
-        ({"version": 2}, "version is 2, not 1"),
+        ({"version": 3}, "version is 3, not 1 or 2"),
         ({"format": None}, "pretrained_activations"),
         ({"heads": 2}, "config.json.*heads"),
     ],

@@ -13,17 +13,24 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from .._core.checks import one_of
 from .._core.messages import listing
 from ..io.files import as_path, writing
 from .model import Transducer, TransducerConfig
 
 FORMAT, VERSION = "cortalign-transducer", 1
+# Version 2 adds matrices of 8-bit integers, each with a scale per row. Only such a model is marked
+# as version 2, so that older releases still open all others.
+_INT8_VERSION, _SCALE = 2, ".scale"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
+SHIPPED = Path(__file__).with_name("small-english")
 
 STATE_FILE, HISTORY_FILE = "training.safetensors", "history.csv"
 
 
-def save_model(folder: str | Path, model: Transducer, *, overwrite: bool = False) -> None:
+def save_model(
+    folder: str | Path, model: Transducer, *, int8: bool = False, overwrite: bool = False
+) -> None:
     """Write `model` to `folder` as ``config.json`` and ``model.safetensors``.
 
     Parameters
@@ -31,27 +38,54 @@ def save_model(folder: str | Path, model: Transducer, *, overwrite: bool = False
     folder : str or Path
         Made if it is missing.
     model : Transducer
+    int8 : bool
+        Round each row of the weight matrices to 255 levels, for a file a quarter of the size. The
+        model still loads and runs in float32.
     overwrite : bool
         Replace a model that is already there.
     """
     if not isinstance(model, Transducer):
         raise TypeError(f"model must be a Transducer, but got {model!r:.60}. The folder is first.")
+    one_of(int8, "int8", (False, True))
     folder = as_path(folder)
     if holds_model(folder) and not overwrite:
         raise FileExistsError(f"{folder} already holds a model. Pass overwrite=True to replace it.")
+    weights = _to_int8(model.state_dict()) if int8 else model.state_dict()
     folder.mkdir(parents=True, exist_ok=True)
-    write_whole(folder / WEIGHTS_FILE, safetensors.torch.save(model.state_dict()))
-    settings = {"format": FORMAT, "version": VERSION, **asdict(model.config)}
+    write_whole(folder / WEIGHTS_FILE, safetensors.torch.save(weights))
+    version = _INT8_VERSION if int8 else VERSION
+    settings = {"format": FORMAT, "version": version, **asdict(model.config)}
     write_whole(folder / CONFIG_FILE, json.dumps(settings, indent=2).encode())
 
 
 def load_model(folder: str | Path) -> Transducer:
-    """Read the model that `train` or `save_model` wrote to `folder`."""
-    folder = as_path(folder)
+    """Read the trained model that comes with cortalign, or one that `train` or `save_model` wrote.
+
+    Parameters
+    ----------
+    folder : str or Path
+        A folder, or the name ``"small-english"``: a causal model of read English, trained on
+        LibriSpeech. A folder of your own with that name is ``"./small-english"``, or a Path.
+
+    Returns
+    -------
+    Transducer
+        On the CPU, in float32.
+
+    Examples
+    --------
+    >>> import cortalign as ca
+    >>> model = ca.rnnt.load_model("small-english")
+    >>> model.config.encoder_layers, model.config.bidirectional
+    (6, False)
+    """
+    folder = _model_folder(folder)
     with torch.device("meta"):  # shapes only, until the file is known to match them
         model = Transducer(_read_config(folder / CONFIG_FILE))
     weights, _ = read_tensors(folder / WEIGHTS_FILE)
+    in_int8 = [name for name, tensor in weights.items() if tensor.dtype == torch.int8]
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    expected |= {name + _SCALE: (*weights[name].shape[:1], 1) for name in in_int8}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     mismatches = [
         f"{name} is {found.get(name, 'absent')} but should be {expected.get(name, 'absent')}"
@@ -63,8 +97,33 @@ def load_model(folder: str | Path) -> Transducer:
             f"{folder / WEIGHTS_FILE} does not match {CONFIG_FILE}: {listing(mismatches, 3)}. "
             "Keep the two files of one save together, unedited."
         )
+    for name in in_int8:
+        weights[name] = weights[name] * weights.pop(name + _SCALE)
     model.to_empty(device="cpu").load_state_dict(weights)
     return model
+
+
+def _model_folder(given: str | Path) -> Path:
+    folder = as_path(given)
+    if given != SHIPPED.name:
+        return folder
+    if holds_model(folder):
+        raise ValueError(
+            f"{given!r} names both the model that comes with cortalign and the one in "
+            f"{folder.resolve()}. For the latter, write './{given}'; for the former, rename that "
+            "folder."
+        )
+    return SHIPPED
+
+
+def _to_int8(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    stored = dict(weights)
+    for name, matrix in weights.items():
+        if matrix.ndim == 2:
+            scale = matrix.float().abs().amax(1, keepdim=True) / 127
+            stored[name] = (matrix / scale).nan_to_num().round().to(torch.int8)
+            stored[name + _SCALE] = scale
+    return stored
 
 
 def holds_model(folder: Path) -> bool:
@@ -89,13 +148,16 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def _read_config(path: Path) -> TransducerConfig:
     if not path.is_file():
-        raise FileNotFoundError(f"{path} does not exist. Give the folder that holds the model.")
+        raise FileNotFoundError(
+            f"{path} does not exist. Give the folder that holds the model, or the name "
+            f"{SHIPPED.name!r}."
+        )
     try:
         settings: Any = json.loads(path.read_bytes())
         if not isinstance(settings, dict) or settings.pop("format", None) != FORMAT:
             raise ValueError("for a transformers model, use pretrained_activations")
-        if (version := settings.pop("version", None)) != VERSION:
-            raise ValueError(f"its version is {version}, not {VERSION}; update cortalign")
+        if (version := settings.pop("version", None)) not in (VERSION, _INT8_VERSION):
+            raise ValueError(f"its version is {version}, not 1 or 2; update cortalign")
         return TransducerConfig(**settings)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a transducer's configuration: {error}") from None

@@ -48,7 +48,9 @@ def api_page():
     lines = [API_INTRODUCTION]
     for name, subpackage in subpackages().items():
         stub = ast.parse((PACKAGE / name / "__init__.pyi").read_text(encoding="utf-8"))
-        modules = {alias.name: line.module for line in stub.body for alias in line.names}
+        modules = {
+            alias.name: line.module.replace(".", "/") for line in stub.body for alias in line.names
+        }
         lines += [f"## {name}\n", f"{subpackage.__doc__}\n", "| Name | Summary |", "|---|---|"]
         lines += [
             f"| [`{public}`](../src/cortalign/{name}/{modules[public]}.py) | {summary(member)} |"
@@ -84,7 +86,7 @@ def allowed_imports():
 
 def import_diagram(imports):
     """Return an SVG with each subpackage above those that it may import."""
-    imports = {name: sorted(below) for name, below in imports.items() if name != "_core"}
+    imports = {name: sorted(below) for name, below in imports.items() if name[0] != "_"}
     places, rows = {}, []
     while waiting := [name for name in imports if name not in places]:
         # A row holds all whose imports are placed, each as near as it can be to those.

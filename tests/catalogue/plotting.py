@@ -8,6 +8,7 @@ import pandas as pd
 import cortalign as ca
 
 from . import Features, Labels, Numbers, Signal, Table, call, entry
+from .preprocessing import contamination
 
 REGIONS = ["STG", "IFG"]
 
@@ -37,6 +38,11 @@ def region_curves(d):
 @lru_cache(1)
 def partition(d):
     return ca.regression.partition_variance(models(d), d.signal, d.onsets, **word_options(d))
+
+
+@lru_cache(1)
+def controls(d):
+    return ca.regression.control_tests(d.features, d.signal, d.onsets, **word_options(d))
 
 
 @lru_cache(1)
@@ -82,6 +88,7 @@ def with_stretches(d):
 
 
 entry("plotting.lag_curves", lambda d: call(encodings(d), "G1"))
+entry("plotting.control_grid", lambda d: call(controls(d)))
 entry("plotting.layer_lags", lambda d: call(encodings(d)))
 entry("plotting.region_curves", lambda d: call(region_curves(d)))
 entry("plotting.variance_curves", lambda d: call(partition(d)))
@@ -91,6 +98,7 @@ entry(
 )
 entry("plotting.decoding", lambda d: call(decoded(d)))
 entry("plotting.sync", lambda d: call(clocks(d)))
+entry("plotting.contamination", lambda d: call(contamination(d), electrode=0), tiny=16)
 entry("plotting.glass_brain", on_brain, needs="nilearn")
 entry("plotting.surface_brain", on_brain, needs="nilearn")
 entry("plotting.peak_lags", lambda d: call(Table(electrodes(d).drop(columns=[*"xyz"]))))
@@ -138,3 +146,8 @@ entry(
     excuse={"signals in another unit": "Decibels shift with the unit."},
 )
 entry("plotting.signal_quality", with_stretches, tiny=4)
+entry(
+    "report",
+    lambda d: call(d.folder / "report.html", encodings(d)["speech"], overwrite=True),
+    view=lambda path, arguments: path.read_text(encoding="utf-8"),
+)

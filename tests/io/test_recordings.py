@@ -77,12 +77,19 @@ def test_empty_and_foreign_files_are_refused(tmp_path, suffix):
         io.read_recording(path)
 
 
-def test_a_discontinuous_edf_is_refused_only_if_it_has_gaps(tmp_path, volts):
+def test_a_pause_in_an_edf_file_keeps_later_times_true(tmp_path, volts):
     path = write(tmp_path, volts, "edf")
     path.write_bytes(path.read_bytes().replace(b"EDF+C", b"EDF+D"))
     assert io.read_recording(path).signal.shape == (600, 4)
-    path.write_bytes(path.read_bytes().replace(b"+2\x14\x14\0", b"+9\x14\x14\0"))
-    with pytest.raises(ValueError, match=r"discontinuous.* 0 to 2 s, 9 to 10 s"):
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b"+2\x14", b"+9\x14").replace(b"+2\x15", b"+9\x15"))
+    with pytest.warns(CortalignWarning, match="paused at 2 s for 7 s"):
+        recording = io.read_recording(path)
+    assert np.isnan(recording.signal[400:1800]).all()
+    np.testing.assert_allclose(recording.signal[1800:], volts[400:, ELECTRODES], atol=1e-8)
+    assert recording.events.values[:2, :2].tolist() == [["BAD_move", 1], ["badger", 9]]
+    path.write_bytes(whole.replace(b"+2\x14\x14", b"+0\x14\x14"))
+    with pytest.raises(ValueError, match="discontinuous: its clock goes back"):
         io.read_recording(path)
 
 
@@ -138,9 +145,9 @@ def test_bids_runs_with_different_bad_channels_get_the_same_names(tmp_path, volt
         text = "\n".join(["name\ttype\tstatus", *rows])
         (tmp_path / f"sub-1_run-{run}_channels.tsv").write_text(text)
     runs = io.read_recording(paths)
-    assert [run.names for run in runs] == [["G2", "G3", "PR1", "G1"]] * 3
-    expected = np.tile(volts[0, [2, 4, 5, 0]], (3, 1))
-    expected[0, 3] = expected[1, 1] = np.nan
+    assert [run.names for run in runs] == [["G1", "G2", "G3", "PR1"]] * 3
+    expected = np.tile(volts[0, [0, 2, 4, 5]], (3, 1))
+    expected[0, 0] = expected[1, 2] = np.nan
     np.testing.assert_allclose([run.signal[0] for run in runs], expected, atol=1e-8)
     assert (runs[0].left_out["G1"], len(runs[0].channel("G1")[0])) == ("marked bad", 600)
     with pytest.raises(ValueError, match="empty list"):
@@ -171,8 +178,10 @@ def test_nwb(tmp_path, rng, clock):
     with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as writer:
         writer.write(file)
     if clock == "gap":
-        with pytest.raises(ValueError, match=r"discontinuous.*after 11\.495 s"):
-            io.read_recording(tmp_path / "a.nwb")
+        with pytest.warns(CortalignWarning, match=r"paused at 1\.5 s for 1 s"):
+            signal = io.read_recording(tmp_path / "a.nwb").signal
+        assert np.isnan(signal[300:500]).all()
+        np.testing.assert_allclose(signal[500:, 0], counts[300:, 0] * 1e-6 + 0.5)
         return
     recording = io.read_recording(tmp_path / "a.nwb", variable="raw")
     expected = counts * np.arange(1, 7) * 1e-6 + 0.5
@@ -256,10 +265,10 @@ def test_channels_left_out_by_name_alone_are_reported(volts):
 def test_recordings_are_lined_up_by_name(volts):
     first, second = (io.from_mne(make_raw(volts), drop=[name]) for name in ("G1", "PR1"))
     runs, names = signal_runs([first, second])
-    assert names.tolist() == ["G2", "G3", "PR1", "G1"]
-    np.testing.assert_array_equal(runs[1][:, [0, 1, 3]], volts[:, [2, 4, 0]])
-    assert np.isnan(runs[0][:, 3]).all()
-    assert np.isnan(runs[1][:]).all(axis=0).tolist() == [False, False, True, False]
+    assert names.tolist() == ["G1", "G2", "G3", "PR1"]
+    np.testing.assert_array_equal(runs[1][:, :3], volts[:, [0, 2, 4]])
+    assert np.isnan(runs[0][:, 0]).all()
+    assert np.isnan(runs[1][:]).all(axis=0).tolist() == [False, False, False, True]
     slower = io.from_mne(make_raw(volts).resample(100, verbose="error"))
     with pytest.raises(ValueError, match="one sampling rate"):
         signal_runs([first, slower])

@@ -1,20 +1,20 @@
 """Signals of shape (times, electrodes), in memory or read on demand, and electrode names."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from . import described
 from .checks import Array, Names, item_list, numeric_array
-from .described import rate_of
-from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_signal
+from .described import Signal, rate_of
+from .lazy import BY_NAME, LazySignal, is_raw, is_recording, raw_left_out, raw_samples, raw_signal
 from .messages import listing, warn
 from .runs import as_runs, run_label
 
 
-class Signal(Protocol):
+class Samples(Protocol):
     """An array, memory map or lazy reader. Read it as ``signal[start:stop, columns]``."""
 
     @property
@@ -34,7 +34,7 @@ def signal_runs(
     *,
     names: Names | None = None,
     fs: float | None = None,
-) -> tuple[list[Signal], Array]:
+) -> tuple[list[Samples], Array]:
     """Return the runs of `signal`, each two-dimensional and still unread, and its column names.
 
     A one-dimensional run is one electrode. Names come from the signal itself, else from `names`,
@@ -45,8 +45,7 @@ def signal_runs(
     if fs is not None:
         rate_of(fs, **{name: signal})
     if is_epochs(signal):
-        trials = trials_of(signal, name)
-        signal = [described.Signal(trial, names=trials.names) for trial in np.asarray(trials)]
+        signal = epoch_runs(signal, name)
     given = [_electrodes_of(run, name) for run in as_runs(signal)]
     if all(isinstance(run, LazySignal) for run in given):
         given = lined_up(given, name)
@@ -66,11 +65,17 @@ def is_epochs(value: Any) -> bool:
     return any(base.__name__ == "BaseEpochs" for base in type(value).__mro__)
 
 
-def trials_of(epochs: Any, name: str) -> described.Signal:
+def trials_of(epochs: Any, name: str) -> Signal:
     """Return the good electrodes of MNE's Epochs, shape (epochs, times, electrodes)."""
     good = _good_channels(epochs, name)
     values = np.ascontiguousarray(epochs.get_data(picks=good).swapaxes(1, 2))
-    return described.Signal(values, names=good, lags=epochs.times)
+    return Signal(values, names=good, lags=epochs.times)
+
+
+def epoch_runs(epochs: Any, name: str) -> list[Signal]:
+    """Return the good electrodes of MNE's Epochs as a run per epoch."""
+    trials, fs = trials_of(epochs, name), epochs.info["sfreq"]
+    return [Signal(trial, fs=fs, names=trials.names) for trial in np.asarray(trials)]
 
 
 def _good_channels(run: Any, name: str) -> list[str]:
@@ -89,18 +94,51 @@ def _good_channels(run: Any, name: str) -> list[str]:
     return good
 
 
+def other_channels(run: Any, names: Iterable[str]) -> dict[str, str]:
+    """Return the channels that a recording leaves out, with why; of an array, all its `names`."""
+    if is_recording(run):
+        return raw_left_out(run) if is_raw(run) else run.left_out
+    return dict.fromkeys(names, "")
+
+
+def read_channel(run: Any, name: str, names: Iterable[str], fs: float) -> Signal:
+    """Return any channel of a run whole. An array has the columns `names` at `fs`."""
+    if is_recording(run) and not is_raw(run):
+        samples, rate = run.channel(name)
+        return Signal(samples, fs=rate)
+    columns = list(run.ch_names if is_raw(run) else map(str, names))
+    if name not in columns:
+        raise ValueError(f"signal has no channel {name!r}. It has {listing(columns, 30)}.")
+    channels = raw_samples(run) if is_raw(run) else _as_signal(run, "signal")
+    return Signal(channels[:, columns.index(name)], fs=fs)
+
+
 def lined_up(runs: list[LazySignal], name: str) -> list[LazySignal]:
-    """Give every run the same electrodes, with NaN where it lacks one."""
+    """Give every run the same electrodes, in the files' order, with NaN where it lacks one."""
     rates = [run.fs for run in runs]
     if not np.allclose(rates, rates[0], rtol=1e-7):
         raise ValueError(f"The runs of {name} need one sampling rate, but have {listing(rates)}.")
-    names = tuple(dict.fromkeys(electrode for run in runs for electrode in run.names))
+    good = {electrode for run in runs for electrode in run.names}
+    order = _merged_order(dict.fromkeys(run.file_order or run.names for run in runs))
+    names = tuple(channel for channel in order if channel in good)
     return [
         replace(run, names=names, absent=run.absent | (set(names) - set(run.names))) for run in runs
     ]
 
 
-def _as_signal(run: Any, name: str) -> Signal:
+def _merged_order(orders: Iterable[tuple[str, ...]]) -> list[str]:
+    """Put each channel that the earlier files lack after the one that it follows in its own."""
+    merged: list[str] = []
+    for order in orders:
+        place = 0 if set(order) & set(merged) else len(merged)
+        for channel in order:
+            if channel not in merged:
+                merged.insert(place, channel)
+            place = merged.index(channel) + 1
+    return merged
+
+
+def _as_signal(run: Any, name: str) -> Samples:
     is_lazy = (
         isinstance(getattr(run, "dtype", None), np.dtype)
         and not isinstance(run, np.ndarray)
@@ -118,7 +156,7 @@ def _as_signal(run: Any, name: str) -> Signal:
     return array
 
 
-def _check_orientation(runs: list[Signal], name: str) -> None:
+def _check_orientation(runs: list[Samples], name: str) -> None:
     advice = f"Time is the first axis; if yours is the last, pass the transpose ({name}.T)."
     if len({run.shape[1] for run in runs}) > 1:
         raise ValueError(
@@ -160,7 +198,7 @@ def column_names(runs: list[Any], name: str, names: Names | None, count: int) ->
 
 def column_labels(run: Any) -> list[str]:
     """Return the names of a signal's or table's columns; none if they are only their positions."""
-    if isinstance(run, LazySignal | described.Signal):
+    if isinstance(run, LazySignal | Signal):
         return list(run.names or [])
     labels = list(getattr(run, "columns", []))
     return [] if labels == list(range(len(labels))) else [str(label) for label in labels]

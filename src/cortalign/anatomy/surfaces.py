@@ -1,4 +1,4 @@
-"""Read FreeSurfer surfaces and their annotations into a table of vertices."""
+"""Read FreeSurfer surfaces into a table of vertices, and place electrodes on them."""
 
 import re
 import warnings
@@ -7,13 +7,17 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
-from .._core.checks import Array, one_of
-from .._core.messages import require
+from .._core.checks import Array, one_of, positive_number
+from .._core.messages import listing, require, warn
+from ..io.electrodes import is_template
 from ..io.files import PathLike, as_path, existing_file, format_suffix, reading
+from .points import electrode_names, electrode_positions, hemispheres_of, positions_of
 
 Space = Literal["surface", "scanner"]
 
+_SURFACE_MAGIC = b"\xff\xff\xfe"
 _SIDE_IN_NAME = {"L": r"lh|left|hemi-l", "R": r"rh|right|hemi-r"}
 
 
@@ -88,6 +92,7 @@ def read_surface(
     positions = _read_positions(file, space)
     vertices = pd.DataFrame(positions, columns=list("xyz"), dtype=float)
     vertices = vertices.assign(hemisphere=side, vertex=np.arange(len(vertices)), label="")
+    vertices.attrs["is_template"] = _is_template(file)
     if annotation is None:
         return vertices
     label_file = existing_file(annotation)
@@ -100,6 +105,15 @@ def read_surface(
     return vertices.assign(label=labels)
 
 
+def _is_template(surface: Path) -> bool | None:
+    """Tell by its name and its folder whether a surface is a template's, a patient's, or either."""
+    folder = surface.absolute().parent
+    subject = folder.parent.name if folder.name == "surf" else folder.name
+    if surface.name.startswith("sub-") or subject.startswith("sub-"):
+        return None if is_template(surface.name) else False
+    return is_template(f"{subject} {surface.name}") or None
+
+
 def _side_in_name(path: Path) -> str | None:
     parts = re.split(r"[._]", path.name.lower())
     sides = (s for s, names in _SIDE_IN_NAME.items() if any(re.fullmatch(names, p) for p in parts))
@@ -108,7 +122,9 @@ def _side_in_name(path: Path) -> str | None:
 
 def _read_positions(path: Path, space: Space) -> Array:
     nibabel = require("nibabel", "recordings")
-    with reading(path, "a FreeSurfer or GIFTI surface"), warnings.catch_warnings():
+    with path.open("rb") as file:
+        cause = "It is truncated or damaged." if file.read(3) == _SURFACE_MAGIC else ""
+    with reading(path, "a FreeSurfer or GIFTI surface", cause), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No volume information|Unknown extension code")
         if format_suffix(path) == ".gii":
             positions, volume = nibabel.load(path).agg_data("pointset").reshape(-1, 3), {}
@@ -137,3 +153,76 @@ def _read_labels(path: Path) -> Array:
     # nibabel's own look-up gives a colour that is not in the table its neighbour's name.
     by_colour = {colour: name.decode() for colour, name in zip(table[:, 4], names, strict=False)}
     return np.array([by_colour.get(colour, "") for colour in colours.tolist()], dtype=object)
+
+
+def project_electrodes(
+    electrodes: pd.DataFrame, cortex: pd.DataFrame, *, max_distance: float = 10.0
+) -> pd.DataFrame:
+    """Move each electrode to the nearest vertex of its hemisphere, and give it that label.
+
+    Parameters
+    ----------
+    electrodes : DataFrame
+        ``x``, ``y`` and ``z`` in millimetres, in the space of `cortex`; a column ``space`` that
+        says otherwise is an error. An electrode with no ``hemisphere`` goes to the nearer one.
+    cortex : DataFrame
+        Vertices, from `read_cortex`, `read_surface` or `split_region`.
+    max_distance : float
+        An electrode further than this from the surface, in millimetres, is not on the cortex. It
+        stays where it is, with no label and a warning.
+
+    Returns
+    -------
+    DataFrame
+        A copy of `electrodes` with the vertex's ``x``, ``y``, ``z``, ``hemisphere``, ``vertex``
+        (-1 for none) and ``label``, and the ``distance`` to it in millimetres. If `cortex` has no
+        labels, the electrodes keep theirs.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import cortalign as ca
+    >>> cortex = pd.DataFrame({"x": -60, "y": [-40, -30, -10, 0], "z": 0, "hemisphere": "L"})
+    >>> cortex = cortex.assign(vertex=range(4), label=["pSTG", "pSTG", "aSTG", "aSTG"])
+    >>> electrodes = pd.DataFrame({"x": [-63], "y": [-10], "z": [4]})
+    >>> ca.anatomy.project_electrodes(electrodes, cortex)[["label", "distance"]]
+      label  distance
+    0  aSTG       5.0
+    """
+    max_distance = positive_number(max_distance, "max_distance")
+    vertices = positions_of(cortex, "cortex", "hemisphere", "vertex", "label")
+    positions = electrode_positions(electrodes, on_template=cortex.attrs.get("is_template"))
+    if not len(vertices) or np.isnan(vertices).any():
+        raise ValueError(
+            "cortex must hold vertices, each with a position, as read_cortex gives, but it is "
+            "empty or has NaN in x, y or z."
+        )
+    sides, vertex_sides = hemispheres_of(electrodes, "electrodes"), hemispheres_of(cortex, "cortex")
+    located = ~np.isnan(positions).any(axis=1)
+
+    nearest, distance = np.zeros(len(positions), int), np.full(len(positions), np.nan)
+    for side in set(sides[located]):
+        rows = located & (sides == side)
+        candidates = np.flatnonzero((vertex_sides == side) | (side == ""))
+        if candidates.size:
+            distance[rows], found = KDTree(vertices[candidates]).query(positions[rows])
+            nearest[rows] = candidates[found]
+
+    is_near = distance <= max_distance
+    if (far := located & ~is_near).any():
+        names = electrode_names(electrodes)[far]
+        warn(
+            f"{far.sum()} of {located.sum()} electrodes are over {max_distance:g} mm from the "
+            f"surface of their hemisphere, and were not projected: {listing(names)}. If they are "
+            "not deep contacts, check that electrodes and cortex are in one space."
+        )
+    reached = cortex.iloc[nearest]
+    projected = electrodes.assign(
+        **dict(zip("xyz", np.where(is_near, vertices[nearest].T, positions.T), strict=True)),
+        hemisphere=np.where(is_near, reached.hemisphere, sides),
+        vertex=np.where(is_near, reached.vertex, -1),
+        distance=distance,
+    )
+    if (cortex.label == "").all():
+        return projected
+    return projected.assign(label=np.where(is_near, reached.label, ""))

@@ -4,37 +4,76 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
 import pandas as pd
 import torch
 
 from .._core.checks import Array, one_of, whole_number
+from .._core.described import Signal, made_by
 from .._core.devices import Device
-from .._core.runs import as_runs, like_input
-from .causal_models import causal_runner, is_plain_gpt2, layer_widths, load_causal
-from .extraction import Engine, Extraction, Folder, Layer, Network, as_requested, layer_depths
-from .loading import load_tokenizer
+from .._core.runs import like_input
+from .arguments import Layer, Run, Running, Runs, WordFeatures, layer_depths, read_words
+from .causal_models import (
+    causal_runner,
+    has_absolute_positions,
+    is_plain_gpt2,
+    layer_widths,
+    load_causal,
+)
+from .extraction import Engine, Extraction, Folder, Network
+from .loading import load_tokenizer, model_name
 from .rows import fill_rows
 from .text_windows import (
+    PlaceEffect,
     TextWindows,
     Tokens,
     opening_ids,
     prefix_tokens,
+    strided_starts,
     tokenize,
-    word_runs,
 )
 
 _DEFAULT_MODEL = "openai-community/gpt2"
 
 
+class _Keywords(Running, total=False):
+    model: Any
+    context: int
+    stride: int | None
+    punctuation: bool
+    prefix: Sequence[str] | None
+    tokenizer: Any
+    precision: str
+
+
+class _StateKeywords(_Keywords, total=False):
+    pooling: str
+    position: str
+
+
+@overload
+def causal_lm(words: Run, *, layer: int = ..., **keywords: Unpack[_StateKeywords]) -> Signal: ...
+@overload
+def causal_lm(
+    words: Run, *, layer: Sequence[int], **keywords: Unpack[_StateKeywords]
+) -> dict[int, Signal]: ...
+@overload
+def causal_lm(
+    words: Runs, *, layer: int = ..., **keywords: Unpack[_StateKeywords]
+) -> list[Signal]: ...
+@overload
+def causal_lm(
+    words: Runs, *, layer: Sequence[int], **keywords: Unpack[_StateKeywords]
+) -> dict[int, list[Signal]]: ...
 def causal_lm(
     words: Any,
     *,
     model: Any = _DEFAULT_MODEL,
     layer: Layer = -1,
     context: int = 512,
+    stride: int | None = None,
     pooling: str = "last",
     position: str = "own",
     punctuation: bool = True,
@@ -45,15 +84,15 @@ def causal_lm(
     device: Device = "auto",
     n_jobs: int = -1,
     progress: bool = True,
-) -> Any:
+) -> WordFeatures:
     """Return a causal language model's embedding of each word.
 
     Each token's state comes from the `context` tokens that end with it: the window slides one
-    token at a time, and starts afresh in each run.
+    token at a time, or `stride`, and starts afresh in each run.
 
     Parameters
     ----------
-    words : sequence of str, or a list with one per run
+    words : word table or sequence of str, or a list with one per run
         The words in reading order, with any case and punctuation that the model should see.
     model : str, path or transformers model
         GPT-2 of any size, or another causal model. A loaded model is left unchanged.
@@ -61,6 +100,11 @@ def causal_lm(
         An index into transformers' ``hidden_states``: 0 is the input to the first block.
     context : int
         The most tokens in a window, counting those of `prefix`.
+    stride : int, optional
+        The tokens that share one pass of the model, such as 64, which is some forty times
+        faster. The window's start then moves in steps of so many, which leaves a token up to
+        ``stride - 1`` fewer to read. Where positions are absolute, as in GPT-2, the mean effect of
+        a token's place in its stride is taken out. By default each token has its own pass.
     pooling : {"last", "mean"}
         One state for the word, or the mean of one for each of its tokens.
     position : {"own", "previous"}
@@ -80,9 +124,9 @@ def causal_lm(
 
     Returns
     -------
-    array of shape (words, width)
+    Signal of shape (words, width)
         With ``position="previous"`` and ``prefix=[]``, a run's first word is NaN.
-        Runs give a list of arrays, and a sequence of layers a dict with an entry for each.
+        Runs give a list, and a sequence of layers a dict with an entry for each.
 
     Examples
     --------
@@ -96,34 +140,70 @@ def causal_lm(
     >>> {layer: states.shape for layer, states in layers.items()}
     {0: (3, 4), 2: (3, 4)}
     """
-    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress, _shortcut(stride))
     averaged = one_of(pooling, "pooling", ("last", "mean")) == "mean"
-    own = one_of(position, "position", ("own", "previous")) == "own"
+    reads_word = one_of(position, "position", ("own", "previous")) == "own"
     context = whole_number(context, "context")
-    texts = word_runs(as_runs(words))
+    texts, rows = read_words(words)
 
     loaded = load_causal(model, extraction.dtype, with_head=False)
     tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
     if not averaged:
-        chosen = tokens.last if own else tokens.first
+        chosen = tokens.last if reads_word else tokens.first
         tokens = replace(tokens, first=chosen, last=chosen)
-    windows = _plan(tokens, opening, context, loaded, own=own)
+    windows = _plan(tokens, opening, context, stride, loaded, reads_word=reads_word)
     all_widths = layer_widths(loaded)
     depths = layer_depths(layer, len(all_widths) - 1)
     widths = {depth: all_widths[depth] for depth in sorted(depths.values())}
     network = _network(extraction, _states, loaded, max(all_widths), list(widths))
+    tells_place = has_absolute_positions(loaded)
     del loaded  # a large model should not be held twice
 
+    correction = None
+    if stride and stride > 1 and tells_place:
+        effect = PlaceEffect(windows, tokens.run_starts, context - len(opening), stride)
+        if len(effect.windows):
+            moved = fill_rows(extraction, network, effect.windows, widths, label="Positions")
+            correction = effect.remover(moved)
     pooled = tokens.counts if averaged else None
-    states = fill_rows(extraction, network, windows, widths, label="Language model", pooled=pooled)
-    return as_requested(states, layer, depths, [len(text) for text in texts], words)
+    states = fill_rows(
+        extraction,
+        network,
+        windows,
+        widths,
+        label="Language model",
+        pooled=pooled,
+        correction=correction,
+    )
+    record = made_by(
+        "causal_lm",
+        model=model_name(model),
+        context=context,
+        stride=stride,
+        pooling=pooling,
+        position=position,
+        punctuation=punctuation,
+        prefix=prefix,
+        precision=precision,
+    )
+    return rows.describe(states, layer, depths, record)
 
 
+@overload
+def word_surprisal(
+    words: Run, *, rank: bool = ..., **keywords: Unpack[_Keywords]
+) -> pd.DataFrame: ...
+@overload
+def word_surprisal(
+    words: Runs, *, rank: bool = ..., **keywords: Unpack[_Keywords]
+) -> list[pd.DataFrame]: ...
 def word_surprisal(
     words: Any,
     *,
     model: Any = _DEFAULT_MODEL,
     context: int = 512,
+    stride: int | None = None,
+    rank: bool = True,
     punctuation: bool = True,
     prefix: Sequence[str] | None = None,
     tokenizer: Any = None,
@@ -137,42 +217,51 @@ def word_surprisal(
 
     Parameters
     ----------
-    words, model, punctuation, prefix, tokenizer, precision, cache, device, n_jobs, progress
+    words, model, stride, punctuation, prefix, tokenizer, precision, cache, device, n_jobs, progress
         As in `causal_lm`. A loaded model needs its output head.
     context : int
         The most tokens from which a token is predicted.
+    rank : bool
+        Whether to give the column of that name.
 
     Returns
     -------
     DataFrame, or a list with one per run
-        A row for each word: ``word``; ``surprisal``, the sum of −log₂ p over its tokens; and
-        ``entropy``, that of the prediction of its first token. Both are in bits. With
-        ``prefix=[]`` they are NaN for a run's first word.
+        A row for each word: ``word``; ``surprisal``, the sum of −log₂ p over its tokens;
+        ``entropy``, that of the prediction of its first token; and ``rank``, that token's place
+        among the predictions, where 1 is the likeliest. Surprisal and entropy are in bits. With
+        ``prefix=[]`` all three are NaN for a run's first word.
     """
-    extraction = Extraction.create(precision, cache, device, n_jobs, progress)
+    extraction = Extraction.create(precision, cache, device, n_jobs, progress, _shortcut(stride))
     context = whole_number(context, "context")
-    texts = word_runs(as_runs(words))
+    rank = bool(one_of(rank, "rank", (True, False)))
+    texts, rows = read_words(words)
 
     loaded = load_causal(model, extraction.dtype, with_head=True)
     tokens, opening = _read(texts, loaded, tokenizer, punctuation, prefix)
-    windows = _plan(tokens, opening, context, loaded, own=False)
+    windows = _plan(tokens, opening, context, stride, loaded, reads_word=False)
     windows = replace(windows, targets=windows.ids[windows.stops])
     *beneath, width = layer_widths(loaded)
-    network = _network(extraction, _scores, loaded, width, [len(beneath)])
+    network = _network(extraction, _ranked if rank else _scores, loaded, width, [len(beneath)])
     del loaded
 
-    nats = fill_rows(
-        extraction, network, windows, {"surprisal": 1, "entropy": 1}, label="Surprisal"
-    )
+    names = ["surprisal", "entropy", *["rank"] * rank]
+    scores = fill_rows(extraction, network, windows, dict.fromkeys(names, 1), label="Surprisal")
     table = pd.DataFrame(
         {
             "word": list(chain.from_iterable(texts)),
-            "surprisal": tokens.sum_by_word(nats["surprisal"])[:, 0] / math.log(2),
-            "entropy": nats["entropy"][tokens.word_edges, 0] / math.log(2),
+            "surprisal": tokens.sum_by_word(scores["surprisal"])[:, 0] / math.log(2),
+            "entropy": scores["entropy"][tokens.word_edges, 0] / math.log(2),
         }
     )
-    rows_by_run = np.split(np.arange(len(table)), np.cumsum([len(text) for text in texts])[:-1])
-    return like_input([table.iloc[rows].reset_index(drop=True) for rows in rows_by_run], words)
+    if rank:
+        table["rank"] = scores["rank"][tokens.word_edges, 0]
+    rows_by_run = np.split(np.arange(len(table)), np.cumsum(rows.sizes)[:-1])
+    return like_input([table.iloc[run].reset_index(drop=True) for run in rows_by_run], words)
+
+
+def _shortcut(stride: int | None) -> str:
+    return "stride=64 gives nearly the same numbers some forty times faster." * (stride is None)
 
 
 def _network(
@@ -187,16 +276,24 @@ def _states(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., A
     return lambda windows, rows: runner.states(windows.gather(engine, rows))
 
 
-def _scores(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., Any]:
+def _scores(
+    engine: Engine, model: Any, *, depths: list[int], rank: bool = False
+) -> Callable[..., Any]:
     runner = causal_runner(engine, model, depths)
 
     def score(windows: TextWindows, rows: Array) -> dict[str, torch.Tensor]:
         log_p = runner.logits(windows.gather(engine, rows)).float().log_softmax(-1)
-        actual = engine.tensor(windows.targets)[rows, None]
+        actual = log_p.gather(1, engine.tensor(windows.targets)[rows, None])
         entropy = torch.special.entr(log_p.exp()).sum(-1, keepdim=True)
-        return {"surprisal": -log_p.gather(1, actual), "entropy": entropy}
+        ranks = {"rank": (log_p > actual).sum(-1, keepdim=True) + 1} if rank else {}
+        return {"surprisal": -actual, "entropy": entropy, **ranks}
 
     return score
+
+
+def _ranked(engine: Engine, model: Any, *, depths: list[int]) -> Callable[..., Any]:
+    """Score under a name of its own, since the cached shards of `_scores` hold no ranks."""
+    return _scores(engine, model, depths=depths, rank=True)
 
 
 def _read(
@@ -212,15 +309,29 @@ def _read(
     return tokens, prefix_tokens(tokenizer, prefix)
 
 
-def _plan(tokens: Tokens, prefix: list[int], context: int, model: Any, *, own: bool) -> TextWindows:
+def _plan(
+    tokens: Tokens,
+    prefix: list[int],
+    context: int,
+    stride: int | None,
+    model: Any,
+    *,
+    reads_word: bool,
+) -> TextWindows:
     """Return a window for each token of each word, which ends with it or else just before it."""
     if context <= len(prefix):
         raise ValueError(
             f"context={context} leaves no room for a word after the tokens that open each window. "
             f"Pass context={len(prefix) + 1} to read each token by itself."
         )
-    stops = tokens.places + own
-    starts = np.maximum(np.repeat(tokens.run_start, tokens.counts), stops - context + len(prefix))
+    room, step = context - len(prefix), 1 if stride is None else whole_number(stride, "stride")
+    if step > (longest := max(1, min(room, context - 1))):
+        raise ValueError(
+            f"stride={step}, but context={context} allows at most {longest}. Both count tokens; "
+            "try an eighth of context."
+        )
+    stops = tokens.places + reads_word
+    starts = strided_starts(stops, tokens.run_starts, room, step)
     windows = TextWindows(tokens.ids, prefix, starts, stops)
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
     if 0 < limit < windows.lengths.max(initial=0):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.audio import resampled_span, source_spans, speech_runs, zero_padded
 from .._core.checks import Array
+from .._core.described import Signal, rate_of
 from .._core.parallel import even_slices, progress_bar
 from .._core.runs import as_runs, like_input
 from ..acoustics.frames import count_frames
@@ -15,7 +17,11 @@ from .cache import Cache, Sheets, digest
 from .extraction import Extraction, Network
 
 _ROWS_AT_ONCE = 512
+# Seconds. The millisecond between them allows for rates whose samples never coincide.
+_DELAY, _RESAMPLER_REACH = 0.006, 0.005
 
+# In frames: an excess that keeps rounding from putting a sample just before its own frame.
+ROUNDING = 1e-7
 # The output that a network is given back with the run's next piece.
 STATE = "state"
 
@@ -59,8 +65,7 @@ class LayerStore:
     ) -> None:
         self._sheets, self._names = sheets, names
         self._starts = np.cumsum([0, *lengths])
-        # The small excess keeps rounding from putting a sample just before its own frame.
-        frames = (np.arange(max(lengths)) / fs_out - grid.first_time) * grid.rate + 1e-7
+        frames = (np.arange(max(lengths)) / fs_out - grid.first_time) * grid.rate + ROUNDING
         self._frames = [
             frames[:length].astype(np.int64).clip(0, count - 1)
             for length, count in zip(lengths, grid.n_frames, strict=True)
@@ -100,6 +105,24 @@ class Clip(NamedTuple):
         skip, length, *kept = self.plan
         return resampled_span(self.samples, skip, length, fs=fs, fs_out=rate), slice(*kept)
 
+    def past(self, fs: float, rate: float, step: int) -> Array:
+        """Return the audio of a window whose last frames end `step` samples apart.
+
+        A resampler looks ahead. So each frame's new samples are resampled from audio that is cut
+        before the frame's end, and are delayed enough for the cut not to spoil them.
+        """
+        if fs == rate:
+            return self.window(fs, rate)[0]
+        skip, length, _, n_frames = self.plan
+        delay, reach = (round(seconds * rate) for seconds in (_DELAY, _RESAMPLER_REACH))
+        edges = np.append(skip, skip + length - step * np.arange(n_frames)[::-1]) - delay
+        spans = source_spans(edges[:-1], edges[1:] + reach, fs=fs, fs_out=rate, look_ahead=False)
+        blocks = [
+            resampled_span(self.samples[first : max(last, 0)], lead, size, fs=fs, fs_out=rate)
+            for first, last, lead, size in zip(*spans, np.diff(edges), strict=True)
+        ]
+        return np.concatenate(blocks)
+
 
 # Rounds follow one another, the tasks of a round are independent, and a task is one batch.
 Rounds = Sequence[Sequence[Sequence[Piece]]]
@@ -109,8 +132,9 @@ class Timeline:
     """The runs of audio, continued in silence to the end of the signal that they go with."""
 
     def __init__(
-        self, audio: Any, fs: float, fs_out: float, n_times: Any, *, any_level: bool = False
+        self, audio: Any, fs: float | None, fs_out: float, n_times: Any, *, any_level: bool = False
     ) -> None:
+        fs = rate_of(fs, audio=audio)
         self.given, self.runs = audio, speech_runs(as_runs(audio), fs, any_level=any_level)
         self.lengths = count_frames(self.runs, n_times, fs=fs, fs_out=fs_out)
         self.fs, self.fs_out = float(fs), float(fs_out)
@@ -145,6 +169,7 @@ class Timeline:
         widths: Mapping[str, int],
         grid: FrameGrid,
         fill: Callable[[LayerStore], None],
+        record: Mapping[str, Any],
     ) -> dict[str, Any]:
         """Return the layers that `fill` writes. `key` names all but the audio and the time base."""
         audio_keys = [self.run_key(run, cache) for run in range(len(self.runs))]
@@ -154,7 +179,11 @@ class Timeline:
             lambda sheets: fill(LayerStore(sheets, widths, self.lengths, self.fs_out, grid)),
         )
         edges = np.cumsum(self.lengths)[:-1]
-        return {name: like_input(np.split(arrays[name], edges), self.given) for name in widths}
+        layers = {}
+        for name in widths:
+            describe = partial(Signal, fs=self.fs_out, record={**record, "layer": name})
+            layers[name] = like_input([*map(describe, np.split(arrays[name], edges))], self.given)
+        return layers
 
 
 @dataclass(frozen=True)

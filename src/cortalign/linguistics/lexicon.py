@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,14 @@ import wordfreq
 
 from .. import io
 from .._core.checks import Array, numeric_array
+from .._core.described import Signal, made_by
 from .._core.english import check_english
 from .._core.messages import require
 from .._core.results import Result, axes, labels_of
-from .._core.runs import as_runs
+from .._core.runs import Run, Runs
 from .._core.tables import strings
-from .phonetics import as_arpabet, is_arpabet
-from .text import bare_labels, fold, headword, in_runs, joined_labels
+from .phonetics import english_phonemes, is_arpabet
+from .text import bare_labels, distinct_words, fold, headword, label_runs, word_signals
 
 Phones = tuple[str, ...]
 WORD_START = "#"
@@ -65,6 +66,8 @@ class Lexicon:
         Lower-case word -> count, for counts above zero.
     phones : frozenset
         The alphabet of the pronunciations.
+    is_arpabet : bool
+        If so, the phones that it is asked about may also be in the IPA.
 
     Examples
     --------
@@ -80,7 +83,7 @@ class Lexicon:
             for word, entry in _entries(pronunciations, "pronunciations")
         ]
         labels = {phone for _, variants in given for phones in variants for phone in phones}
-        self._arpabet = is_arpabet(strings(labels, "pronunciations"))
+        self.is_arpabet = is_arpabet(strings(labels, "pronunciations"))
         plain = dict(zip(labels, self._plain(labels), strict=True)).__getitem__
         self.pronunciations: dict[str, tuple[Phones, ...]] = {}
         for word, variants in given:
@@ -125,7 +128,9 @@ class Lexicon:
 
     def _plain(self, phones: Any) -> Phones:
         labels = bare_labels(phones.split() if isinstance(phones, str) else phones, "phones")
-        return tuple(map(as_arpabet, labels) if self._arpabet else labels)
+        return tuple(
+            map(english_phonemes(labels).__getitem__, labels) if self.is_arpabet else labels
+        )
 
     @cached_property
     def _spoken_forms(self) -> tuple[Sequence[Phones], Array, Array]:
@@ -249,22 +254,29 @@ def phonotactics(phones: Any, lexicon: Lexicon) -> Array:
     return np.array([lexicon._biphone_bits.get(pair, np.nan) for pair in pairs])
 
 
-def log_frequency(words: Any, lexicon: Lexicon) -> Any:
+@overload
+def log_frequency(words: Run, lexicon: Lexicon) -> Signal: ...
+@overload
+def log_frequency(words: Runs, lexicon: Lexicon) -> list[Signal]: ...
+def log_frequency(words: Any, lexicon: Lexicon) -> Signal | list[Signal]:
     """Return each word's frequency on the Zipf scale: log10 of its count per billion words.
 
     Parameters
     ----------
-    words : sequence of str, or a list of runs
+    words : word table or sequence of str, or a list of runs
         Case and surrounding punctuation are ignored.
     lexicon : Lexicon
 
     Returns
     -------
-    array (words,), or a list of runs
+    Signal (words,), or a list of runs
         About 1 for very rare words and 7 for the commonest; NaN for a word with no count.
     """
-    checked(lexicon)._check_language(as_runs(words))
-    return in_runs(zipf(joined_labels(words, "words"), lexicon), words)
+    runs = label_runs(words, "word")
+    checked(lexicon)._check_language(runs)
+    rows, distinct = spellings = distinct_words(runs)
+    values = zipf(distinct, lexicon)[rows]
+    return word_signals(values, words, spellings, made_by("log_frequency"), ["frequency"])
 
 
 def zipf(words: Iterable[str], lexicon: Lexicon) -> Array:

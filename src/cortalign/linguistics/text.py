@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Container
-from itertools import accumulate, pairwise
+from collections.abc import Container, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from .._core.runs import as_runs, is_runs, run_label
-from .._core.tables import strings
+from .._core.checks import Array
+from .._core.described import Signal
+from .._core.runs import as_runs, is_runs, like_input, run_label
+from .._core.tables import column_of, strings, word_codes
 
 _NOT_SPEECH = re.compile(r"|!?sil|sp|spn|pau|h?#|<.*>|\{.*\}|\[.*\]|\+.+\+", re.IGNORECASE)
 _APOSTROPHES = str.maketrans("’‘ʼ", "'''")
@@ -25,14 +28,15 @@ def bare_labels(values: Any, name: str) -> list[str]:
     return [label.strip() for label in strings(values, name, missing="")]
 
 
-def joined_labels(values: Any, name: str) -> list[str]:
-    """Return the `bare_labels` of every run, end to end."""
-    return [label for run in as_runs(values) for label in bare_labels(run, name)]
+def label_runs(values: Any, column: str) -> list[list[str]]:
+    """Return each run's `bare_labels`, from a sequence or from that `column` of a table."""
+    name = f"{column}s"
+    return [bare_labels(run, name) for run in as_runs(column_of(values, name, column))]
 
 
-def word_runs(words: Any, name: str = "words") -> list[list[str]]:
-    """Return a transcript as runs of words with no space around them."""
-    runs = as_runs(words)
+def word_runs(words: Any, name: str = "words", column: str = "word") -> list[list[str]]:
+    """Return a transcript, or that `column` of its table, as runs with no space around words."""
+    runs = as_runs(column_of(words, name, column))
     checked = (strings(run, run_label(name, index, len(runs))) for index, run in enumerate(runs))
     return [[word.strip() for word in run] for run in checked]
 
@@ -42,9 +46,29 @@ def in_runs(rows: Any, words: Any) -> Any:
     if not is_runs(words):
         return rows
     edges = pairwise(accumulate(map(len, words), initial=0))
-    if isinstance(rows, pd.DataFrame):
+    if isinstance(rows, pd.DataFrame | pd.Series):
         return [rows.iloc[start:stop].reset_index(drop=True) for start, stop in edges]
     return [rows[start:stop] for start, stop in edges]
+
+
+def distinct_words(runs: list[list[str]]) -> tuple[Array, Array]:
+    """Return each word's number, with the runs end to end, and the distinct spellings."""
+    return pd.factorize(np.array([*chain(*runs)], object))
+
+
+def word_signals(
+    values: Array,
+    words: Any,
+    spellings: tuple[Array, Array],
+    record: dict[str, Any],
+    names: Sequence[str] | None = None,
+) -> Signal | list[Signal]:
+    """Describe a row of `values` per word, in runs if `words` has any. See `distinct_words`."""
+    rows, distinct = spellings
+    codes = word_codes(distinct, "words")[rows]
+    runs = zip(in_runs(values, as_runs(words)), in_runs(codes, as_runs(words)), strict=True)
+    signals = [Signal(run, names=names, word_codes=code, record=record) for run, code in runs]
+    return like_input(signals, words)
 
 
 def straight_apostrophes(word: str) -> str:

@@ -1,33 +1,85 @@
-"""Electrodes on a template brain."""
+"""Electrodes on a template brain: nilearn's glass outlines, and shaded fsaverage surfaces."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.collections import PathCollection
 from matplotlib.colors import Colormap
-from matplotlib.transforms import Affine2D
+from matplotlib.figure import Figure
+from matplotlib.transforms import Affine2D, Bbox
 from scipy.spatial import KDTree
 
 from .._core.checks import Array, one_of, positive_number
-from .._core.messages import listing, warn
-from ..anatomy.points import hemispheres_of, positions_of
+from .._core.messages import listing, require, warn
+from ..anatomy.points import electrode_positions, hemispheres_of, rows_for, template_positions
 from .canvas import Colours, Style, axes_for
-from .choices import PerElectrode, check_table, electrode_names
-from .dots import Dots
-from .views import GLASS_VIEWS, VIEWS, mesh, outline, picture
+from .choices import Dots, PerElectrode, check_table, electrode_names
 
+
+class View(NamedTuple):
+    """The hemispheres shown, and the directions (in RAS) of the page's right and top."""
+
+    sides: str
+    right: tuple[int, int, int]
+    up: tuple[int, int, int]
+
+    def project(self, points: Array) -> Array:
+        """Return millimetres to the right, upwards and towards the viewer, from the centre."""
+        return (points - _CENTRE) @ np.array([self.right, self.up, np.cross(self.right, self.up)]).T
+
+
+VIEWS = {
+    "left": View("L", (0, -1, 0), (0, 0, 1)),
+    "right": View("R", (0, 1, 0), (0, 0, 1)),
+    "left medial": View("L", (0, 1, 0), (0, 0, 1)),
+    "right medial": View("R", (0, -1, 0), (0, 0, 1)),
+    "ventral": View("LR", (-1, 0, 0), (0, 1, 0)),
+    "dorsal": View("LR", (1, 0, 0), (0, 1, 0)),
+    "posterior": View("LR", (1, 0, 0), (0, 0, 1)),
+}
+# nilearn's name for each outline, and the two RAS axes that it is drawn in.
+GLASS_VIEWS = {
+    "left": ("x", [1, 2]),
+    "right": ("x", [1, 2]),
+    "dorsal": ("z", [0, 1]),
+    "posterior": ("y", [0, 2]),
+}
+_CENTRE = np.array([0.0, -18.0, 12.0])
+_PIXELS_PER_MM = 5
+# No part of the brain is further than this from the centre, in millimetres.
+_REACH = 100
+_LIGHT = np.array([-0.25, 0.35, 0.9])
 # The template's box with room to spare, in millimetres.
 _BOX = np.array([[-90, -125, -85], [90, 90, 100]])
 # A whole brain in centimetres lies within this reach of the origin, and no implant does.
 _CENTIMETRE_REACH = 11
-# BIDS's names for spaces that have not been registered to a template.
-_OWN_SPACES = {"acpc", "scanras", "pixels", "captrak", "individual", "fsnative", "t1w"}
+# An ellipsoid about the template's brain, which every contact on it lies within.
+_BRAIN_CENTRE, _BRAIN_RADII = np.array([0, -18, 8]), np.array([90, 110, 100])
 # Registration leaves a surface electrode up to about this far under the template's surface.
 _SKIN_MM = 10
-_PANEL_MM, _DOT_MM = np.array([190, 176]), 4.5
+# A grid that was placed on the dura, or on a larger template, lies up to this far above it.
+_AFLOAT_MM = 15
+_MARGIN_MM, _DOT_MM = 4, 4.5
+
+
+class Picture(NamedTuple):
+    """A rendered surface: RGBA bytes, how near each pixel is, and imshow's extent, in mm."""
+
+    image: Array
+    nearness: Array
+    extent: Array
+
+    def depth_of(self, points: Array) -> Array:
+        """Return how far behind the surface each projected point lies; below 0 is in front."""
+        pixels = np.floor((points[:, :2] - self.extent[[0, 2]]) * _PIXELS_PER_MM).astype(int)
+        # The outermost pixels are empty, so they stand for everything beyond them.
+        columns, rows = np.clip(pixels, 0, np.array(self.nearness.shape[::-1]) - 1).T
+        return self.nearness[rows, columns] - points[:, 2]
 
 
 def glass_brain(
@@ -87,12 +139,14 @@ def glass_brain(
     >>> table = pd.DataFrame({"name": ["G1", "G2"], "x": -62, "y": [-20, 15], "z": [5, 20]})
     >>> ax = ca.plotting.glass_brain(table, {"G2": 0.1, "G1": 0.3}, label="Peak r")
     """
+    electrodes = rows_for(electrodes, values)
     positions, sides = _locate(electrodes)
     look: Style = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     seen = _choose_views(views, GLASS_VIEWS, lambda v: np.isin(sides, [*VIEWS[v].sides]), sides)
     outlines = [outline(view) for view in seen]
-    ax, centres, size = _panels(ax, list(seen), size)
+    drawings = [_outline_box(view) for view in seen]
+    ax, centres, size = _panels(ax, positions, seen, drawings, size)
     for (paths, colours, widths), centre in zip(outlines, centres, strict=True):
         style = {
             "facecolors": "none",
@@ -126,7 +180,8 @@ def surface_brain(
     """Draw electrodes on the cortex of fsaverage.
 
     A view shows the electrodes in front of its surface or up to 10 mm under it, and none from the
-    far side. A warning names any in the hemispheres drawn that no view shows.
+    far side. A warning names any in the hemispheres drawn that no view shows. MNI152 coordinates
+    are converted, and a contact up to 15 mm above the cortex is drawn where it would touch it.
 
     Parameters
     ----------
@@ -152,7 +207,9 @@ def surface_brain(
     >>> table = pd.DataFrame({"x": [-64, -55], "y": [-20, 15], "z": [5, 20]})
     >>> ax = ca.plotting.surface_brain(table.assign(region=["STG", "IFG"]), "region")
     """
-    positions, sides = _locate(electrodes)
+    electrodes = rows_for(electrodes, values)
+    _, sides = _locate(electrodes)
+    positions = _settled(template_positions(electrodes, None, to="fsaverage"), sides)
     look: Style = {"limits": limits, "cmap": cmap, "colors": colors, "label": label}
     dots = Dots(electrodes, values, significant=significant, contrast=contrast, **look)
     if inflated:
@@ -166,7 +223,8 @@ def surface_brain(
             f"{listing(electrode_names(electrodes)[hidden])}. Use other views"
             f"{'' if inflated else ', inflated=True'} or glass_brain."
         )
-    ax, centres, size = _panels(ax, list(seen), size)
+    drawings = [Bbox(picture(view, inflated).extent.reshape(2, 2).T) for view in seen]
+    ax, centres, size = _panels(ax, positions, seen, drawings, size)
     for view, centre in zip(seen, centres, strict=True):
         image, _, extent = picture(view, inflated)
         # With no interpolation, a PDF holds the picture's own pixels, whatever the figure's dpi.
@@ -177,19 +235,14 @@ def surface_brain(
 
 def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
     """Return each electrode's position and hemisphere, which is "" if it cannot be drawn."""
-    positions = positions_of(check_table(electrodes, "electrodes"), "electrodes")
-    if own := {str(s) for s in electrodes.get("space", []) if str(s).lower() in _OWN_SPACES}:
-        raise ValueError(
-            "electrodes must be in MNI or fsaverage millimetres, but their space is "
-            f"{listing(sorted(own))}, the patient's own. Register them to the template, or drop "
-            "the column space to draw them where they are."
-        )
+    positions = electrode_positions(check_table(electrodes, "electrodes"), on_template=True)
     known = ~np.isnan(positions).any(axis=1)
     inside = ((positions >= _BOX[0]) & (positions <= _BOX[1])).all(axis=1)
     reach = np.abs(positions[known]).max(initial=0)
     if not known.any():
         raise ValueError("No electrode has a position: x, y or z is NaN in every row.")
-    if reach < _CENTIMETRE_REACH or inside.sum() <= known.sum() / 2:
+    in_brain = inside & (np.linalg.norm((positions - _BRAIN_CENTRE) / _BRAIN_RADII, axis=1) <= 1)
+    if reach < _CENTIMETRE_REACH or in_brain.sum() <= known.sum() / 2:
         raise ValueError(
             f"electrodes must be in MNI or fsaverage millimetres, but coordinates that reach "
             f"{reach:g} do not fit that brain. Multiply centimetres by 10, and register voxel or "
@@ -204,6 +257,21 @@ def _locate(electrodes: pd.DataFrame) -> tuple[Array, Array]:
     stated = hemispheres_of(electrodes, "electrodes")
     sides = np.where(stated == "", np.where(positions[:, 0] > 0, "R", "L"), stated)
     return positions, np.where(inside, sides, "").astype(str)
+
+
+def _settled(positions: Array, sides: Array) -> Array:
+    """Lower the electrodes that float above the cortex onto it."""
+    for side in set(sides) - {""}:
+        (vertices, triangles, _), points = mesh(side, False), positions[sides == side]
+        distance, near = KDTree(vertices).query(points, k=8)
+        # Heading for several vertices, not the nearest, keeps a dense grid's contacts apart.
+        away = points - vertices[near].mean(axis=1)
+        away /= np.linalg.norm(away, axis=1, keepdims=True)
+        is_above = np.einsum("pkc,pc->p", normals(vertices, triangles)[near], away) > 0
+        height = np.einsum("pkc,pc->pk", points[:, np.newaxis] - vertices[near], away).min(axis=1)
+        fall = np.where(is_above & (distance[:, 0] <= _AFLOAT_MM), height.clip(0), 0)
+        positions[sides == side] = points - fall[:, np.newaxis] * away
+    return positions
 
 
 def _inflate(positions: Array, sides: Array) -> Array:
@@ -242,29 +310,52 @@ def _choose_views(
     return dict(pairs if len(pairs) <= 3 else pairs[::2] + pairs[1::2])
 
 
-def _panels(ax: Axes | None, views: list[str], size: float | None) -> tuple[Axes, Array, float]:
-    """Lay the views out in one axes. Return it, each view's centre, and a dot's area."""
+def _panels(
+    ax: Axes | None,
+    positions: Array,
+    seen: dict[str, Array],
+    drawings: list[Bbox],
+    size: float | None,
+) -> tuple[Axes, Array, float]:
+    """Fill one axes with the views. Return it, each view's centre, and a dot's area."""
     size = None if size is None else positive_number(size, "size")
-    n_columns = len(views) if len(views) <= 3 else -(-len(views) // 2)
-    rows, columns = np.divmod(np.arange(len(views)), n_columns)
-    upright = any(VIEWS[view].up[1] for view in views)
-    panel = np.array([_PANEL_MM[0], _PANEL_MM[0] + 10]) if upright else _PANEL_MM
-    centres, span = np.column_stack([columns, -rows]) * panel, panel * [n_columns, rows[-1] + 1]
-    inches = span / 60 / np.sqrt(n_columns)
-    ax = axes_for(ax, (inches[0] + 1.3, inches[1] + 0.4))
-    left, top = -panel[0] / 2, panel[1] / 2
+    contents = [
+        np.vstack([drawing.get_points(), VIEWS[view].project(positions[shown])[:, :2]])
+        for (view, shown), drawing in zip(seen.items(), drawings, strict=True)
+    ]
+    low = np.array([points.min(axis=0) for points in contents]) - _MARGIN_MM
+    high = np.array([points.max(axis=0) for points in contents]) + _MARGIN_MM
+    n_columns = len(seen) if len(seen) <= 3 else -(-len(seen) // 2)
+    inches = _grid(high - low, n_columns)[1] / 50 / np.sqrt(n_columns)
+    ax = axes_for(ax, (inches[0] + 1.1, inches[1] + 0.5))
+    room = ax.get_position(original=True).transformed(ax.figure.transSubfigure).size
+    grids = [_grid(high - low, n) for n in dict.fromkeys([n_columns, *range(1, len(seen) + 1)])]
+    middles, span = max(grids, key=lambda grid: min(room / grid[1]))
+    # The first view keeps its own coordinates.
+    centres = middles - (low + high) / 2
+    left, top = -centres[0]
+    centres -= centres[0]
     ax.set(xlim=(left, left + span[0]), ylim=(top - span[1], top), aspect="equal")
     ax.set_axis_off()
-    for view, (x, y) in zip(views, centres, strict=True):
-        style: Style = {"size": "small", "color": "0.3", "va": "center", "ha": "center"}
-        if len(VIEWS[view].sides) == 2:
-            for side, sign in (("L", -1), ("R", 1)):
-                ax.text(x + 82 * sign * VIEWS[view].right[0], y + 45, side, **style)
-        else:
-            ax.text(x + 78 * VIEWS[view].right[1], y + 62, VIEWS[view].sides, **style)
-    box = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
-    points_per_mm = min(box.size / span) * 72 / ax.figure.dpi
+    style: Style = {"size": "small", "color": "0.3", "va": "top"}
+    for view, start, end in zip(seen, centres + low, centres + high, strict=True):
+        sides, right, _ = VIEWS[view]
+        for side in sides:
+            # One side's letter goes above the frontal pole, where the brain leaves a corner free.
+            is_right = right[1] > 0 if len(sides) == 1 else (side == "R") == (right[0] > 0)
+            x, ha = (end[0] - _MARGIN_MM, "right") if is_right else (start[0] + _MARGIN_MM, "left")
+            ax.text(x, end[1] - _MARGIN_MM, side, ha=ha, **style)
+    points_per_mm = min(room / span) * 72 / ax.figure.dpi
     return ax, centres, size or max(_DOT_MM * points_per_mm, 2.5) ** 2
+
+
+def _grid(sizes: Array, n_columns: int) -> tuple[Array, Array]:
+    """Set (boxes, 2) sizes in rows. Return each middle from the top left, and the whole's size."""
+    rows, columns = np.divmod(np.arange(len(sizes)), n_columns)
+    widths = pd.Series(sizes[:, 0]).groupby(columns).max().to_numpy()
+    heights = pd.Series(sizes[:, 1]).groupby(rows).max().to_numpy()
+    x, y = (np.cumsum(lengths) - lengths / 2 for lengths in (widths, heights))
+    return np.column_stack([x[columns], -y[rows]]), np.array([widths.sum(), heights.sum()])
 
 
 def _place(positions: Array, seen: dict[str, Array], centres: Array) -> tuple[Array, Array]:
@@ -274,3 +365,84 @@ def _place(positions: Array, seen: dict[str, Array], centres: Array) -> tuple[Ar
         for (view, shown), centre in zip(seen.items(), centres, strict=True)
     ]
     return np.concatenate([np.flatnonzero(shown) for shown in seen.values()]), np.vstack(points)
+
+
+@cache
+def outline(view: str) -> tuple[list[Any], list[Any], list[float]]:
+    """Return the glass brain's paths in a view's millimetres, with their colours and widths."""
+    direction, axes = GLASS_VIEWS[view]
+    scratch = Figure().subplots()
+    require("nilearn.plotting.glass_brain", "recordings").plot_brain_schematics(scratch, direction)
+    origin, *steps = VIEWS[view].project(np.vstack([np.zeros(3), np.eye(3)[axes]]))[:, :2]
+    to_view = Affine2D.from_values(*(steps - origin).ravel(), *origin)
+    patches = list(scratch.patches)
+    paths = [
+        patch.get_path().transformed(patch.get_transform() - scratch.transData + to_view)
+        for patch in patches
+    ]
+    return paths, [p.get_edgecolor() for p in patches], [p.get_linewidth() for p in patches]
+
+
+@cache
+def _outline_box(view: str) -> Bbox:
+    return Bbox.union([path.get_extents() for path in outline(view)[0]])
+
+
+@cache
+def mesh(side: str, inflated: bool) -> tuple[Array, Array, Array]:
+    """Return a hemisphere of fsaverage5: vertices in mm, triangles, and sulcal depth."""
+    files = require("nilearn.datasets", "recordings").fetch_surf_fsaverage("fsaverage5")
+    load, word = require("nibabel", "recordings").load, {"L": "left", "R": "right"}[side]
+    vertices, triangles = load(files[f"pial_{word}"]).agg_data(("pointset", "triangle"))
+    if inflated:
+        # The inflated hemispheres overlap at the origin: fit each into its own pial box.
+        blown = load(files[f"infl_{word}"]).agg_data("pointset")
+        shares = (blown - blown.min(axis=0)) / np.ptp(blown, axis=0)
+        vertices = vertices.min(axis=0) + shares * np.ptp(vertices, axis=0)
+    return vertices.astype(float), triangles, load(files[f"sulc_{word}"]).agg_data()
+
+
+@cache
+def picture(view: str, inflated: bool) -> Picture:
+    """Paint a view's triangles from back to front, once. A 3-D axes cannot hide electrodes."""
+    corners, shades = [], []
+    for side in VIEWS[view].sides:
+        vertices, triangles, sulcal_depth = mesh(side, inflated)
+        points = VIEWS[view].project(vertices)
+        corners.append(points[triangles])
+        shades.append(_shades(points, triangles, sulcal_depth)[triangles])
+    order = np.argsort(np.vstack(corners)[..., 2].mean(axis=1))
+    points, shade = np.vstack(corners)[order], np.vstack(shades)[order]
+
+    low, high = points[..., :2].min(axis=(0, 1)) - 1, points[..., :2].max(axis=(0, 1)) + 1
+    size = np.ceil((high - low) * _PIXELS_PER_MM).astype(int)
+    # One pass paints both: the shade goes in the red channel, and the nearness in the green.
+    nearness, ones = points[..., 2] / (2 * _REACH) + 0.5, np.ones_like(shade)
+    renderer: Any = RendererAgg(int(size[0]), int(size[1]), 72)
+    renderer.draw_gouraud_triangles(
+        renderer.new_gc(),
+        points[..., :2],
+        np.stack([shade, nearness, ones, ones], axis=-1),
+        Affine2D().translate(*-low).scale(_PIXELS_PER_MM),
+    )
+    painted = np.asarray(renderer.buffer_rgba())[::-1]
+    millimetres = (painted[..., 1].astype(np.float32) / 255 - 0.5) * 2 * _REACH
+    return Picture(
+        image=painted[..., [0, 0, 0, 3]],
+        nearness=np.where(painted[..., 3] > 0, millimetres, -np.inf),
+        extent=np.column_stack([low, low + size / _PIXELS_PER_MM]).ravel(),
+    )
+
+
+def normals(points: Array, triangles: Array) -> Array:
+    """Return the unit vector that points out of the surface at each vertex."""
+    first, second, third = points[triangles].transpose(1, 0, 2)
+    sums = np.zeros_like(points)
+    np.add.at(sums, triangles, np.cross(second - first, third - first)[:, np.newaxis])
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+def _shades(points: Array, triangles: Array, sulcal_depth: Array) -> Array:
+    """Return a grey per vertex: lighter where it faces the light, and darker in sulci."""
+    lit = np.clip(normals(points, triangles) @ _LIGHT, 0, 1)
+    return (0.55 + 0.41 * lit) * (0.91 - 0.09 * np.tanh(3 * sulcal_depth))

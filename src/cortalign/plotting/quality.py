@@ -14,12 +14,15 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import NullFormatter
 from scipy.signal import periodogram
 
-from .. import transcripts
-from .._core.checks import Array, Names, one_of, positive_number, vector
-from .._core.signals import Signal, signal_runs
+from .. import preprocessing, transcripts
+from .._core.checks import Array, Names, one_of, vector
+from .._core.described import rate_of
+from .._core.messages import listing
+from .._core.signals import Samples, signal_runs
 from .._core.tables import check_columns
 from .._core.timebase import check_seconds, n_samples
 from .canvas import (
+    DIVERGING,
     PALETTE,
     Colours,
     Style,
@@ -41,7 +44,7 @@ _VALUES_AT_ONCE = 2**22
 def spectra(
     signals: Any,
     *,
-    fs: float | Mapping[Any, float],
+    fs: float | Mapping[Any, float] | None = None,
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -53,8 +56,8 @@ def spectra(
     Parameters
     ----------
     signals : array, shape (times, electrodes), a list of runs, or a dict of either by name
-    fs : float, or a dict of them by the same names
-        The sampling rate, in Hz.
+    fs : float, or a dict of them by the same names, optional
+        The sampling rate in Hz, unless the signal carries it.
     colors : list or dict, optional
         A colour per signal.
     ax : matplotlib.axes.Axes, optional
@@ -75,9 +78,8 @@ def spectra(
         raise ValueError("signals is an empty dict, so there is nothing to draw.")
     found = {}
     for name, signal in named.items():
-        rate = positive_number(
-            fs.get(name) if isinstance(fs, Mapping) else fs, f"fs {name}".strip()
-        )
+        given = fs.get(name) if isinstance(fs, Mapping) else fs
+        rate = rate_of(given, **{f"signals {name}".strip(): signal})
         found[name] = _spectrum(signal_runs(signal, "signals", fs=rate)[0], rate)
     colours, ax, lines = colours_of(list(named), colors), axes_for(ax), {}
     for (name, (hertz, (low, median, high))), colour in zip(found.items(), colours, strict=True):
@@ -92,7 +94,7 @@ def spectra(
 def signal_quality(
     signal: Any,
     *,
-    fs: float,
+    fs: float | None = None,
     bad_channels: pd.DataFrame | Sequence[str] | None = None,
     bad_stretches: pd.DataFrame | None = None,
     run: int = 0,
@@ -107,8 +109,8 @@ def signal_quality(
     Parameters
     ----------
     signal : array, shape (times, electrodes), or a list of them
-    fs : float
-        The sampling rate, in Hz.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
     bad_channels : DataFrame or list of str, optional
         From `preprocessing.find_bad_channels`, or names.
     bad_stretches : DataFrame, optional
@@ -116,14 +118,14 @@ def signal_quality(
     run : int
         The run to draw.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    fs = positive_number(fs, "fs")
+    fs = rate_of(fs, signal=signal)
     runs, labels = signal_runs(signal, names=names, fs=fs)
     shown = runs[one_of(run, "run", range(len(runs)))]
     duration = shown.shape[0] / fs
@@ -168,7 +170,7 @@ def signal_quality(
             ax.text(
                 0.01 * duration, top + 0.5, literal(labels[round(top + 0.5)]), va="center", **tag
             )
-    add_legend(ax, handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+    add_legend(ax, handles, above=True, borderaxespad=0)
     ax.set(xlabel="Time (s)", ylabel="Electrode")
     return ax
 
@@ -191,9 +193,12 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     """
     blocks, ax = check_result(result, "result", transcripts.Sync).blocks, axes_for(ax)
     residual, error = 1000 * blocks["residual"], 1000 * result.standard_error
-    dots = ax.scatter(blocks["time"], residual, c=blocks["r"], vmin=0, vmax=1, cmap="viridis", s=18)
-    dots.set(edgecolor="0.15", linewidth=0.3)
-    add_colour_bar(ax, dots, "Correlation in the block")
+    if blocks["r"].isna().all():  # triggers have no correlation
+        ax.scatter(blocks["time"], residual, color=PALETTE[1], s=10, linewidth=0)
+    else:
+        look: Style = {"vmin": 0, "vmax": 1, "cmap": "viridis", "edgecolor": "0.15", "s": 18}
+        dots = ax.scatter(blocks["time"], residual, c=blocks["r"], linewidth=0.3, **look)
+        add_colour_bar(ax, dots, "Correlation in the block")
     if np.isfinite(error):
         ax.axhspan(-error, error, color="0.9", linewidth=0, zorder=-1)
     reach = 1.2 * np.nanmax([1, error, *residual.abs()])
@@ -203,7 +208,77 @@ def sync(result: transcripts.Sync, *, ax: Axes | None = None) -> Axes:
     return finish(ax, "Time in the audio (s)", "Residual delay (ms)", zero="y")
 
 
-def _spectrum(runs: list[Signal], fs: float) -> tuple[Array, Array]:
+def contamination(
+    result: preprocessing.Contamination,
+    *,
+    electrode: str | int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw how the electrodes' spectrograms correlate with the sound's, or one electrode's in full.
+
+    Bleed lifts an electrode's dot above the line, and shows as a diagonal stripe in its matrix.
+    Cortex that follows the envelope stays near the line, and gives a broad patch. Cortex that
+    follows the pitch looks like bleed here, and is spared for its delay.
+
+    Parameters
+    ----------
+    result : Contamination
+        From `preprocessing.acoustic_contamination`.
+    electrode : str or int, optional
+        Draw this electrode's correlation at every pair of frequencies.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_result(result, "result", preprocessing.Contamination)
+    if electrode is not None:
+        return _contamination_matrix(result, columns_of(result.names, electrode)[0], ax)
+    ax, handles = axes_for(ax), {}
+    kinds = {
+        "Not contaminated": (result.p > result.settings["level"], PALETTE[1], "o"),
+        "Contaminated": (result.significant, PALETTE[0], "^"),
+    }
+    for kind, (chosen, colour, marker) in kinds.items():
+        handles[f"{kind} ({chosen.sum()})"] = ax.scatter(
+            result.r_other[chosen], result.r[chosen], 18, color=colour, marker=marker, linewidth=0
+        )
+    # Dots at about the same height share a label, beside the one that is furthest right.
+    rows: list[list[int]] = []
+    for column in sorted(np.flatnonzero(result.significant), key=lambda at: -result.r[at]):
+        if not rows or result.r[rows[-1][0]] - result.r[column] > 0.05 * np.ptp(ax.get_ylim()):
+            rows.append([])
+        rows[-1].append(int(column))
+    beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
+    for row in rows:
+        label = literal(listing(result.names[row][np.argsort(result.r_other[row])], 3))
+        ax.annotate(label, (result.r_other[row].max(), result.r[row[0]]), size="x-small", **beside)
+    ax.axline((0, 0), slope=1, color="0.6", linewidth=0.6, zorder=0)
+    ax.margins(x=0.3)
+    ax.locator_params(axis="x", nbins=5)
+    add_legend(ax, handles, above=True, borderaxespad=0)
+    return finish(ax, "r with the sound at other frequencies", "r at equal frequencies")
+
+
+def _contamination_matrix(
+    result: preprocessing.Contamination, column: int, ax: Axes | None
+) -> Axes:
+    name, matrix, hertz = result.names[column], result.matrix[column], result.frequencies
+    if np.isnan(result.p[column]):
+        raise ValueError(f"The electrode {name} was not tested, so there is nothing to draw.")
+    ax, half = axes_for(ax, (4.4, 3.6)), (hertz[1] - hertz[0]) / 2
+    edges, limit = (hertz[0] - half, hertz[-1] + half), max(np.abs(matrix).max(), 0.1)
+    look: Style = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit, "interpolation": "none"}
+    image = ax.imshow(matrix, origin="lower", extent=(*edges, *edges), **look)
+    add_colour_bar(ax, image, "Correlation of power")
+    p = "p < 0.001" if result.p[column] < 0.001 else f"p = {result.p[column]:.2g}"
+    delay = f", delay {1000 * result.delay[column]:.0f} ms" if result.significant[column] else ""
+    ax.set_title(f"{literal(name)}: {p}{delay}", size="medium")
+    return finish(ax, "Frequency in the sound (Hz)", "Frequency in the electrode (Hz)")
+
+
+def _spectrum(runs: list[Samples], fs: float) -> tuple[Array, Array]:
     """Return the frequencies, and the electrodes' 10th, 50th and 90th percentiles in dB."""
     length = min(n_samples(_SEGMENT_SECONDS, fs), max(run.shape[0] for run in runs))
     if length < _FEWEST_SAMPLES:
@@ -227,7 +302,7 @@ def _spectrum(runs: list[Signal], fs: float) -> tuple[Array, Array]:
     return hertz[1:-1], np.percentile(decibels[1:-1], [10, 50, 90], axis=1)
 
 
-def _relative_ranges(run: Signal, fs: float) -> Array:
+def _relative_ranges(run: Samples, fs: float) -> Array:
     """Return the range in each window over the median range, shape (windows, electrodes)."""
     n_times, n_electrodes = run.shape
     shortest = max(n_samples(_WINDOW_SECONDS, fs), _FEWEST_SAMPLES)

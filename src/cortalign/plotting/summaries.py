@@ -1,4 +1,4 @@
-"""Points that sum up electrodes or features."""
+"""Points that sum up electrodes, features, and what embeddings hold."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from .. import regression
-from .._core.checks import vector
+from .._core.checks import numeric_array, vector
 from .._core.messages import warn
+from .._core.runs import is_runs, matching_runs
 from .canvas import (
     GUIDE,
     PALETTE,
@@ -23,11 +26,13 @@ from .canvas import (
     class_styles,
     colours_of,
     finish,
+    in_words,
     literal,
     name_ticks,
     title_of,
 )
 from .choices import (
+    Dots,
     PerElectrode,
     check_result,
     check_table,
@@ -36,11 +41,14 @@ from .choices import (
     per_electrode,
     position,
 )
-from .dots import Dots
 
 # Multiples of the golden ratio spread dots evenly, and the same way every time.
 _GOLDEN = (np.sqrt(5) - 1) / 2
 _LEVELS = (0.05, 0.01, 0.001)
+# More dots than this are saved as pixels, to keep a PDF small.
+_MOST_VECTOR_DOTS = 20_000
+# A cluster's name needs about this share of the plot's width and height.
+_NAME_ROOM = np.array([0.08, 0.045])
 
 
 def peak_lags(
@@ -101,19 +109,21 @@ def peak_lags(
         colors = PALETTE[1]
     colours = [*colours_of(list(classes.categories), colors), "0.6"]
     ax = axes_for(ax, (4.8, max(2.4, 1 + 0.35 * len(rows))))
-    for y, (own, colour) in enumerate(zip(rows.values(), colours, strict=False)):
-        spread = 0.5 * ((0.5 + _GOLDEN * np.arange(len(own))) % 1 - 0.5)
-        ax.scatter(own, y + spread, s=14, color=colour, alpha=0.8, linewidths=0, zorder=2)
-        if len(own):
-            low, median, high = np.percentile(own, [25, 50, 75])
+    for y, (peaks, colour) in enumerate(zip(rows.values(), colours, strict=False)):
+        spread = 0.5 * ((0.5 + _GOLDEN * np.arange(len(peaks))) % 1 - 0.5)
+        ax.scatter(peaks, y + spread, s=14, color=colour, alpha=0.8, linewidths=0, zorder=2)
+        if len(peaks):
+            low, median, high = np.percentile(peaks, [25, 50, 75])
             ax.barh(y, high - low, 0.7, low, color=colour, alpha=0.18, zorder=1)
             ax.plot([median] * 2, [y - 0.35, y + 0.35], color="black", linewidth=1.2)
-    name_ticks(ax.yaxis, [f"{name} ({len(own)})" for name, own in rows.items()], most=len(rows))
+    labels = [f"{in_words(name)} ({len(peaks)})" for name, peaks in rows.items()]
+    name_ticks(ax.yaxis, labels, most=None)
     ax.use_sticky_edges = False
     ax.set_ylim(len(rows) - 0.4, -0.6)
     if test is not None:
         _draw_brackets(ax, check_table(test, "test", "first", "second", "q"), list(rows))
-    return finish(ax, title_of(given.name), "", zero="x" if "lag" in str(given.name) else "")
+    y_label = f"{title_of(regions) if isinstance(regions, str) else 'Region'} (n electrodes)"
+    return finish(ax, title_of(given.name), y_label, zero="x" if "lag" in str(given.name) else "")
 
 
 def _draw_brackets(ax: Axes, test: pd.DataFrame, regions: list[Any]) -> None:
@@ -140,7 +150,7 @@ def latencies(
     colors: Colours = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each feature's mean latency with its interval.
+    """Draw each feature's mean latency with its interval, and the number of electrodes behind it.
 
     Parameters
     ----------
@@ -160,18 +170,21 @@ def latencies(
         check_table(table, "tables", "feature", "latency", "low", "high")
     features = pd.Index(pd.concat([table["feature"] for table in systems.values()]).unique())
     colours, handles = colours_of(list(systems), colors), {}
-    ax = axes_for(ax, (4.8, max(2.4, 1 + 0.35 * len(features))))
+    ax = axes_for(ax, (5.2, max(2.4, 1 + max(0.35, 0.2 * len(systems)) * len(features))))
+    margin: Style = {"transform": ax.get_yaxis_transform(), "size": "small", "va": "center"}
     for i, (name, table) in enumerate(systems.items()):
-        y = features.get_indexer(table["feature"]) + 0.5 * ((i + 0.5) / len(systems) - 0.5)
+        y = features.get_indexer(table["feature"]) + 0.8 * ((i + 0.5) / len(systems) - 0.5)
         low, middle, high = (
             vector(table[c], c, allow_nan=True) for c in ("low", "latency", "high")
         )
         ax.hlines(y, low, high, color=colours[i])
         (handles[name],) = ax.plot(middle, y, "o", color=colours[i], markersize=5)
-    name_ticks(ax.yaxis, features, most=len(features))
+        for row, count in zip(y, table.get("n_electrodes", ()), strict=False):
+            ax.text(1.01, row, f"n = {count}", color=colours[i], **margin)
+    name_ticks(ax.yaxis, map(in_words, features), most=None)
     ax.set_ylim(len(features) - 0.4, -0.6)
     if isinstance(tables, Mapping):
-        add_legend(ax, handles)
+        add_legend(ax, handles, above=True)
     return finish(ax, "Latency (s)", "")
 
 
@@ -208,7 +221,7 @@ def decoding(
         name: ax.plot(*place, ls="", ms=7, mec="white", mew=0.5, clip_on=False, **styles[name])[0]
         for name, place in zip(features, places.to_numpy(), strict=True)
     }
-    name_ticks(ax.yaxis, layers, most=15)
+    name_ticks(ax.yaxis, map(in_words, layers), most=15)
     ax.set_ylim(-0.5, len(layers) - 0.5)
     ax.grid(axis="y", color="0.92")
     add_legend(ax, handles, outside=True)
@@ -262,10 +275,124 @@ def scatter(
     for axis, measure in ((ax.xaxis, across), (ax.yaxis, up)):
         if measure.name == "depth" and "best_layer" in electrodes:
             layers = electrodes.groupby("depth")["best_layer"].first()
-            shown = layers.iloc[:: -(-len(layers) // 10)]
-            axis.set_ticks(shown.index.to_numpy(float), [literal(layer) for layer in shown])
+            name_ticks(axis, map(in_words, layers), at=layers.index.to_numpy(float))
     if diagonal:
         ends = (min(ax.get_xlim() + ax.get_ylim()), max(ax.get_xlim() + ax.get_ylim()))
         ax.plot(ends, ends, **GUIDE)
         ax.set(xlim=ends, ylim=ends, aspect="equal")
     return finish(ax, title_of(across.name), title_of(up.name))
+
+
+def probe_scores(
+    table: pd.DataFrame, *, bars: bool = False, colors: Colours = None, ax: Axes | None = None
+) -> Axes:
+    """Draw how well each label is classified from each layer, with dashed lines at chance.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `regression.probe_layers`.
+    bars : bool
+        Draw a group of bars per label, which suits unordered layers such as speech and language.
+        By default each label gets a line over the layers.
+    colors : list or dict, optional
+        A colour per label, or with `bars` per layer.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The error bars are the table's ``error``.
+    """
+    check_table(table, "table", "layer", "label", "score", "error", "chance")
+    if table.duplicated(["layer", "label"]).any():
+        raise ValueError("table has a layer and label twice. Name each model's layers apart.")
+    along, series = ("label", "layer") if bars else ("layer", "label")
+    places, names = pd.Index(table[along].unique()), table[series].unique().tolist()
+    size = float(np.clip(2.4 + 0.3 * len(places), 4.8, 10)), 3.4
+    colours, ax, handles = colours_of(names, colors), axes_for(ax, size), dict[Any, Any]()
+    for i, (name, colour) in enumerate(zip(names, colours, strict=True)):
+        rows = table[table[series] == name].set_index(along).reindex(places)
+        score, error, chance = (
+            vector(rows[c], c, allow_nan=True) for c in ("score", "error", "chance")
+        )
+        x, width = np.arange(len(places), dtype=float), 0.8 / len(names)
+        if bars:
+            x += (i + 0.5) * width - 0.4
+            handles[name] = ax.bar(x, score, width, yerr=error, color=colour, error_kw={"lw": 1})
+            ax.hlines(chance, x - width / 2, x + width / 2, "black", "dashed", linewidth=0.8)
+        else:
+            handles[name] = ax.errorbar(x, score, error, color=colour, marker="o", ms=4).lines[0]
+            ax.plot(x, chance, "--" if len(x) > 1 else "_", color=colour, linewidth=0.8)
+    handles["Chance"] = Line2D([], [], color="black", linestyle="--", linewidth=0.8)
+    ax.set_ylim(0, 1.02)
+    add_legend(ax, handles, outside=True)
+    name_ticks(ax.xaxis, map(in_words, places), most=None if bars else 20)
+    return finish(ax, "" if bars else "Layer", "Balanced accuracy")
+
+
+def tsne_map(
+    points: ArrayLike, labels: ArrayLike, *, colors: Colours = None, ax: Axes | None = None
+) -> Axes:
+    """Draw a two-dimensional embedding, with a colour and marker for each of up to 56 classes.
+
+    With more than seven classes, those that form a cluster are also named on it.
+
+    Parameters
+    ----------
+    points : array, shape (rows, 2), or a list of runs
+        From `stats.tsne`.
+    labels : array, shape (rows,), or a list of runs
+        Each row's class. Those with none are grey.
+    colors : list or dict, optional
+        A colour per class.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if is_runs(labels):
+        runs = matching_runs(points=points, labels=labels)
+        points, labels = np.concatenate(runs[0]), pd.concat(map(pd.Series, runs[1]))
+    xy = numeric_array(points, "points")
+    if xy.shape[1:] != (2,) or np.shape(labels) != xy.shape[:1] or not len(xy):
+        raise ValueError(
+            f"points must have shape (rows, 2) and labels (rows,), but they have {xy.shape} and "
+            f"{np.shape(labels)}. Reduce features with stats.tsne first."
+        )
+    classes = as_classes(labels)
+    styles, ax = class_styles(classes, colors), axes_for(ax, (5.2, 4))
+    size = float(np.clip(15_000 / len(xy), 4, 25))
+    look: Style = {"s": size, "linewidths": 0, "rasterized": len(xy) > _MOST_VECTOR_DOTS}
+    handles = {name: Line2D([], [], ls="", mew=0, **style) for name, style in styles.items()}
+    if classes.isna().any():
+        x, y = xy[classes.isna()].T
+        ax.scatter(x, y, color="0.8", **look)
+        handles["No label"] = Line2D([], [], ls="", mew=0, marker="o", color="0.8")
+    # Large classes go first, so that they do not bury the small ones.
+    for name in classes.value_counts().sort_values(ascending=False, kind="stable").index:
+        x, y = xy[classes == name].T
+        ax.scatter(x, y, alpha=0.8, **styles[name], **look)
+    if len(styles) > len(PALETTE):
+        _name_clusters(ax, pd.DataFrame(xy), classes)
+    ax.set(xticks=[], yticks=[], aspect="equal")
+    add_legend(ax, handles, outside=True)
+    return finish(ax, "t-SNE 1", "t-SNE 2")
+
+
+def _name_clusters(ax: Axes, points: pd.DataFrame, classes: pd.Categorical) -> None:
+    """Name each class that lies together, since small markers are hard to tell apart."""
+
+    def spread(members: pd.DataFrame) -> float:
+        return ((members - members.median()) ** 2).sum(axis=1, skipna=False).median() ** 0.5
+
+    backing, widest = {"color": "white", "alpha": 0.75, "pad": 0.5}, spread(points) / 2
+    taken: list[Any] = []
+    room = _NAME_ROOM * (points.max() - points.min()).max()
+    for name, members in points.groupby(classes, observed=True):
+        x, y = centre = members.median().to_numpy()
+        if spread(members) < widest and all((abs(centre - other) > room).any() for other in taken):
+            taken.append(centre)
+            text = literal(in_words(name))
+            ax.text(x, y, text, size="small", ha="center", va="center", bbox=backing)

@@ -1,6 +1,8 @@
 """Each paper's preprocessing in one call, in bounded memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,15 +10,27 @@ from numpy.typing import ArrayLike
 
 from .._core.checks import Array, Names, one_of, positive_number
 from .._core.messages import listing, warn
-from .components import artefact_matrix, unmixed
+from .._core.runs import per_run
+from .components import artefact_matrix, ica_record, unmixed
+from .contamination import Treatment, screened
 from .envelopes import MEASURES, FilterBank, Measure, design_bank, envelope
 from .inputs import Channels, Input, Signals, level, survey, timed_input
 from .line_noise import check_line_freq, notched
 from .quality import stretch_faults
-from .references import Pairs, average_members, averaged, group_labels, pair_columns, paired
+from .references import (
+    NO_GROUP,
+    Pairs,
+    average_members,
+    average_record,
+    averaged,
+    group_labels,
+    named_by_pair,
+    pair_columns,
+    paired,
+)
 from .resampling import decimated, hamming_kernel, high_pass_kernel, output_rate
 from .scaling import standardised
-from .segments import bad_spans, check_trim, marked, trimmed
+from .segments import Unfilled, bad_spans, check_trim, marked, marks_record, trimmed
 from .spikes import Despiker
 from .streams import Stream, collect, filtered
 
@@ -25,17 +39,21 @@ Reference = Literal["average"] | Pairs | None
 _GOLDSTEIN_TRIM = 3000 / 512
 
 
+@per_run
 def preprocess_keshishian(
     signal: Any,
     *,
-    fs: float,
-    line_freq: float,
+    fs: float | None = None,
+    line_freq: float | None = None,
     band: tuple[float, float] = (70, 150),
     fs_out: float = 100,
     reference: Reference = None,
     groups: ArrayLike | None = None,
     bad_channels: Channels = (),
     bad_stretches: Any = None,
+    microphone: Any = None,
+    fs_microphone: float | None = None,
+    contaminated: Treatment = "nan",
     names: Names | None = None,
     n_jobs: int = -1,
     progress: bool = True,
@@ -49,10 +67,11 @@ def preprocess_keshishian(
     ----------
     signal : array, shape (times, electrodes), or a list of them
         The raw runs: arrays, memory maps or lazily read recordings.
-    fs : float
-        The sampling rate, in Hz.
-    line_freq : float
-        The mains frequency where the recording was made, 50 or 60 Hz; 0 if it is already gone.
+    fs : float, optional
+        The sampling rate in Hz, unless `signal` carries it.
+    line_freq : float, optional
+        The mains frequency where the recording was made, 50 or 60 Hz, unless its file states it; 0
+        if it is already gone.
     band : (float, float)
         The band's edges, in Hz.
     fs_out : float
@@ -65,8 +84,14 @@ def preprocess_keshishian(
         Channels that become NaN and stay out of the reference.
     bad_stretches : DataFrame, list of (onset, offset), "auto" or None
         As in `mark_bad`. "auto" runs `find_bad_stretches`, and warns of what it finds.
+    microphone, fs_microphone : optional
+        As in `acoustic_contamination`, which runs first if there is a microphone: this one, or a
+        channel that is named like ``Mic`` or ``Audio``.
+    contaminated : {"nan", "keep", "ignore"}
+        Make the electrodes into which sound bleeds NaN, before any reference; only warn of them;
+        or skip the test.
     names : list of str, optional
-        The electrodes' names.
+        The electrodes' names, unless `signal` carries them.
     n_jobs : int
         Threads; -1 is one per core.
     progress : bool
@@ -74,7 +99,8 @@ def preprocess_keshishian(
 
     Returns
     -------
-    float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+    float32 Signal, shape (round(times × fs_out / fs), electrodes), or a list of them
+        It carries its rate, its columns' names, and a record of every step.
 
     Examples
     --------
@@ -86,16 +112,23 @@ def preprocess_keshishian(
     """
     recording = timed_input(signal, fs, names)
     bank = design_bank(band, "gaussian", recording.fs)
-    cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches)
-    envelopes = _clean_envelopes(recording, cleaning, bank, "amplitude", fs_out, n_jobs, progress)
-    return recording.like_given(collect(standardised(envelopes), n_jobs=n_jobs))
+    screen = partial(screened, recording, microphone, fs_microphone, treatment=contaminated)
+    cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, screen)
+    envelopes, record = _clean_envelopes(
+        recording, cleaning, bank, "amplitude", fs_out, n_jobs, progress
+    )
+    outputs = collect(standardised(envelopes), n_jobs=n_jobs)
+    return envelopes.result(
+        outputs, "preprocess_keshishian", **record, band=band, method="gaussian"
+    )
 
 
+@per_run
 def preprocess_goldstein(
     signal: Any,
     *,
-    fs: float,
-    line_freq: float,
+    fs: float | None = None,
+    line_freq: float | None = None,
     band: tuple[float, float] = (75, 200),
     fs_out: float = 100,
     measure: Measure = "power",
@@ -106,6 +139,9 @@ def preprocess_goldstein(
     groups: ArrayLike | None = None,
     bad_channels: Channels = (),
     bad_stretches: Any = "auto",
+    microphone: Any = None,
+    fs_microphone: float | None = None,
+    contaminated: Treatment = "nan",
     smoothing: float | None = 0.05,
     trim: float = _GOLDSTEIN_TRIM,
     names: Names | None = None,
@@ -132,7 +168,7 @@ def preprocess_goldstein(
         the raw signal, as the paper does: the notch and the reference can turn that into a burst.
     ica : mne.preprocessing.ICA, optional
         Its ``exclude`` components are removed.
-    reference, groups, bad_channels, bad_stretches
+    reference, groups, bad_channels, bad_stretches, microphone, fs_microphone, contaminated
         As in `preprocess_keshishian`.
     smoothing : float or None
         The width of the Hamming window, in seconds.
@@ -143,7 +179,8 @@ def preprocess_goldstein(
 
     Returns
     -------
-    float32 array, shape (round(times × fs_out / fs), electrodes), or a list of them
+    float32 Signal, shape (round(times × fs_out / fs), electrodes), or a list of them
+        It carries its rate, its columns' names, and a record of every step.
 
     Examples
     --------
@@ -166,8 +203,13 @@ def preprocess_goldstein(
     if spike_threshold is not None:
         threshold = positive_number(spike_threshold, "spike_threshold")
         despiker = Despiker(recording, threshold, interpolate=spikes == "bridge")
-    cleaning = _Cleaning(line_freq, reference, groups, bad_channels, bad_stretches, despiker, ica)
-    envelopes = _clean_envelopes(recording, cleaning, bank, measure, fs_out, n_jobs, progress)
+    screen = partial(screened, recording, microphone, fs_microphone, treatment=contaminated)
+    cleaning = _Cleaning(
+        line_freq, reference, groups, bad_channels, bad_stretches, screen, despiker, ica
+    )
+    envelopes, record = _clean_envelopes(
+        recording, cleaning, bank, measure, fs_out, n_jobs, progress
+    )
     if despiker is not None:
         despiker.report()
         if spikes == "fill":
@@ -175,18 +217,30 @@ def preprocess_goldstein(
     streams = standardised(envelopes)
     if smoothing is not None:
         streams = [filtered(stream, kernel) for stream in streams]
-    return recording.like_given(collect([trimmed(run, trim) for run in streams], n_jobs=n_jobs))
+    return envelopes.result(
+        collect([trimmed(run, trim) for run in streams], n_jobs=n_jobs),
+        "preprocess_goldstein",
+        **record,
+        band=band,
+        method="butterworth",
+        spike_threshold=spike_threshold,
+        spikes=spikes,
+        ica=None if ica is None else ica_record(ica),
+        smoothing=smoothing,
+        trim=trim,
+    )
 
 
 @dataclass(frozen=True)
 class _Cleaning:
     """What is done to the raw signal, as the user gave it."""
 
-    line_freq: float
+    line_freq: float | None
     reference: Reference
     groups: ArrayLike | None
     bad_channels: Channels
     bad_stretches: Any
+    screen: Callable[..., tuple[Array, dict[str, Any] | None]]
     despiker: Despiker | None = None
     ica: Any = None
 
@@ -199,19 +253,25 @@ def _clean_envelopes(
     fs_out: float,
     n_jobs: int,
     progress: bool,
-) -> Input:
-    """Compute the envelope of each cleaned run."""
+) -> tuple[Input, dict[str, Any]]:
+    """Compute the envelope of each cleaned run, and record what was done."""
     fs_out = output_rate(recording, fs_out)
-    streams, names = _cleaned(recording, cleaning, bank, n_jobs, progress)
+    unfilled = [Unfilled(run, recording.fs) for run in recording.runs]
+    streams, columns, record = _cleaned(
+        replace(recording, runs=[*unfilled]), cleaning, bank, n_jobs, progress
+    )
     streams = [envelope(stream, bank, measure, fs_out) for stream in streams]
     runs = collect(streams, n_jobs=n_jobs, progress=progress, label="Preprocessing")
-    return replace(recording, runs=list(runs), names=names, fs=fs_out)
+    for index, run in enumerate(unfilled):
+        run.report(recording.run_label(index))
+    record |= {"fs": recording.fs, "fs_out": fs_out, "measure": measure}
+    return replace(columns, runs=list(runs), fs=fs_out), record
 
 
 def _cleaned(
     recording: Input, cleaning: _Cleaning, bank: FilterBank, n_jobs: int, progress: bool
-) -> tuple[list[Stream], Array]:
-    """Stream each run decimated and cleaned, and name the columns.
+) -> tuple[list[Stream], Input, dict[str, Any]]:
+    """Stream each run decimated and cleaned, name the columns, and record the steps.
 
     Decimating first leaves the band as it is, and makes every later step several times cheaper.
     """
@@ -219,15 +279,19 @@ def _cleaned(
     labels, pairs = _reference_plan(recording, cleaning, bad)
     line_freq = 0 if cleaning.line_freq == 0 else check_line_freq(recording, cleaning.line_freq)
     artefacts = None if cleaning.ica is None else artefact_matrix(recording, cleaning.ica)
+    bleeding, contamination = cleaning.screen(bad=bad, n_jobs=n_jobs)
+    blanked = bad | bleeding
     stretches = cleaning.bad_stretches
     if isinstance(stretches, str):
         one_of(stretches, "bad_stretches, if a string,", ["auto"])
-        stretches = _found_stretches(recording, bad, n_jobs, progress)
-    spans = bad_spans(recording, np.flatnonzero(bad), stretches, "bad_stretches")
+        stretches = _found_stretches(recording, blanked, n_jobs, progress)
+    spans = bad_spans(recording, np.flatnonzero(blanked), stretches, "bad_stretches")
 
     needs_survey = labels is not None or cleaning.despiker is not None
     surveys = [survey(run) for run in recording.runs] if needs_survey else []
-    members = None if labels is None else average_members(recording, surveys, labels)
+    members = None
+    if labels is not None:
+        members = average_members(recording, surveys, np.where(bleeding, NO_GROUP, labels))
     centred = np.zeros(len(recording.names))
     streams = []
     for index, run in enumerate(recording.runs):
@@ -246,9 +310,16 @@ def _cleaned(
         if members is not None:
             stream = averaged(stream, members[index], centred)
         streams.append(stream if pairs is None else paired(stream, pairs))
-    if pairs is None:
-        return streams, recording.names
-    return streams, np.array(["-".join(pair) for pair in recording.names[pairs.T]])
+    record = {
+        "line_freq": line_freq,
+        "reference": cleaning.reference if pairs is None else "bipolar",
+        **({} if members is None else average_record(recording, members, blanked)),
+        **marks_record(recording, np.flatnonzero(blanked), spans),
+        "bad_channels": recording.names[bad],
+        "contamination": contamination,
+        "found_bad_stretches": isinstance(cleaning.bad_stretches, str),
+    }
+    return streams, recording if pairs is None else named_by_pair(recording, pairs), record
 
 
 def _sources(recording: Input, reference: Reference) -> Array:
@@ -282,7 +353,7 @@ def _found_stretches(recording: Input, bad: Array, n_jobs: int, progress: bool) 
         seconds = (table["offset"] - table["onset"]).groupby(table["electrode"]).sum()
         worst = seconds.sort_values(ascending=False, kind="stable").items()
         warn(
-            "Flat or very noisy stretches became NaN in "
+            "Flat, clipped or very noisy stretches became NaN in "
             f"{listing(f'{name} ({total:.1f} s)' for name, total in worst)}. find_bad_stretches "
             "lists them; pass bad_stretches= to choose your own."
         )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
-from .._core.devices import torch_device
+from .._core.devices import torch_device, without_tf32
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Team:
         """Give each parameter the sum of its gradients, also where a process had no clips."""
         if self.size > 1:
             parameters = list(parameters)
-            own = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-            summed = self.total(nn.utils.parameters_to_vector(own))
-            for p, part in zip(parameters, summed.split([p.numel() for p in own]), strict=True):
+            local = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+            summed = self.total(nn.utils.parameters_to_vector(local))
+            for p, part in zip(parameters, summed.split([p.numel() for p in local]), strict=True):
                 p.grad = part.view_as(p)
 
 
@@ -71,10 +71,11 @@ def join_team(device: str | torch.device) -> Iterator[Team]:
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        if distributed.is_available() and distributed.is_initialized():
-            yield Team(device, distributed.get_rank(), distributed.get_world_size())
-        else:
-            yield Team(device)
+        with without_tf32():
+            if distributed.is_available() and distributed.is_initialized():
+                yield Team(device, distributed.get_rank(), distributed.get_world_size())
+            else:
+                yield Team(device)
     finally:
         if starts_group:
             distributed.destroy_process_group()

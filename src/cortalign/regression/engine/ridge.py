@@ -7,8 +7,8 @@ penalty only rescales the rows of Xᵀy.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, Protocol
 
@@ -21,9 +21,12 @@ from .budget import AMPLE_ROWS, solve_dtypes
 from .linalg import (
     MOST_STEPS,
     Cholesky,
+    Operator,
     Tensor,
+    cast,
     conjugate_gradients,
     dense,
+    dots,
     like,
     namespace,
     precision,
@@ -34,15 +37,18 @@ from .moments import FoldMoments, Moments, pearson, score, target_counts
 
 DEFAULT_ALPHAS = tuple(10.0**power for power in range(8))
 
-_FLOAT32_TOLERANCE = 1e-3
+_FLOAT32_TOLERANCE, _CANCELLED = 1e-3, 1e-3
 # Below this share of a predictor's energy, its variance is rounding error.
 _CONSTANT = {"float32": 1e-5, "float64": 1e-11}
 # The least penalty, as a share of that energy: collinear predictors get the minimum-norm solution.
 LEAST_PENALTY = 1e-12
 _PINNING_PENALTY = 1e12
+# The penalty that switches a set off in a banded model, and the mixtures of penalties to try.
+_OFF, _MIXED_CANDIDATES = 1e12, 64
 
-# With this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty.
-_MANY_TARGETS = 8
+# From this many targets per predictor, one eigendecomposition is cheaper than a solve per penalty;
+# and from this many targets times penalties, in a model wide enough for products to dominate.
+_MANY_TARGETS, _MANY_SOLVES, _WIDE = 8, 10, 512
 _FLOAT32_CONDITION = 1e5
 # Targets are scored a few at a time, so that their values stay in the cache.
 _VALUES_AT_ONCE = 2**18
@@ -99,14 +105,33 @@ class Solver:
     factor: Cholesky
     train: Moments
     tests: list[Moments]
+    standardize: bool
 
     def weights(self, targets: Any = slice(None)) -> Tensor:
         """Return the weights of `targets`, shape (predictors, targets)."""
-        return ridge_weights(self.train, self.diagonal, self.factor, targets)
+        is_rough = self.factor.is_rough and precision(self.diagonal) == "float64"
+        most_steps = MOST_STEPS["float64"] if is_rough else None
+        return ridge_weights(
+            self.train, self.diagonal, self.factor, targets, most_steps, self.standardize
+        )
+
+    def fitted_r(self, weights: Tensor, targets: Any) -> Tensor:
+        """Return r on the training rows. As (XᵀX + D)w = Xᵀy, that seldom needs a product."""
+        covariance = dots(weights, self.train.xy[:, targets])
+        variance = covariance - self.diagonal @ (weights * weights)
+        # Under a crushing penalty that difference is lost to rounding.
+        if self.train.gaps is not None or (variance < _CANCELLED * covariance).any():
+            return score(weights, self.train, targets)[0]
+        return pearson(covariance, variance, self.train.yy[targets])
 
 
 def ridge_weights(
-    train: Moments, diagonal: Tensor, factor: Factor, targets: Any, most_steps: int | None = None
+    train: Moments,
+    diagonal: Tensor,
+    factor: Factor,
+    targets: Any,
+    most_steps: int | None = None,
+    standardize: bool = True,
 ) -> Tensor:
     """Solve with `factor`, and iterate from there for the targets that lack some of its rows.
 
@@ -119,13 +144,13 @@ def ridge_weights(
         unsettled = unsettled[:0] if gaps is None else np.flatnonzero(gaps.n_lacking[chosen])
     if not len(unsettled):
         return factor.solve(right)
-    diagonals = diagonal[:, None] if gaps is None else _diagonals_by_target(train, diagonal, chosen)
+    diagonals = namespace(right).broadcast_to(diagonal[:, None], right.shape)
+    if gaps is not None and standardize:
+        diagonals = _diagonals_by_target(train, diagonal, chosen)
 
     def times(vectors: Tensor, columns: Array) -> Tensor:
-        product = train.xx @ vectors
-        if gaps is None:
-            return product + diagonals * vectors
-        return product + diagonals[:, columns] * vectors - gaps.times(vectors, chosen[columns])
+        product = train.xx @ vectors + diagonals[:, columns] * vectors
+        return product if gaps is None else product - gaps.times(vectors, chosen[columns])
 
     most_steps = most_steps or MOST_STEPS[precision(right)]
     return conjugate_gradients(times, factor.solve, right, unsettled, most_steps)
@@ -165,6 +190,20 @@ def banded_candidates(alphas: Array, n_groups: int, n_candidates: int, seed: int
     return alphas[np.unique(np.vstack([equal, drawn]), axis=0)]
 
 
+def set_candidates(alphas: Array, n_sets: int) -> Array:
+    """Return (candidates, sets) penalties for sets of word features, of which some may be off.
+
+    Each set alone is among them at every penalty, so that a joint model can do as well.
+    """
+    if n_sets == 1:
+        return alphas[:, np.newaxis]
+    alone = np.where(np.eye(n_sets, dtype=bool), alphas[:, np.newaxis, np.newaxis], _OFF)
+    mixed = banded_candidates(np.append(alphas, _OFF), n_sets, _MIXED_CANDIDATES, 0)
+    return np.unique(
+        np.vstack([alone.reshape(-1, n_sets), mixed[mixed.min(axis=1) < _OFF]]), axis=0
+    )
+
+
 def variances(train: Moments, energy: Tensor) -> Array:
     """Return each predictor's variance, as exactly 0 where it is only rounding error."""
     squares = to_numpy(train.xx.diagonal())
@@ -200,10 +239,10 @@ def solvers(
         testing = [moments.of(folds, dtype) for folds in tests]
         while pending:
             diagonal = ridge.diagonal(pending[-1], training, energy)
-            factor = accurate_factor(dense(training.xx), diagonal)
+            factor = accurate_factor(training.xx, diagonal, may_iterate=not tests)
             if factor is None:
                 break  # the smaller penalties that remain are worse still
-            yield Solver(pending.pop(), diagonal, factor, training, testing)
+            yield Solver(pending.pop(), diagonal, factor, training, testing, ridge.standardize)
             del factor
         del training, testing
 
@@ -216,19 +255,26 @@ def targets_by_candidate(choice: Array) -> dict[int, Any]:
     return {int(candidate): np.flatnonzero(choice == candidate) for candidate in chosen}
 
 
-def accurate_factor(xx: Tensor, diagonal: Tensor) -> Cholesky | None:
+def accurate_factor(xx: Tensor, diagonal: Tensor, may_iterate: bool = False) -> Cholesky | None:
     """Factor the penalised `xx`; in float32, only if that recovers a known solution."""
-    xp = namespace(xx)
-    if xx.dtype == xp.float64:
-        return Cholesky(xx, diagonal)
+
+    def recovers(matrix: Tensor, factor: Cholesky) -> bool:
+        scale = (matrix.diagonal() + diagonal)[:, None] ** 0.5
+        known = like(_noise(len(scale)).copy(), diagonal) / scale
+        error = (factor.solve(matrix @ known + diagonal[:, None] * known) - known) * scale
+        return float((error * error).mean()) < _FLOAT32_TOLERANCE**2
+
+    is_exact = precision(diagonal) == "float64"
+    may_be_rough = isinstance(xx, Operator) and (may_iterate or not is_exact)
+    if may_be_rough and (quick := xx.quick_factor(diagonal, partial(recovers, xx))):
+        return quick
+    if is_exact:
+        return Cholesky(dense(xx), diagonal)
     try:
-        factor = Cholesky(xx, diagonal)
+        factor = Cholesky(dense(xx), diagonal)
     except np.linalg.LinAlgError:
         return None
-    scale = xp.sqrt(xp.linalg.diagonal(xx) + diagonal)[:, None]
-    known = like(_noise(len(scale)).copy(), xx) / scale
-    error = (factor.solve(xx @ known + diagonal[:, None] * known) - known) * scale
-    return factor if float(xp.mean(error * error)) < _FLOAT32_TOLERANCE**2 else None
+    return factor if recovers(dense(xx), factor) else None
 
 
 @lru_cache
@@ -242,7 +288,11 @@ def score_path(
     """Return r, the explained and the total sum of squares: (tests, 3, candidates, targets)."""
     scores = np.empty((len(tests), 3, len(ridge.penalties), moments.n_targets))
     is_shared = ridge.penalties.shape[1] == target_counts(moments).shape[1] == 1
-    if is_shared and moments.n_targets >= _MANY_TARGETS * len(moments.energy):
+    size, n_solves = len(moments.energy), moments.n_targets * (len(ridge.penalties) - 2)
+    is_many = moments.n_targets >= _MANY_TARGETS * size or (
+        size >= _WIDE and n_solves >= _MANY_SOLVES * size
+    )
+    if is_shared and is_many:
         for dtype in precisions(moments):
             if _score_in_eigenbasis(scores, moments, ridge, train, tests, dtype):
                 return scores
@@ -268,23 +318,31 @@ def _score_in_eigenbasis(
 
     In the eigenbasis of the training Gram matrix, a penalty only rescales the rows of XᵀY.
     """
-    training = moments.of(train, dtype)
+    # Rounding in a Gram matrix grows with its condition, and that in XᵀY only with the root. A wide
+    # model is seldom well conditioned, and its products are worth two precisions.
+    gram_dtype = "float64" if len(moments.energy) >= _WIDE else dtype
+    most = np.inf if dtype == "float64" else _FLOAT32_CONDITION ** (1 + (gram_dtype == "float64"))
+
+    def of(folds: Sequence[int]) -> Moments:
+        whole = moments.of(folds, gram_dtype)
+        return replace(whole, xy=cast(whole.xy, dtype), yy=cast(whole.yy, dtype))
+
+    training = of(train)
     variance = variances(training, moments.energy)
     varying = np.flatnonzero(variance)
     scale = variance[varying] ** (-0.5 if ridge.standardize else 0)
     gram = to_numpy(dense(training.xx))[np.ix_(varying, varying)] * np.outer(scale, scale)
     values, vectors = np.linalg.eigh(gram.astype(np.float64))
     penalised = values.clip(0) + np.maximum(ridge.penalties, LEAST_PENALTY * values.max(initial=0))
-    if not len(varying) or (
-        dtype == "float32" and penalised[:, -1].min() > _FLOAT32_CONDITION * penalised.min()
-    ):
+    if not len(varying) or penalised[:, -1].min() / most > penalised.min():
         return False
     basis = np.zeros((len(variance), len(varying)))
     basis[varying] = scale[:, np.newaxis] * vectors
     rotation, gains = like(basis, training.xy), like(1 / penalised, training.xy)
-    testing = [moments.of(folds, dtype) for folds in tests]
+    testing, finely = [of(folds) for folds in tests], like(basis, training.x_mean)
     variances_of = [
-        _PredictionVariances(rotation.T @ dense(test.xx) @ rotation, penalised) for test in testing
+        _PredictionVariances(cast(finely.T @ dense(test.xx) @ finely, dtype), penalised)
+        for test in testing
     ]
     for targets in even_slices(
         slice(0, moments.n_targets), max(_VALUES_AT_ONCE // len(basis), 512)

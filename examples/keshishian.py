@@ -15,30 +15,36 @@
 # the human auditory cortex and recurrent automatic speech recognition systems*, figure by figure.
 #
 # Run it as a script, or open it in Jupyter with jupytext installed. It needs the `recordings`,
-# `pitch` and `lexicon` extras, and downloads `whisper-tiny.en`. To finish in about a minute it uses
-# a lower rate and fewer lags, folds, shuffles and units than a study should; the comments say what
-# to restore.
+# `atlas`, `pitch` and `lexicon` extras, and downloads GPT-2. Nothing is trained: the paper's model
+# is not public, so we use `small-english`, a smaller one of the same kind that comes with
+# cortalign. To finish in about a minute we take a lower rate and fewer lags, folds, shuffles and
+# units than a study should; the comments say what to restore.
 #
 # ## The data
 #
 # Eight **simulated** patients hear the bundled story. Near primary cortex their electrodes follow
 # the sound, further out the phonemes, and furthest the rarity of words, each later than the last.
-# No model was used to make them, so the analysis has to find which layers fit them.
+# No model was used to make them, so the analysis has to find which layers fit them. What the
+# figures say of the brain was planted; what they say of the model is measured.
 
 # %%
+import string
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from nilearn.datasets import fetch_surf_fsaverage
+from sklearn.metrics.pairwise import cosine_similarity
+from transformers import AutoModel, AutoTokenizer
 
 import cortalign as ca
 
-fs = 25  # the paper used 100 Hz
 sample = ca.datasets.load_sample()
-audio, audio_fs, words, phones = sample.audio, sample.fs, sample.words, sample.phones
-patients = ca.datasets.simulate_listeners(audio, words, phones, fs=audio_fs, fs_out=fs)
+audio, words, phones = sample.audio, sample.words, sample.phones
+patients = ca.datasets.simulate_listeners(audio, words, phones, fs_out=25)  # the paper used 100 Hz
 
-signal = pd.concat(patients.signals.values(), axis=1)
 electrodes = patients.to_frame()
+signal = ca.Signal(np.hstack([*patients.signals.values()]), fs=patients.fs, names=electrodes.name)
 
 # %% [markdown]
 # **For your own data**, replace that cell. Everyone heard the same speech, so `signal` has all
@@ -47,142 +53,215 @@ electrodes = patients.to_frame()
 # here that index an array then need a loop.
 #
 # ```python
-# audio, audio_fs = ca.io.read_audio("story.wav")
+# audio, _ = ca.io.read_audio("story.wav")
 # words, phones = ca.io.read_words("story.TextGrid"), ca.io.read_phones("story.TextGrid")
-# signal = pd.DataFrame(gamma, columns=names)  # see raw_to_high_gamma.py
+# signal = ...  # high gamma: see raw_to_high_gamma.py
 # electrodes = ca.io.read_electrodes("electrodes.tsv")  # with a column "patient"
+# electrodes["label"] = ca.anatomy.label_electrodes(electrodes).subregion
 # ```
 #
+# ## Figure 1A: the regions
+#
+# Heschl's gyrus (HG) and the planum temporale (PT) lie inside the Sylvian fissure, behind the
+# superior temporal gyrus (STG) as seen from the side. So we inflate the cortex, and zoom in.
+
+# %%
+REGIONS = ["pmHG", "alHG", "PT", "mSTG", "pSTG", "aSTG", "IFG"]
+fsaverage = fetch_surf_fsaverage("fsaverage5")  # comes with nilearn
+sides = ["left", "right"]
+cortex = pd.concat([ca.anatomy.read_surface(fsaverage[f"pial_{side}"]) for side in sides])
+cortex["label"] = ca.anatomy.label_electrodes(cortex, space="fsaverage").subregion
+cortex = cortex[cortex.label.isin(REGIONS)].astype({"label": pd.CategoricalDtype(REGIONS)})
+heschl = cortex[cortex.label.isin(["pmHG", "alHG"])]
+
+
+def sylvian_maps(table, values, axes, title, **style):
+    """Draw the table on each hemisphere, with Heschl's gyrus in white beneath it."""
+    for ax, side, limits in zip(axes, sides, [(-70, 42), (-42, 70)], strict=True):
+        view = {"views": side, "inflated": True, "ax": ax}
+        ca.plotting.surface_brain(heschl, size=90, legend=False, **view)
+        ax.collections[-1].set(color="white")
+        ca.plotting.surface_brain(table, values, size=36, legend=side == "right", **view, **style)
+        ax.set(xlim=limits, ylim=(-56, 22), title=f"{title}, {side}")
+        for letter in list(ax.texts):
+            letter.remove()
+
+
+figure = plt.figure("Figure 1", figsize=(14, 9), layout="constrained")
+maps, plots = figure.subfigures(1, 2, width_ratios=[2, 1])
+first = dict(zip("ABF", maps.subplots(3, 2), strict=True))
+first["E"], first["G"] = plots.subplots(2)
+sylvian_maps(cortex, "label", first["A"], "A  Regions")
+
+# %% [markdown]
 # ## Figure 1B: electrodes that respond to speech
 #
 # The sample's pauses are short. With trials that follow a second of silence, pass their onsets and
 # leave `baseline` as it is. As in the paper, we go on with the responsive electrodes of auditory
-# cortex and IFG.
+# cortex and IFG. Each moves to the nearest cortex of its own region, or a millimetre could put it
+# on the wrong bank of the fissure.
 
 # %%
-starts = ca.transcripts.find_speech(audio, fs=audio_fs, margin=0).onset[1:]
-responsive = ca.stats.responsive_electrodes(signal, starts, fs=fs, baseline=(-0.2, 0)).responsive
+starts = ca.transcripts.find_speech(audio, margin=0).onset[1:]
+speech_test = ca.stats.responsive_electrodes(signal, starts, fs=signal.fs, baseline=(-0.2, 0))
+electrodes["responsive"] = speech_test.responsive
+electrodes = pd.concat(
+    ca.anatomy.project_electrodes(rows, cortex[cortex.label == region], max_distance=20)
+    for region, rows in electrodes[electrodes.label.isin(REGIONS)].groupby("label")
+).astype({"label": cortex.label.dtype})
+sylvian_maps(electrodes, "label", first["B"], "B  Responsive", significant="responsive")
 
-figure, first = plt.subplot_mosaic(
-    "BF;EG", num="Figure 1", figsize=(11, 6), height_ratios=[2, 3], layout="constrained"
-)
-ca.plotting.glass_brain(electrodes.assign(significant=responsive), "label", ax=first["B"])
-
-electrodes = electrodes[responsive & (electrodes.label != "occipital")]
-signal = signal[electrodes.name]
+electrodes = electrodes[electrodes.responsive]
+signal = signal[:, list(electrodes.name)]
 
 # %% [markdown]
-# ## Figure 1E to G: each electrode's best layer
+# ## Figure 1C to G: each electrode's best layer
 #
-# The paper's RNN-Transducer is not public, so we use Whisper's encoder. Unlike the paper's model it
-# hears ahead, so its lags say nothing about who leads whom. For a causal transducer, train one with
-# `train_rnnt.py` and change the first line:
-#
-# ```python
-# layers = ca.rnnt.activations(audio, model=ca.rnnt.load_model("english"), **timing)
-# ```
+# The model has six LSTMs that hear the audio, T1 to T6, and one, P, that reads what the model has
+# written so far. All are causal. It spells as it hears, and often wrongly.
 
 # %%
-timing = {"fs": audio_fs, "fs_out": fs, "n_times": len(signal)}
-layers = ca.embeddings.speech_layers(audio, **timing)
+model = ca.rnnt.load_model("small-english")
+print(ca.rnnt.transcribe(audio[: 12 * sample.fs], model=model))
+
+timing = {"fs_out": signal.fs, "n_times": len(signal)}
+layers = ca.rnnt.activations(audio, model=model, **timing)
 baseline = ca.acoustics.spectrogram_baseline(audio, **timing)
 
-lags = np.arange(-2, 12) * 0.04  # by default -0.2 to 0.6 s in steps of 0.02, and ten folds
-mapping = ca.regression.encode_layers(layers, signal, fs=fs, baseline=baseline, lags=lags, folds=5)
-electrodes = electrodes.merge(mapping.to_frame(), left_on="name", right_on="electrode")
+lags = np.arange(-4, 12) * 0.04  # by default -0.2 to 0.6 s in steps of 0.02, and ten folds
+mapping = ca.regression.encode_layers(layers, signal, baseline=baseline, lags=lags, folds=5)
+electrodes = ca.regression.electrode_table(mapping, electrodes)
 fractions = ca.regression.layer_fractions(mapping, electrodes.label, normalize="max")
 
 ca.plotting.scatter(electrodes, "baseline_r", "best_r", "best_layer", diagonal=True, ax=first["E"])
-ca.plotting.glass_brain(electrodes, "best_layer", ax=first["F"])
+sylvian_maps(electrodes, "best_layer", first["F"], "F  Best layer")
 ca.plotting.heat_map(fractions, label="Fraction of electrodes / row maximum", ax=first["G"])
+first["E"].set_title("E  Best layer against the spectrogram")
+first["G"].set_title("G  Layers by region")
 figure  # noqa: B018
 
 # %% [markdown]
 # ## Do deeper layers lie further downstream?
 #
-# Each patient counts once in these tests. An electrode's latency is the peak of its response to the
-# spectrogram. With a FreeSurfer cortex at hand, pass it to `distance_from` as the second argument.
+# Each patient counts once in these tests, and electrodes are compared at equal strength. An
+# electrode's latency is the peak of its response to the spectrogram.
+#
+# The features are those of Figure 2. The paper's semantic density comes from the English Lexicon
+# Project, which we may not bundle: with its table, use `density = ca.io.read_elp("elp.csv")`. Our
+# stand-in is a word's mean similarity to its 20 nearest neighbours in GPT-2's vocabulary.
 
 # %%
-features = ca.linguistics.speech_features(audio, words, phones, n_mels=8, **timing)
-window = {"fs": fs, "tmin": -0.08, "tmax": 0.48, "folds": 5}
+GPT2 = "openai-community/gpt2"
+tokens = AutoTokenizer.from_pretrained(GPT2).get_vocab()
+vectors = AutoModel.from_pretrained(GPT2).wte.weight.detach().numpy()
+spelled = words.word.str.lower().str.strip(string.punctuation).unique()
+known = [word for word in spelled if f"Ġ{word}" in tokens]  # Ġ is the space before a word
+similarity = cosine_similarity(vectors[[tokens[f"Ġ{word}"] for word in known]], vectors)
+density = dict(zip(known, np.sort(similarity)[:, -21:-1].mean(axis=1), strict=True))
+
+features = ca.linguistics.speech_features(
+    audio, words, phones, semantic_density=density, n_mels=8, **timing
+)
+
+# %%
+window = {"tmin": -0.08, "tmax": 0.56, "folds": 5}
 to_sound = ca.regression.fit_trf(features.groups["spectrogram"], signal, **window)
 
 electrodes["latency"] = ca.regression.peak_latency(to_sound)
-electrodes["distance"] = ca.anatomy.distance_from(electrodes, electrodes, "pmHG")
+electrodes["distance"] = ca.anatomy.distance_from(electrodes, cortex, "pmHG")
 measures = electrodes[["improvement", "latency", "distance"]]
-downstream = ca.stats.depth_correlations(electrodes, measures, patients=electrodes.patient)
-sides = ca.stats.hemisphere_test(
-    electrodes, electrodes.hemisphere, regions=electrodes.label, patients=electrodes.patient
+downstream = ca.stats.depth_correlations(mapping, measures, patients=electrodes.patient)
+hemispheres = ca.stats.hemisphere_test(
+    mapping, electrodes.hemisphere, regions=electrodes.label, patients=electrodes.patient
 )
-print(downstream.round(4), sides.round(3), sep="\n\n")
+print(downstream.round(4), hemispheres.round(3), sep="\n\n")
 
 figure, (left, right) = plt.subplots(1, 2, num="Depth", figsize=(9, 3.5), layout="constrained")
 ca.plotting.scatter(electrodes, "depth", "distance", "hemisphere", ax=left)
 ca.plotting.scatter(electrodes, "depth", "latency", "hemisphere", ax=right)
 
 # %% [markdown]
-# ## Figure 2: which features do electrodes and units encode, and when?
+# ## Figure 2: which features do units and electrodes encode, and when?
 #
 # Each linguistic feature is replaced in turn by shuffled controls. The paper used 100 shuffles,
-# every unit, and semantic density too: pass `semantic_density=ca.io.read_elp("elp.csv")` above.
+# every unit and half an hour of speech, and so had the power to find far weaker effects.
 
 # %%
 units = np.hstack([layer[:, :16] for layer in layers.values()])
-systems = {"brain": (signal, electrodes.label), "model": (units, np.repeat(list(layers), 16))}
+systems = {"model": (units, np.repeat(list(layers), 16)), "brain": (signal, electrodes.label)}
 
-figure, axes = plt.subplots(1, 3, num="Figure 2", figsize=(13, 3.5), layout="constrained")
+figure, axes = plt.subplots(1, 3, num="Figure 2", figsize=(14, 3.5), layout="constrained")
 encoded, mean_t, latencies = {}, {}, {}
-for ax, (name, (response, groups)) in zip(axes, systems.items(), strict=False):
+for ax, panel, (name, (response, groups)) in zip(axes, "BC", systems.items(), strict=False):
     trf = ca.regression.fit_trf(features.groups, response, **window)
     test = ca.regression.shuffle_test(
         features.groups, response, features.controls, n_shuffles=20, **window
     )
     encoded[name] = ca.stats.group_means(test.significant, groups, rows=test.features)
-    mean_t[name] = ca.stats.group_means(test.t, groups, rows=test.features, normalize="sum")
+    mean_t[name] = ca.stats.group_means(test.t, groups, rows=test.features)
     latencies[name] = ca.regression.feature_latencies(trf, test)
-    ca.plotting.heat_map(encoded[name], label="Fraction significant", ax=ax).set_title(name)
-ca.plotting.latencies(latencies, ax=axes[-1])
+    ca.plotting.heat_map(encoded[name], limits=(0, 1), label="Fraction significant", ax=ax)
+    ax.set_title(f"{panel}  The {name}")
+ca.plotting.latencies(latencies, ax=axes[-1]).set_title("D  Order in time")
 
 # %% [markdown]
 # ## Figure S1: the same with no threshold
 #
-# Each row of mean t is divided by the sum of its sizes, since t is signed and a plain sum can come
-# near zero. A feature that is nowhere clearly above its controls is left blank.
+# The paper divides each row of mean t by its sum. But t is signed, and for a feature that nothing
+# encodes the sum is near zero, which turns noise into large shares. We show the means themselves.
+# The colours stop at t = 13, which with 20 shuffles is three standard deviations of the controls.
 
 # %%
-figure, axes = plt.subplots(1, 2, num="Figure S1", figsize=(10, 3.5), layout="constrained")
-for ax, (name, shares) in zip(axes, mean_t.items(), strict=True):
-    ca.plotting.heat_map(shares, limits=(-1, 1), label="Share of mean t", ax=ax).set_title(name)
+figure, axes = plt.subplots(1, 2, num="Figure S1", figsize=(11, 3.5), layout="constrained")
+for ax, (name, means) in zip(axes, mean_t.items(), strict=True):
+    ca.plotting.heat_map(means, limits=(-13, 13), label="Mean t", ax=ax).set_title(f"The {name}")
 
 # %% [markdown]
-# ## Figures 3 and 4: what can be read from each layer, and does it take training?
+# ## Figure 3: what can be read from each layer, and when?
 #
-# Features are read at the centres of phones and of words. The control is the same network with
-# random weights. Whisper hears ahead, so every feature is read best at once; a causal model takes
-# longer for words. The paper also decodes GPT-2's embeddings, and compares a model of French.
+# Features are read at lags from the centres of phones and of words. Because the tables name each
+# word, no word is both trained and tested on, and a layer cannot score by telling words apart.
 
 # %%
-untrained = ca.embeddings.untrained("openai/whisper-tiny.en")
-control = ca.embeddings.speech_layers(audio, model=untrained, **timing)
-models = {"trained": layers, "untrained": control}
+gpt2 = ca.embeddings.causal_lm(words, model=GPT2, stride=64)  # the paper used GPT-2 XL
+of_phones = features.phones[["pitch", "phoneme", "phonotactics", "surprisal", "entropy"]]
+of_words = {**features.words[["frequency", "semantic"]], "GPT-2": gpt2}
 
-options = {"fs": fs, "baseline": baseline, "lags": [0, 0.08], "folds": 5}  # by default 15 lags
-decodings = [
-    {
-        name: ca.regression.decode_layers(own, table[targets], table.centre, **options)
-        for name, own in models.items()
-    }
-    for table, targets in [
-        (features.phones, ["pitch", "phoneme", "phonotactics", "surprisal", "entropy"]),
-        (features.words, ["frequency"]),
+
+def decode(layers):
+    options = {"baseline": baseline, "lags": np.arange(-1, 10) * 0.04, "folds": 5}
+    return [
+        ca.regression.decode_layers(layers, of_phones, features.phones, **options),
+        ca.regression.decode_layers(layers, of_words, features.words, **options),
     ]
-]
-relative = pd.concat(map(ca.regression.relative_scores, decodings))
 
-figure, axes = plt.subplots(2, 2, num="Figures 3 and 4", figsize=(12, 7), layout="constrained")
-ca.plotting.heat_map(relative, limits=(-1, 1), label="Baseline 0, best layer 1", ax=axes[0, 0])
-ca.plotting.decoding([by_model["trained"] for by_model in decodings], ax=axes[0, 1])
-for ax, (name, own) in zip(axes[1], models.items(), strict=True):
-    ca.plotting.heat_map(ca.stats.cka(layers, own), ax=ax).set(xlabel=name, ylabel="trained")
+
+trained = decode(layers)
+relative = pd.concat(map(ca.regression.relative_scores, trained))
+
+scale = {"limits": (-1, 1), "label": "Baseline 0, best layer 1"}
+figure, (left, right) = plt.subplots(1, 2, num="Figure 3", figsize=(12, 4), layout="constrained")
+ca.plotting.heat_map(relative, **scale, ax=left).set_title("B  Decoding by layer")
+ca.plotting.decoding(trained, ax=right).set_title("C  Best layer and lag")
+
+# %% [markdown]
+# ## Figure 4: does it take training?
+#
+# The control is the same network with random weights. As in the paper it has no P: it cannot
+# transcribe, and a P that read the trained model's text would be no blank control. The paper's
+# models here are bidirectional, and it also compares one trained on French.
+
+# %%
+encoder = [name for name in layers if name != "P"]
+control = ca.rnnt.activations(audio, model=ca.rnnt.Transducer(model.config), layer=encoder, **timing)
+compared = pd.concat(
+    ca.regression.relative_scores({"trained": one, "untrained": other})
+    for one, other in zip(trained, decode(control), strict=True)
+)
+similarities = {"D  Trained": ca.stats.cka(layers), "F  Untrained": ca.stats.cka(layers, control)}
+
+figure, fourth = plt.subplot_mosaic("AA;DF", num="Figure 4", figsize=(10, 8), layout="constrained")
+ca.plotting.heat_map(compared, **scale, ax=fourth["A"]).set_title("A, C  Decoding")
+for title, alignment in similarities.items():
+    ca.plotting.heat_map(alignment, ax=fourth[title[0]]).set(title=title, ylabel="Trained")
 plt.show()

@@ -7,6 +7,7 @@ al.'s ECoG. The tests in tests/test_real_brains.py hold the same jobs to these f
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,30 +46,34 @@ def story():
             show(f"Decoding {name}, {zero_shot=}, top-10 chance {decoding.chance[-1]:.3f}", table)
 
 
+def sound_models(audio, **timing):
+    """Return a function for each model that gives its layers. The untrained twin has no P."""
+    trained = ca.rnnt.load_model("small-english")
+    transducer = partial(ca.rnnt.activations, audio, **timing, **QUIET)
+    encoder = [f"T{depth + 1}" for depth in range(trained.config.encoder_layers)]
+    return {
+        "small-english": partial(transducer, model=trained),
+        "Untrained": partial(transducer, model=ca.rnnt.Transducer(trained.config), layer=encoder),
+        "Whisper, past only": partial(ca.embeddings.speech_layers, audio, **timing, **QUIET),
+    }
+
+
 def sounds():
     audio, gamma, kind = real_brains.sounds()
-    options = {"fs_out": gamma[0].fs, "n_times": len(gamma[0])}
-    baseline = ca.acoustics.spectrogram_baseline(audio, **options)
-    trained = ca.rnnt.load_model("small-english")
-    untrained = ca.rnnt.Transducer(trained.config)
-    options |= QUIET
-    models = {
-        "Whisper, past only": lambda: ca.embeddings.speech_layers(audio, **options),
-        "Whisper, causal=False": lambda: ca.embeddings.speech_layers(
-            audio, causal=False, **options
-        ),
-        "Transducer": lambda: ca.rnnt.activations(audio, model=trained, **options),
-        "Untrained": lambda: ca.rnnt.activations(
-            audio, model=untrained, aligner=trained, **options
-        ),
-    }
-    for name, extract in models.items():
+    timing = {"fs_out": gamma[0].fs, "n_times": len(gamma[0])}
+    baseline = ca.acoustics.spectrogram_baseline(audio, **timing)
+    best = {}
+    for name, extract in sound_models(audio, **timing).items():
         mapping = ca.regression.encode_layers(extract(), gamma, baseline=baseline, **QUIET)
         table = pd.DataFrame(mapping.r.T, columns=mapping.layers)
+        best[name], best["Spectrogram"] = mapping.best_r, mapping.baseline_r
         table = table.assign(best=mapping.best_r, baseline=mapping.baseline_r)
         table["lag"] = mapping.lag[mapping.depth.astype(int), np.arange(len(kind))]
         show(name, pd.concat([table.groupby(kind).median(), table.median().to_frame("all").T]))
-        print(f"Above the baseline: {np.sum(mapping.improvement > 0)} of {len(kind)}\n")
+        show("Best layers", pd.crosstab(kind, mapping.best_layer))
+    best = pd.DataFrame(best)
+    wins = {name: best.lt(best[name], axis=0).sum() for name in best}
+    show(f"Of {len(kind)} electrodes, those on which the column beats the row", pd.DataFrame(wins))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Decode and compare the layers of three models on real speech that the trained one never heard.
 
-    python benchmarks/validate_layers.py MODEL_FOLDER
+    python benchmarks/validate_layers.py
 
-The folder is the one that examples/train_rnnt.py wrote.
+The models are small-english, its untrained twin and past-only Whisper. Needs CORTALIGN_TEST_DATA.
 """
 
 import os
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 from librispeech import FS, joined_speech
 from validate_hierarchy import real_features
-from validate_rnnt import HELD_OUT
+from validate_rnnt import SPEAKERS
 
 import cortalign as ca
 
@@ -30,22 +29,24 @@ def gpt2(words):
     return np.vstack(ca.embeddings.causal_lm(passages, progress=False))
 
 
-def model_layers(folder, audio, n_times):
-    trained = ca.rnnt.load_model(folder)
+def model_layers(audio, n_times):
+    trained = ca.rnnt.load_model("small-english")
     options = {"fs": FS, "fs_out": FS_OUT, "n_times": n_times, "progress": False}
     untrained = ca.rnnt.Transducer(trained.config)
+    # With no P: one that read the trained model's text would be no blank control.
+    encoder = [f"T{depth + 1}" for depth in range(trained.config.encoder_layers)]
     return {
         "trained": ca.rnnt.activations(audio, model=trained, **options),
-        "untrained": ca.rnnt.activations(audio, model=untrained, aligner=trained, **options),
+        "untrained": ca.rnnt.activations(audio, model=untrained, layer=encoder, **options),
         "Whisper": ca.embeddings.speech_layers(audio, **options),
     }
 
 
 def decode(models, baseline, tables, targets):
-    times = [table.centre for table in tables]
-    options = {"fs": FS_OUT, "lags": LAGS, "baseline": baseline, "progress": False}
+    """The tables name the words, so that none is both trained and tested on."""
+    options = {"lags": LAGS, "folds": 5, "baseline": baseline, "progress": False}
     decodings = {
-        name: ca.regression.decode_layers(layers, targets, times, **options)
+        name: ca.regression.decode_layers(layers, targets, tables, **options)
         for name, layers in models.items()
     }
     for name, decoding in decodings.items():
@@ -124,15 +125,15 @@ def plant_electrodes(layers, baseline):
     )
 
 
-def main(folder):
+def main():
     data = os.environ["CORTALIGN_TEST_DATA"]
-    runs = joined_speech(data, 15, speakers=HELD_OUT)
+    runs = joined_speech(data, 15, speakers=SPEAKERS["development"])
     print(sum(len(run.words) for run in runs), "words in", [run.chapter for run in runs])
     audio = [run.audio for run in runs]
     features = real_features(data, runs, fs_out=FS_OUT, n_mels=16)
     n_times = [len(run) for run in features.groups["edges"]]
     baseline = ca.acoustics.spectrogram_baseline(audio, fs=FS, fs_out=FS_OUT, n_times=n_times)
-    models = model_layers(folder, audio, n_times)
+    models = model_layers(audio, n_times)
 
     of_phones = [
         table[["pitch", "phoneme", "phonotactics", "surprisal", "entropy"]]
@@ -163,4 +164,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -1,7 +1,7 @@
-"""Reproduce the figures of docs/rnnt.md on real speech, found through CORTALIGN_TEST_DATA.
+"""Score transducers on real speech, found through CORTALIGN_TEST_DATA, for docs/real-data.md.
 
-python benchmarks/validate_rnnt.py english FOLDER    # the model that examples/train_rnnt.py made
-python benchmarks/validate_rnnt.py french FOLDER     # trains a new one there
+python benchmarks/validate_rnnt.py english [FOLDER]    # small-english, or the model in FOLDER
+python benchmarks/validate_rnnt.py french FOLDER       # trains a new one there
 """
 
 import argparse
@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import soundfile
@@ -19,32 +18,31 @@ import torch
 from harness import timed
 
 import cortalign as ca
-from cortalign.rnnt import alignment, decoding
+from cortalign.rnnt import alignment
 from cortalign.rnnt.alphabets import encode_text
 from cortalign.rnnt.decoding import Decoder
 from cortalign.rnnt.frontend import FRAME_RATE, mel_frames, model_inputs
 
 SPEECH = Path(os.environ["CORTALIGN_TEST_DATA"], "speech")
-FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "rnnt-training.png"
-HELD_OUT = ["237", "260", "1580", "2830"]
+# tools/train_small_english.py trains on neither. Its design was chosen on the first alone.
+SPEAKERS = {"development": ["237", "260", "1580", "2830"], "test": ["1089", "1995", "2300", "3729"]}
 FS = 16_000
 
 
 def english(folder):
-    draw_curve(pd.read_csv(folder / "history.csv"))
     model = ca.rnnt.load_model(folder)
-    clips = ca.rnnt.read_corpus(SPEECH / "librispeech").query("speaker in @HELD_OUT")
-    clips["sound"] = [ca.io.read_audio(path)[0] for path in clips.audio]
-    transcribe = partial(ca.rnnt.transcribe, list(clips.sound), fs=FS, model=model, progress=False)
-    with mock.patch.object(decoding, "_pooled", lambda logits, blank: logits):
-        clips["frame by frame"] = transcribe()
-    clips["greedy"], clips["beam of 8"] = transcribe(), transcribe(beam=8)
-    for speaker, rows in [*clips.groupby("speaker"), ("all", clips)]:
-        errors = (
-            f"{name} {ca.rnnt.character_error_rate(rows.text, rows[name]):.2%}"
-            for name in ("frame by frame", "greedy", "beam of 8")
-        )
-        print(f"speaker {speaker}, {len(rows)} clips: {', '.join(errors)}", flush=True)
+    for name, speakers in SPEAKERS.items():
+        clips = ca.rnnt.read_corpus(SPEECH / "librispeech")
+        clips = clips[clips.speaker.isin(speakers)].reset_index(drop=True)
+        clips["sound"] = [ca.io.read_audio(path)[0] for path in clips.audio]
+        transcribe = partial(ca.rnnt.transcribe, list(clips.sound), model=model, progress=False)
+        clips["greedy"], clips["beam of 8"] = transcribe(), transcribe(beam=8)
+        for speaker, rows in [*clips.groupby("speaker"), ("all", clips)]:
+            errors = (
+                f"{decoder} {ca.rnnt.character_error_rate(rows.text, rows[decoder]):.2%}"
+                for decoder in ("greedy", "beam of 8")
+            )
+            print(f"{name}, {speaker}, {len(rows)} clips: {', '.join(errors)}", flush=True)
     one_long_recording(model, clips)
 
 
@@ -96,19 +94,6 @@ def word_end_delays(clips, starts, frames):
     return np.array(delays)
 
 
-def draw_curve(history):
-    figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
-    minutes = history.cpu_seconds.cumsum() / 60
-    for prefix, label in [("ctc_", "CTC head"), ("", "Transducer")]:
-        left.plot(minutes, history[f"{prefix}loss"], ".-", label=label)
-        right.plot(minutes, 100 * history[f"{prefix}cer"], ".-")
-    left.set(xlabel="CPU minutes", ylabel="Training loss (nats per character)", ylim=0)
-    right.set(xlabel="CPU minutes", ylabel="Held-out character error (%)", ylim=0)
-    right.grid(axis="y", alpha=0.3)
-    left.legend(frameon=False)
-    figure.savefig(FIGURE, dpi=130)
-
-
 def french(folder):
     lines = (SPEECH / "french" / "core-sounds-fr.txt").read_text(encoding="utf-8").splitlines()
     prompts = dict(line.split(":", 1) for line in lines if ":" in line)
@@ -137,12 +122,14 @@ def french(folder):
     corpus, started = pd.DataFrame(rows, columns=["audio", "text"]), time.process_time()
     ca.rnnt.train(corpus, folder, model=config, recipe=recipe, progress=False)
     print(f"{len(rows)} of {len(files)} prompts, {time.process_time() - started:.0f} CPU seconds")
-    print(pd.read_csv(folder / "history.csv").iloc[3::4].round(3).to_string(index=False))
+    print(pd.read_csv(Path(folder, "history.csv")).iloc[3::4].round(3).to_string(index=False))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("language", choices=["english", "french"])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", nargs="?")
     arguments = parser.parse_args()
-    {"english": english, "french": french}[arguments.language](arguments.folder)
+    if arguments.language == "french" and not arguments.folder:
+        parser.error("french needs a folder to train in")
+    {"english": english, "french": french}[arguments.language](arguments.folder or "small-english")

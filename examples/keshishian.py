@@ -41,7 +41,8 @@ import cortalign as ca
 
 sample = ca.datasets.load_sample()
 audio, words, phones = sample.audio, sample.words, sample.phones
-patients = ca.datasets.simulate_listeners(audio, words, phones, fs_out=25)  # the paper used 100 Hz
+# The paper had 100 Hz and six times as much speech, for which strong responses make up here.
+patients = ca.datasets.simulate_listeners(audio, words, phones, fs_out=25, snr=2)
 
 electrodes = patients.to_frame()
 signal = ca.Signal(np.hstack([*patients.signals.values()]), fs=patients.fs, names=electrodes.name)
@@ -77,7 +78,7 @@ heschl = cortex[cortex.label.isin(["pmHG", "alHG"])]
 
 def sylvian_maps(table, values, axes, title, **style):
     """Draw the table on each hemisphere, with Heschl's gyrus in white beneath it."""
-    for ax, side, limits in zip(axes, sides, [(-70, 42), (-42, 70)], strict=True):
+    for ax, side, limits in zip(axes, sides, [(-76, 42), (-42, 76)], strict=True):
         view = {"views": side, "inflated": True, "ax": ax}
         ca.plotting.surface_brain(heschl, size=90, legend=False, **view)
         ax.collections[-1].set(color="white")
@@ -103,7 +104,7 @@ sylvian_maps(cortex, "label", first["A"], "A  Regions")
 
 # %%
 starts = ca.transcripts.find_speech(audio, margin=0).onset[1:]
-speech_test = ca.stats.responsive_electrodes(signal, starts, fs=signal.fs, baseline=(-0.2, 0))
+speech_test = ca.stats.responsive_electrodes(signal, starts, baseline=(-0.2, 0))
 electrodes["responsive"] = speech_test.responsive
 electrodes = pd.concat(
     ca.anatomy.project_electrodes(rows, cortex[cortex.label == region], max_distance=20)
@@ -128,8 +129,9 @@ timing = {"fs_out": signal.fs, "n_times": len(signal)}
 layers = ca.rnnt.activations(audio, model=model, **timing)
 baseline = ca.acoustics.spectrogram_baseline(audio, **timing)
 
-lags = np.arange(-4, 12) * 0.04  # by default -0.2 to 0.6 s in steps of 0.02, and ten folds
-mapping = ca.regression.encode_layers(layers, signal, baseline=baseline, lags=lags, folds=5)
+# By default, lags of -0.2 to 0.6 s in steps of 0.02, 256 components and ten folds.
+quick = {"lags": np.arange(-4, 10) * 0.04, "n_components": 64, "folds": 3}
+mapping = ca.regression.encode_layers(layers, signal, baseline=baseline, **quick)
 electrodes = ca.regression.electrode_table(mapping, electrodes)
 fractions = ca.regression.layer_fractions(mapping, electrodes.label, normalize="max")
 
@@ -164,7 +166,7 @@ features = ca.linguistics.speech_features(
 )
 
 # %%
-window = {"tmin": -0.08, "tmax": 0.56, "folds": 5}
+window = {"tmin": -0.08, "tmax": 0.48, "folds": 5}
 to_sound = ca.regression.fit_trf(features.groups["spectrogram"], signal, **window)
 
 electrodes["latency"] = ca.regression.peak_latency(to_sound)
@@ -202,7 +204,7 @@ for ax, panel, (name, (response, groups)) in zip(axes, "BC", systems.items(), st
     latencies[name] = ca.regression.feature_latencies(trf, test)
     ca.plotting.heat_map(encoded[name], limits=(0, 1), label="Fraction significant", ax=ax)
     ax.set_title(f"{panel}  The {name}")
-ca.plotting.latencies(latencies, ax=axes[-1]).set_title("D  Order in time")
+ca.plotting.latencies(latencies, ax=axes[-1]).set_title("D  Order", loc="left")
 
 # %% [markdown]
 # ## Figure S1: the same with no threshold
@@ -220,16 +222,18 @@ for ax, (name, means) in zip(axes, mean_t.items(), strict=True):
 # ## Figure 3: what can be read from each layer, and when?
 #
 # Features are read at lags from the centres of phones and of words. Because the tables name each
-# word, no word is both trained and tested on, and a layer cannot score by telling words apart.
+# word, no word is both trained and tested on, and a layer cannot score by telling words apart. A
+# row is grey if no layer beats the spectrogram.
 
 # %%
-gpt2 = ca.embeddings.causal_lm(words, model=GPT2, stride=64)  # the paper used GPT-2 XL
+gpt2 = ca.embeddings.causal_lm(words, model=GPT2, stride=64)  # the paper used all of GPT-2 XL
 of_phones = features.phones[["pitch", "phoneme", "phonotactics", "surprisal", "entropy"]]
-of_words = {**features.words[["frequency", "semantic"]], "GPT-2": gpt2}
+of_words = {**features.words[["frequency", "semantic"]], "GPT-2": gpt2[:, :64]}
 
 
 def decode(layers):
-    options = {"baseline": baseline, "lags": np.arange(-1, 10) * 0.04, "folds": 5}
+    lags = [0, 0.04, 0.08, 0.12, 0.16, 0.24, 0.32, 0.4]  # by default 15, and ten folds
+    options = {"baseline": baseline, "lags": lags, "folds": 3}
     return [
         ca.regression.decode_layers(layers, of_phones, features.phones, **options),
         ca.regression.decode_layers(layers, of_words, features.words, **options),
@@ -249,11 +253,13 @@ ca.plotting.decoding(trained, ax=right).set_title("C  Best layer and lag")
 #
 # The control is the same network with random weights. As in the paper it has no P: it cannot
 # transcribe, and a P that read the trained model's text would be no blank control. The paper's
-# models here are bidirectional, and it also compares one trained on French.
+# models here are bidirectional, and it also compares one trained on French (B and E).
 
 # %%
 encoder = [name for name in layers if name != "P"]
-control = ca.rnnt.activations(audio, model=ca.rnnt.Transducer(model.config), layer=encoder, **timing)
+control = ca.rnnt.activations(
+    audio, model=ca.rnnt.Transducer(model.config), layer=encoder, **timing
+)
 compared = pd.concat(
     ca.regression.relative_scores({"trained": one, "untrained": other})
     for one, other in zip(trained, decode(control), strict=True)

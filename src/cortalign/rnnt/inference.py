@@ -87,7 +87,7 @@ def activations(
         ``io.read_audio(path, lazy=True)``, is read as it is needed.
     fs : float, optional
         The audio's rate in Hz. Not needed for a `Signal` or lazy audio, which know theirs.
-    model : Transducer, or the folder of one
+    model : Transducer, the folder of one, or ``"small-english"``
     layer : str or list of str, optional
         Some of ``"T1"``, ``"T2"``, ... (the encoder) and ``"P"`` (the prediction network). By
         default, all.

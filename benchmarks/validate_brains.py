@@ -62,9 +62,10 @@ def sounds():
     audio, gamma, kind = real_brains.sounds()
     timing = {"fs_out": gamma[0].fs, "n_times": len(gamma[0])}
     baseline = ca.acoustics.spectrogram_baseline(audio, **timing)
+    options = {"baseline": baseline, "folds": np.arange(len(audio)) % 10, **QUIET}  # alike for all
     best = {}
     for name, extract in sound_models(audio, **timing).items():
-        mapping = ca.regression.encode_layers(extract(), gamma, baseline=baseline, **QUIET)
+        mapping = ca.regression.encode_layers(extract(), gamma, **options)
         table = pd.DataFrame(mapping.r.T, columns=mapping.layers)
         best[name], best["Spectrogram"] = mapping.best_r, mapping.baseline_r
         table = table.assign(best=mapping.best_r, baseline=mapping.baseline_r)

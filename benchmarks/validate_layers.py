@@ -2,7 +2,8 @@
 
     python benchmarks/validate_layers.py
 
-The models are small-english, its untrained twin and past-only Whisper. Needs CORTALIGN_TEST_DATA.
+The models are small-english, its untrained twin and past-only Whisper with a frame for each lag's
+step. Needs CORTALIGN_TEST_DATA.
 """
 
 import os
@@ -38,7 +39,7 @@ def model_layers(audio, n_times):
     return {
         "trained": ca.rnnt.activations(audio, model=trained, **options),
         "untrained": ca.rnnt.activations(audio, model=untrained, layer=encoder, **options),
-        "Whisper": ca.embeddings.speech_layers(audio, **options),
+        "Whisper": ca.embeddings.speech_layers(audio, step=0.08, **options),
     }
 
 

@@ -129,9 +129,8 @@ timing = {"fs_out": signal.fs, "n_times": len(signal)}
 layers = ca.rnnt.activations(audio, model=model, **timing)
 baseline = ca.acoustics.spectrogram_baseline(audio, **timing)
 
-# By default, lags of -0.2 to 0.6 s in steps of 0.02, 256 components and ten folds.
-quick = {"lags": np.arange(-4, 10) * 0.04, "n_components": 64, "folds": 3}
-mapping = ca.regression.encode_layers(layers, signal, baseline=baseline, **quick)
+lags = np.arange(-4, 10) * 0.04  # by default -0.2 to 0.6 s in steps of 0.02, and ten folds
+mapping = ca.regression.encode_layers(layers, signal, baseline=baseline, lags=lags, folds=3)
 electrodes = ca.regression.electrode_table(mapping, electrodes)
 fractions = ca.regression.layer_fractions(mapping, electrodes.label, normalize="max")
 
@@ -211,7 +210,7 @@ ca.plotting.latencies(latencies, ax=axes[-1]).set_title("D  Order", loc="left")
 #
 # The paper divides each row of mean t by its sum. But t is signed, and for a feature that nothing
 # encodes the sum is near zero, which turns noise into large shares. We show the means themselves.
-# The colours stop at t = 13, which with 20 shuffles is three standard deviations of the controls.
+# The colours stop at t = 13: with 20 shuffles, about three standard deviations of the controls.
 
 # %%
 figure, axes = plt.subplots(1, 2, num="Figure S1", figsize=(11, 3.5), layout="constrained")
@@ -232,7 +231,7 @@ of_words = {**features.words[["frequency", "semantic"]], "GPT-2": gpt2[:, :64]}
 
 
 def decode(layers):
-    lags = [0, 0.04, 0.08, 0.12, 0.16, 0.24, 0.32, 0.4]  # by default 15, and ten folds
+    lags = [0, 0.04, 0.08, 0.12, 0.16, 0.24, 0.36, 0.48]  # by default 15, and ten folds
     options = {"baseline": baseline, "lags": lags, "folds": 3}
     return [
         ca.regression.decode_layers(layers, of_phones, features.phones, **options),

@@ -101,7 +101,7 @@ def activations(
         When P reads each character. ``"emission"`` is when greedy decoding writes it, which is
         causal and the default. ``"lattice"`` is the forward-backward alignment of Keshishian et
         al., which uses later audio; a `transcript` implies it.
-    aligner : Transducer, or the folder of one, optional
+    aligner : Transducer, the folder of one, or ``"small-english"``, optional
         Another model to supply P's text and timing. Give the trained model here when `model` is its
         untrained control, which can neither transcribe nor align.
     cache, device, n_jobs, progress

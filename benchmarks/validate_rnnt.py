@@ -7,7 +7,6 @@ python benchmarks/validate_rnnt.py french FOLDER       # trains a new one there
 import argparse
 import os
 import time
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -35,14 +34,13 @@ def english(folder):
         clips = ca.rnnt.read_corpus(SPEECH / "librispeech")
         clips = clips[clips.speaker.isin(speakers)].reset_index(drop=True)
         clips["sound"] = [ca.io.read_audio(path)[0] for path in clips.audio]
-        transcribe = partial(ca.rnnt.transcribe, list(clips.sound), model=model, progress=False)
-        clips["greedy"], clips["beam of 8"] = transcribe(), transcribe(beam=8)
-        for speaker, rows in [*clips.groupby("speaker"), ("all", clips)]:
-            errors = (
-                f"{decoder} {ca.rnnt.character_error_rate(rows.text, rows[decoder]):.2%}"
-                for decoder in ("greedy", "beam of 8")
+        for beam in (None, 8):
+            clips["written"] = ca.rnnt.transcribe(
+                list(clips.sound), model=model, beam=beam, progress=False
             )
-            print(f"{name}, {speaker}, {len(rows)} clips: {', '.join(errors)}", flush=True)
+            for speaker, rows in [*clips.groupby("speaker"), ("all", clips)]:
+                error = ca.rnnt.character_error_rate(rows.text, rows.written)
+                print(f"{name}, {speaker}, {len(rows)} clips, {beam=}: {error:.2%}", flush=True)
     one_long_recording(model, clips)
 
 

@@ -49,3 +49,18 @@ def test_deep_layers_beat_the_spectrogram_on_short_trials_as_in_scikit_learn():
     model = make_pipeline(StandardScaler(), PCA(256), Ridge(1e4)).fit(x[train], y[train])
     r = [np.corrcoef(pair)[0, 1] for pair in zip(model.predict(x[test]).T, y[test].T, strict=True)]
     np.testing.assert_allclose(fixed.fold_r[0, 1], r, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*edge:cortalign.CortalignWarning")
+def test_training_is_what_lets_the_small_transducer_predict_speech_electrodes():
+    audio, gamma, kind = real_brains.sounds()
+    model, options = ca.rnnt.load_model("small-english"), {"n_times": 300, "progress": False}
+    layers = {
+        name: ca.rnnt.activations(audio, model=each, layer="T6", **options)["T6"]
+        for name, each in {"trained": model, "untrained": ca.rnnt.Transducer(model.config)}.items()
+    }
+    baseline = ca.acoustics.spectrogram_baseline(audio, n_times=300)
+    mapping = ca.regression.encode_layers(layers, gamma, baseline=baseline, progress=False)
+    trained, untrained = mapping.r[:, kind == "speech"]
+    assert np.median(trained - untrained) > 0.15
+    assert np.median(trained - mapping.baseline_r[kind == "speech"]) > 0.15

@@ -87,7 +87,7 @@ def activations(
         ``io.read_audio(path, lazy=True)``, is read as it is needed.
     fs : float, optional
         The audio's rate in Hz. Not needed for a `Signal` or lazy audio, which know theirs.
-    model : Transducer, or the folder of one
+    model : Transducer, the folder of one, or ``"small-english"``
     layer : str or list of str, optional
         Some of ``"T1"``, ``"T2"``, ... (the encoder) and ``"P"`` (the prediction network). By
         default, all.
@@ -101,7 +101,7 @@ def activations(
         When P reads each character. ``"emission"`` is when greedy decoding writes it, which is
         causal and the default. ``"lattice"`` is the forward-backward alignment of Keshishian et
         al., which uses later audio; a `transcript` implies it.
-    aligner : Transducer, or the folder of one, optional
+    aligner : Transducer, the folder of one, or ``"small-english"``, optional
         Another model to supply P's text and timing. Give the trained model here when `model` is its
         untrained control, which can neither transcribe nor align.
     cache, device, n_jobs, progress

@@ -104,8 +104,9 @@ def compare(n_words, n_features, n_electrodes):
     moved = np.roll(window_means(signal[:, :2], onsets)[test.words], -test.shifts[500], axis=0)
     refit = scikit_learn(features[test.words], moved, fold[test.words], range(10))
     peaks = np.average(refit, axis=0, weights=np.bincount(fold[test.words])).reshape(161, 2).max(0)
+    unwidened = (test.null[500] / test.widening)[:2]
     agreement = (
-        f"a refit at one shift differs by {np.abs(peaks - test.null[500, :2]).max():.1e}; found "
+        f"a refit at one shift differs by {np.abs(peaks - unwidened).max():.1e}; found "
         f"{test.significant[:driven].sum()} of {driven} driven and "
         f"{test.significant[driven:].sum()} of {n_electrodes - driven} others"
     )

@@ -1,7 +1,8 @@
 """Check word-locked encoding on real speech with simulated electrodes.
 
 ``recovery`` runs the demo's job on 20 minutes of LibriSpeech. ``errors`` measures the shift test's
-family-wise error on slow noise, with the same words' real timings and Whisper embeddings.
+family-wise error on slow noise, with the same words' real timings and Whisper embeddings, and
+``spacing`` does so with the speech embedding, with and without the widening of the null.
 """
 
 import argparse
@@ -10,9 +11,14 @@ import warnings
 
 import numpy as np
 from librispeech import FS, joined_speech
+from scipy.signal import lfilter
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import cortalign as ca
 from cortalign.demo import summary
+from cortalign.regression.engine.diagnostics import corrected_p
 
 NOISE_FS = 20
 N_ELECTRODES = 6
@@ -22,13 +28,15 @@ def language_embeddings(runs):
     return ca.embeddings.whisper_language([run.words for run in runs], progress=False)
 
 
+def speech_embeddings(runs):
+    audio, words = [run.audio for run in runs], [run.words for run in runs]
+    return ca.embeddings.whisper_speech(audio, words, fs=FS, stride=10, progress=False)
+
+
 def recovery(runs):
     audio, onsets = [run.audio for run in runs], [run.words.onset for run in runs]
     brain = ca.datasets.simulate_electrodes(audio, [run.words for run in runs], fs=FS, snr=0.5)
-    features = {
-        "speech": ca.embeddings.whisper_speech(audio, onsets, fs=FS, stride=10, progress=False),
-        "language": language_embeddings(runs),
-    }
+    features = {"speech": speech_embeddings(runs), "language": language_embeddings(runs)}
     options = {"level": 0.01, "progress": False}
     tests = {
         name: ca.regression.shift_test(x, brain.signal, onsets, **options)
@@ -54,7 +62,7 @@ def null_signal(lengths, scenario, rng):
     return runs
 
 
-def errors(runs, seeds=range(2000)):
+def errors(runs, seeds=range(500)):
     features = [run[:, :64] for run in language_embeddings(runs)]
     onsets = [run.words.onset.to_numpy() for run in runs]
     lengths = [int(len(run.audio) / FS * NOISE_FS) for run in runs]
@@ -90,8 +98,28 @@ def errors(runs, seeds=range(2000)):
         print(f"{scenario}: {len(seeds)} sets, family-wise error {rates}", flush=True)
 
 
+def spacing(runs, n_sets=400, n_electrodes=60):
+    """Test one speaker's words, in turns of 20 on average, against noise that lasts 0.2 s."""
+    speech, onsets = speech_embeddings(runs), [run.words.onset.to_numpy() for run in runs]
+    components = make_pipeline(StandardScaler(), PCA(64, random_state=0)).fit(np.vstack(speech))
+    features, hits = [components.transform(run) for run in speech], []
+    options = {"fs": NOISE_FS, "lags": np.linspace(-1, 1, 5), "n_shifts": 99, "progress": False}
+    for rng in map(np.random.default_rng, range(n_sets)):
+        spoken = [np.cumsum(rng.random(len(run)) < 1 / 20) % 2 == 0 for run in onsets]
+        fresh = (rng.standard_normal((int(t[-1] + 2) * NOISE_FS, n_electrodes)) for t in onsets)
+        signal = [lfilter([1], [1, -np.exp(-1 / (0.2 * NOISE_FS))], run, axis=0) for run in fresh]
+        test = ca.regression.shift_test(features, signal, onsets, subset=spoken, **options, rng=rng)
+        plain = corrected_p(
+            test.observed, test.null / test.widening, standardize=True, step_down=True
+        )
+        hits.append([test.significant.any(), plain.min() <= 0.05, test.widening.mean()])
+    default, unwidened, widening = np.mean(hits, axis=0)
+    print(f"Family-wise error {default:.3f}, or {unwidened:.3f} unwidened; {widening=:.3f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=["recovery", "errors"])
-    check = {"recovery": recovery, "errors": errors}[parser.parse_args().check]
+    checks = {check.__name__: check for check in (recovery, errors, spacing)}
+    parser.add_argument("check", choices=checks)
+    check = checks[parser.parse_args().check]
     check(joined_speech(os.environ["CORTALIGN_TEST_DATA"], 20))

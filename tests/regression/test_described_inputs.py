@@ -110,7 +110,9 @@ def test_every_word_analysis_takes_ready_made_responses(described):
     cut, is_odd = cut_epochs(signal, words, lags=LAGS), np.arange(400) // 10 % 2 == 1
     models = {"a": features[:, :6], "b": features[:, 6:]}
     calls = [
-        lambda *data, **more: shift_test(features, *data, **more, n_shifts=30).null,
+        lambda *data, **more: (
+            shift_test(features, *data, **more, n_shifts=30, standardize=False).null
+        ),
         lambda *data, **more: regression.partition_variance(models, *data, **more).unique,
         lambda *data, **more: regression.data_size_curve(features, *data, **more).r,
         lambda *data, **more: (

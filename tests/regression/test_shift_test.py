@@ -36,7 +36,7 @@ def test_equals_a_refit_at_each_shift(rng, n_components, alpha, statistic):
         refitted(features, responses, test, s, n_components, alpha) for s in [0, *test.shifts]
     ]
     assert len(test.words) < 409
-    assert_allclose([test.observed, *test.null], reduce(curves, axis=1), atol=1e-5)
+    assert_allclose([test.observed, *test.null / test.widening], reduce(curves, axis=1), atol=1e-5)
 
 
 def test_missing_responses_count_as_their_runs_mean(rng):
@@ -54,7 +54,7 @@ def test_missing_responses_count_as_their_runs_mean(rng):
     data = np.vstack(features), responses, test
     curves = [refitted(*data, s, 5, run=run_of(onsets)) for s in [0, *test.shifts]]
     assert test.null.shape == (5, 3)
-    assert_allclose([test.observed, *test.null], np.max(curves, axis=1), atol=1e-5)
+    assert_allclose([test.observed, *test.null / test.widening], np.max(curves, axis=1), atol=1e-5)
 
 
 def test_finds_the_planted_electrode_at_the_smallest_p(rng):
@@ -121,6 +121,32 @@ def test_false_positives_on_slow_noise_are_at_the_level(rng, messy):
     for level in (0.05, 0.2):
         assert np.sum(np.array(p) <= level) <= stats.binom.ppf(0.995, 120, level)
     assert np.sum(np.array(p) <= 0.2) >= stats.binom.ppf(0.001, 120, 0.2)
+
+
+def in_bursts(rng, n_words, n_electrodes):
+    """Unevenly spaced words whose features, like the noise, follow time and not their order."""
+    gaps = np.where(rng.random(n_words) < 0.6, 0.05, 1.0)
+    onsets = 1 + np.cumsum(gaps)
+    fresh = rng.standard_normal((round(onsets[-1] * 20) + 20, 10 + n_electrodes))
+    slow = filters.lfilter([1], [1, -0.8], fresh, axis=0)
+    return slow[np.rint(onsets * 20).astype(int), :10], slow[:, 10:], onsets
+
+
+def test_the_null_is_as_wide_as_noise_when_words_are_unevenly_spaced(rng):
+    test = shift_test(*in_bursts(rng, 1000, 1500), fs=20, lags=[0], n_shifts=99)
+    assert test.observed.std() / (test.null / test.widening).std() > 1.12
+    assert test.observed.std() / test.null.std() == pytest.approx(1, abs=0.05)
+    assert np.sum(test.p_uncorrected <= 0.05) <= stats.binom.ppf(0.995, 1500, 0.05)
+
+
+def test_evenly_spaced_words_and_the_papers_test_are_not_widened(rng):
+    features, signal, onsets = in_bursts(rng, 400, 3)
+    options = {"fs": 20, "lags": [0], "n_shifts": 20}
+    even = shift_test(features, signal, 1 + 0.25 * np.arange(400), **options)
+    assert_allclose(even.widening, 1, atol=0.003)
+    assert_array_equal(
+        shift_test(features, signal, onsets, **options, standardize=False).widening, 1
+    )
 
 
 @given(n_words=st.integers(10, 300_000), n_shifts=st.integers(99, 2000))

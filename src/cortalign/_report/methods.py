@@ -181,6 +181,8 @@ def _derived(entry: Entry, entries: list[Entry]) -> dict[str, Any]:
         found["n_shifts"] = _span(
             [settings["n_shifts"] for settings in alike if "n_shifts" in settings]
         )
+    if (widening := getattr(result, "widening", None)) is not None:
+        found["is_widened"] = (widening > 1).any()
     if hasattr(result, "controls"):
         found["controls"] = "; ".join(
             _CONTROLS.get(c, in_words(without_folders(c))) for c in result.controls
@@ -418,6 +420,8 @@ def _shift_test(values: Record) -> Templates:
         and f"The {statistic} of each electrode's curve was ranked among those under {{n_shifts}} "
         "circular shifts of the words (Goldstein et al.).",
         values.get("exclude") and "Shifts of under {exclude} s were left out.",
+        values.get("is_widened")
+        and "The null was widened by the variance that the words' uneven spacing adds.",
         values.get("standardize") and "Each electrode was scaled by its own null distribution.",
         "step_down" in values and f"Electrodes were corrected by {maximum} (Westfall and Young).",
         _FAMILY_WISE.format("lags and electrodes"),

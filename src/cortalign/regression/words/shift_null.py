@@ -6,19 +6,29 @@ for filters A on its training words and orthonormal filters B on its test words.
     r = (Aᵀy)·(Bᵀy) / (‖Aᵀy‖ ‖y on the test words, centred‖),
 
 and `shifts` gives the products of the filters with y under all shifts at once.
+
+Words are unevenly spaced. Those that lie close in time share noise, and often features too, and a
+shift breaks that match. For whitened features X and noise of covariance Σ, let Vₖ = XₖᵀΣₖXₖ in
+fold k. The variance of r is then in proportion to
+
+    Σₖ Σₗ≠ₖ tr(VₖVₗ) / Σₖ tr(Vₖ),
+
+and `Spacing` compares that for the words' own gaps with that for the gaps that a shift brings.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from ..._core.checks import Array
 from ..._core.devices import to_place
 from ..._core.parallel import even_slices
 from ..engine.budget import items_per_step
 from ..engine.linalg import namespace, sum_by, to_numpy
-from ..engine.moments import MIN_TEST_ROWS, StoredMoments, TargetSums, pearson
+from ..engine.moments import MIN_TEST_ROWS, Moments, StoredMoments, TargetSums, pearson
 from ..engine.ridge import Ridge
 from .epochs import Epochs, map_epochs
 from .inputs import Words
@@ -38,6 +48,11 @@ _FEWEST_TARGETS, _MOST_TARGETS = 16, 96
 # A target's responses, their spectrum and what lies between, per word; and its products per shift.
 _BYTES_PER_WORD, _BYTES_PER_PRODUCT = 20, 20
 
+# `Spacing` pairs each word with this many, counting itself, and sorts their gaps between these
+# edges in seconds. It needs no more directions of the features, or lags, than these.
+_NEIGHBOURS, _GAP_EDGES = 32, np.append(0, np.geomspace(0.04, 20, 19))
+_MOST_DIRECTIONS, _MOST_LAGS = 100, 8
+
 
 class ShiftedScores:
     """Scores responses under every shift, for fixed predictors and folds."""
@@ -45,8 +60,6 @@ class ShiftedScores:
     def __init__(self, predictors: Predictors, ridge: Ridge, rows: Array, shifts: Shifts) -> None:
         """Prepare for the predictors' `rows`, given in the order in which they are shifted."""
         self.shifts, place = shifts, predictors.place
-        kept = np.zeros(predictors.fold_edges[-1], bool)
-        kept[rows] = True
         fold = np.searchsorted(predictors.fold_edges, rows, side="right") - 1
         cell = np.unique(predictors.cell[rows], return_inverse=True)[1]
         counts = np.bincount(fold, minlength=len(predictors.fold_edges) - 1)
@@ -58,10 +71,7 @@ class ShiftedScores:
         cell_in_fold = in_fold[np.unique(cell, return_index=True)[1]].T
         self._cell_weights = to_place((cell_in_fold / cell_sizes).astype(np.float32), place)
 
-        n_versions, size = predictors.shape
-        nothing = np.zeros((len(counts), size, 0))
-        no_targets = [TargetSums(nothing[:, 0], nothing[:, 0], nothing)] * n_versions
-        versions = replace(predictors, place=None).moments(kept, no_targets)
+        versions, size = _versions(predictors, rows), predictors.shape[1]
         self._filters = {}
         for index, k in enumerate(tested.tolist()):
             values = predictors.read(slice(None), k)[rows]
@@ -95,14 +105,26 @@ class ShiftedScores:
         return to_numpy(total / xp.sum(self._counts))
 
 
+def _versions(predictors: Predictors, rows: Array) -> list[StoredMoments]:
+    """Return the moments of each version of the predictors' `rows`, with no targets."""
+    (n_versions, size), kept = predictors.shape, np.isin(np.arange(predictors.fold_edges[-1]), rows)
+    nothing = np.zeros((len(predictors.fold_edges) - 1, size, 0))
+    no_targets = [TargetSums(nothing[:, 0], nothing[:, 0], nothing)] * n_versions
+    return replace(predictors, place=None).moments(kept, no_targets)
+
+
+def _whitening(train: Moments, energy: Array, ridge: Ridge) -> Array:
+    """Return the matrix that turns the penalised Gram matrix into the identity."""
+    penalised = train.xx + np.diag(ridge.diagonal(0, train, energy))
+    return np.linalg.inv(np.linalg.cholesky(penalised).T)
+
+
 def _fold_filters(
     values: Array, fold: Array, k: int, moments: StoredMoments, ridge: Ridge
 ) -> Array:
     """Return fold k's filters A and B, shape (words, 2, directions)."""
     train = moments.of([other for other in range(len(moments.counts)) if other != k], "float64")
-    test = moments.of([k], "float64")
-    penalised = train.xx + np.diag(ridge.diagonal(0, train, moments.energy))
-    whitening = np.linalg.inv(np.linalg.cholesky(penalised).T)
+    test, whitening = moments.of([k], "float64"), _whitening(train, moments.energy, ridge)
     variances, rotation = np.linalg.eigh(whitening.T @ test.xx @ whitening)
     real = variances > _NEGLIGIBLE_DIRECTION * variances.max()
     basis, spread = whitening @ rotation[:, real], np.sqrt(variances[real])
@@ -112,18 +134,98 @@ def _fold_filters(
     return filters
 
 
+class Spacing:
+    """Finds how much more r varies on unshifted noise than on shifted noise."""
+
+    def __init__(
+        self, predictors: Predictors, ridge: Ridge, rows: Array, runs: Array, times: Array
+    ) -> None:
+        """Prepare for the predictors' `rows`, in order of their `runs` and `times` in seconds."""
+        fold = np.searchsorted(predictors.fold_edges, rows, side="right") - 1
+        n_words, n_bins = len(rows), len(_GAP_EDGES) + 1
+        x = _leading_directions(predictors, ridge, rows, fold)
+        step, first = np.divmod(np.arange(_NEIGHBOURS * n_words), n_words)
+        second = np.minimum(first + step, n_words - 1)
+        gap = times[second] - times[first]
+        is_together = (runs[first] == runs[second]) & (fold[first] == fold[second])
+        pairs = np.flatnonzero((first + step == second) & is_together)
+        step, first, second = step[pairs], first[pairs], second[pairs]
+        gap_bin = np.searchsorted(_GAP_EDGES, gap[pairs], side="right") * (step > 0)
+
+        counts = np.bincount(gap_bin * _NEIGHBOURS + step, minlength=n_bins * _NEIGHBOURS)
+        counts = counts.reshape(n_bins, _NEIGHBOURS)
+        shares = (1 / counts.sum(axis=1)[gap_bin]).astype(np.float32)
+        self._averages = sparse.csr_array((shares, (gap_bin, pairs)), (n_bins, len(gap)))
+        # The taper quietens the furthest pairs. V is a sum with its transpose, so step 0 is halved.
+        weight = np.where(step > 0, 1 - (step / _NEIGHBOURS) ** 2, 0.5)
+
+        def sums(group: Array, n_groups: int) -> Array:
+            """Return Σ xᵢxⱼᵀ over the pairs in each fold and group: (folds, groups, size²)."""
+            by_fold = []
+            for k in np.unique(fold):
+                members, here = np.flatnonzero(fold == k), fold[first] == k
+                places = group[here] * len(members) + np.searchsorted(members, first[here])
+                shape = n_groups * len(members), n_words
+                partners = sparse.csr_array((weight[here], (places, second[here])), shape) @ x
+                half = x[members].T @ partners.reshape(n_groups, len(members), -1)
+                by_fold.append((half + half.swapaxes(1, 2)).reshape(n_groups, -1))
+            return np.array(by_fold)
+
+        # Under a shift, two words a step apart have any gap that occurs at that step.
+        shifted = counts / counts.sum(axis=0).clip(1) @ sums(step, _NEIGHBOURS)
+        self._forms = [_variance_form(parts) for parts in (sums(gap_bin, n_bins), shifted)]
+
+    def __call__(self, responses: Array) -> Array:
+        """Return the ratio of the two SDs, at least 1, for responses (words, lags, electrodes)."""
+        y = responses[:, :: -(-responses.shape[1] // _MOST_LAGS)]
+        products = np.zeros((_NEIGHBOURS, len(y), y.shape[2]), np.float32)
+        for step in range(min(_NEIGHBOURS, len(y))):
+            n_pairs = len(y) - step
+            products[step, :n_pairs] = np.einsum("wle,wle->we", y[:n_pairs], y[step:])
+        covariance = (self._averages @ products.reshape(-1, y.shape[2])).astype(np.float64)
+        (above, below), (shifted_above, shifted_below) = (
+            ((covariance * (square @ covariance)).sum(axis=0), trace @ covariance)
+            for square, trace in self._forms
+        )
+        actual, shifted = above * shifted_below, shifted_above * below
+        ratio = np.divide(actual, shifted, out=np.ones_like(actual), where=shifted > 0)
+        return np.sqrt(ratio.clip(1))
+
+
+def _leading_directions(predictors: Predictors, ridge: Ridge, rows: Array, fold: Array) -> Array:
+    """Return the whitened predictors that weigh most in the fit, centred in each fold."""
+    moments, n_folds = _versions(predictors, rows)[0], len(predictors.fold_edges) - 1
+    whole = moments.of(list(range(n_folds)), "float64")
+    whitening = _whitening(whole, moments.energy, ridge)
+    rotation = np.linalg.eigh(whitening.T @ whole.xx @ whitening)[1][:, -_MOST_DIRECTIONS:]
+    x = predictors.read(slice(None), 0)[rows] @ (whitening @ rotation)
+    group = predictors.cell[rows] if predictors.is_centred else fold
+    sizes = np.bincount(group)
+    return x - (sum_by(group, x, len(sizes)) / sizes.clip(1)[:, np.newaxis])[group]
+
+
+def _variance_form(parts: Array) -> tuple[Array, Array]:
+    """Return the sums of tr(VₖVₗ) and of tr(Vₖ), as forms in the noise's covariance at each gap."""
+    total, size = parts.sum(axis=0), math.isqrt(parts.shape[2])
+    square = total @ total.T - (parts @ parts.swapaxes(1, 2)).sum(axis=0)
+    return square, total[:, :: size + 1].sum(axis=1)
+
+
 @dataclass(frozen=True)
 class _Plan:
     """What every task needs."""
 
     scores: ShiftedScores
+    spacing: Spacing | None
     item: Array  # (words,) the tested word that each presents; those past the last are not tested
     block_size: int
     statistic: str
 
 
-def shifted_statistics(words: Words, scores: ShiftedScores, item: Array, statistic: str) -> Array:
-    """Return the statistic under each shift, shape (shifts, electrodes).
+def shifted_statistics(
+    words: Words, scores: ShiftedScores, spacing: Spacing | None, item: Array, statistic: str
+) -> tuple[Array, Array]:
+    """Return the statistic under each shift, (shifts, electrodes), and the `spacing`'s ratios.
 
     The responses to words with the same `item`, in the order of time, are averaged.
     """
@@ -140,7 +242,7 @@ def shifted_statistics(words: Words, scores: ShiftedScores, item: Array, statist
     per_task = -(-max(block_size, _MOST_TARGETS) // n_lags)
     task_bytes = 4 * len(rows) * n_lags * per_task + per_target * block_size
     parts = map_epochs(
-        partial(_statistics, _Plan(scores, item, block_size, statistic)),
+        partial(_statistics, _Plan(scores, spacing, item, block_size, statistic)),
         words.responses.runs,
         windows,
         per_task=per_task,
@@ -149,10 +251,11 @@ def shifted_statistics(words: Words, scores: ShiftedScores, item: Array, statist
         progress=words.options.progress,
         label="Shifting",
     )
-    return np.hstack(list(parts)).astype(np.float64)
+    statistics, ratios = zip(*parts, strict=True)
+    return np.hstack(statistics).astype(np.float64), np.hstack(ratios)
 
 
-def _statistics(plan: _Plan, epochs: Epochs) -> Array:
+def _statistics(plan: _Plan, epochs: Epochs) -> tuple[Array, Array]:
     values, n_tested = epochs.values, plan.scores.shifts.n_words
     if (n_items := plan.item.max() + 1) < len(values):
         n_present = sum_by(plan.item, epochs.present.astype(np.float32), n_items)
@@ -161,4 +264,5 @@ def _statistics(plan: _Plan, epochs: Epochs) -> Array:
     blocks = even_slices(slice(0, responses.shape[1]), plan.block_size)
     r = np.hstack([plan.scores(responses[:, block]) for block in blocks])
     curves = r.reshape(len(r), *epochs.values.shape[1:])
-    return curves.max(axis=1) if plan.statistic == "peak" else np.ptp(curves, axis=1)
+    ratios = plan.spacing(values[:n_tested]) if plan.spacing else np.ones(values.shape[2])
+    return curves.max(axis=1) if plan.statistic == "peak" else np.ptp(curves, axis=1), ratios

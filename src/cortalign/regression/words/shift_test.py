@@ -19,7 +19,7 @@ from .encoding import WordEncoding, encode
 from .epochs import word_tables
 from .inputs import WordOptions, Words, locate_words, named_models
 from .predictors import Predictors, build_predictors
-from .shift_null import ShiftedScores, shifted_statistics
+from .shift_null import ShiftedScores, Spacing, shifted_statistics
 from .shifts import Shifts
 from .variants import by_condition
 
@@ -42,7 +42,10 @@ class ShiftTest(EncodingTest):
     observed : array, shape (electrodes,)
         The statistic without a shift, from the same words as the null.
     null : array, shape (shifts, electrodes)
-        The statistic under each shift.
+        The statistic under each shift, times `widening`.
+    widening : array, shape (electrodes,)
+        How much more r varies on noise at the words' own times than under a shift; at least 1.
+        With several penalties each has its own, and this is the largest.
     shifts : array, shape (shifts,)
         A shift of s pairs the features of ``words[i]`` with the responses to ``words[i + s]``.
         Among short trials, it is the number of trials by which their means move.
@@ -60,6 +63,7 @@ class ShiftTest(EncodingTest):
     significant: Array = axes("electrode")
     observed: Array = axes("electrode")
     null: Array = axes("shift", "electrode")
+    widening: Array
     shifts: Array = labels_of("shift")
     words: Array
     encoding: WordEncoding
@@ -97,6 +101,8 @@ def shift_test(
     A shift pairs each word's features with the responses to a word further on, which keeps the
     order, and so the slow structure, of both. The result equals a refit of `encode_words` at
     every shift. Taking the maximum over lags and electrodes controls the family-wise error [1]_.
+    Words that are close in time share noise and features, which no shift keeps, so the null is
+    widened by the variance that this adds; that needs the onsets.
     Missing responses count as their run's mean, in the observed statistic and the null alike.
     The responses to repeats of a stimulus are averaged first. Short trials keep what their words
     have in common: their means move by whole trials.
@@ -118,7 +124,7 @@ def shift_test(
         above 0 makes the test approximate.
     standardize : bool
         Scale each electrode by its own null before the maximum, so that electrodes with little
-        data or slow noise do not set the threshold for all.
+        data or slow noise do not set the threshold for all. False also leaves the null unwidened.
     step_down : bool
         Leave stronger electrodes out of each electrode's maximum.
     level : float
@@ -262,15 +268,20 @@ def _tests(words: Words, plan: _Plan) -> list[ShiftTest]:
     positions = by_word[np.searchsorted(words.rows, tested, sorter=by_word)]
 
     def statistics(predictors: Predictors, penalty: Array) -> Array:
-        ridge = replace(words.ridge, penalties=penalty[np.newaxis])
+        """Return the rows of the observed statistic, the widening and the null."""
+        ridge, spacing = replace(words.ridge, penalties=penalty[np.newaxis]), None
         scores = ShiftedScores(predictors, ridge, positions, shifts)
-        return shifted_statistics(words, scores, item, plan.statistic)[shifts.drawn]
+        if plan.standardize and not words.responses.is_ready_made:
+            runs, times = words.responses.run[tested], words.responses.onset[tested]
+            spacing = Spacing(predictors, ridge, positions, runs, times)
+        values, widening = shifted_statistics(words, scores, spacing, item, plan.statistic)
+        return np.vstack([values[0], widening, values[shifts.drawn[1:]] * widening])
 
     models, tests = build_predictors(words), []
     for predictors, encoding in zip(models, encode(words, models), strict=True):
         values = np.max([statistics(predictors, penalty) for penalty in words.ridge.penalties], 0)
         values[:, np.isnan(encoding.peak_r)] = np.nan
-        observed, null = values[0], values[1:]
+        observed, widening, null = values[0], values[1], values[2:]
         p = corrected_p(observed, null, standardize=plan.standardize, step_down=plan.step_down)
         test = ShiftTest(
             settings=encoding.settings | asdict(plan),
@@ -280,6 +291,7 @@ def _tests(words: Words, plan: _Plan) -> list[ShiftTest]:
             significant=p <= plan.level,
             observed=observed,
             null=null,
+            widening=widening,
             shifts=shifts.sizes,
             words=tested,
             encoding=encoding,

@@ -196,6 +196,14 @@ def test_the_shift_test_averages_repeats(rng):
     assert_array_equal(test.significant, [True, False, False])
 
 
+def test_trials_in_which_one_layer_is_blank_are_no_repeats(rng):
+    heard, written, signal = rng.standard_normal((3, 60, 200, 4))
+    written[20:] = written[0, 0]
+    layers = {"T1": list(heard), "P": list(written)}
+    mapping = ca.regression.encode_layers(layers, list(signal), fs=100, lags=[0])
+    assert_array_equal(np.bincount(mapping.fold), [1200] * 10)
+
+
 def test_folds_that_split_repeats_draw_a_warning(rng):
     features, responses, word = plays(rng, "lacks a word", 1)
     with pytest.warns(ca.CortalignWarning, match="repeat a part of the stimulus that another"):

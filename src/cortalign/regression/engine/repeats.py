@@ -284,6 +284,9 @@ def _longest_presentations(stimuli: list[Array]) -> list[int]:
     by_length = sorted(longest, key=lambda run: -len(stimuli[run]))
     # Whole runs are compared only where a trace of their first 2ⁿ rows agrees.
     spans = [1 << len(stimulus).bit_length() >> 1 for stimulus in stimuli]
+    # Among runs that change, one that does not is blank, as a decoder is that hears no speech.
+    if any(map(_changes, stimuli)):
+        spans = [n * (n == 1 or _changes(run)) for n, run in zip(spans, stimuli, strict=True)]
     for span in sorted(set(spans) - {0}, reverse=True):
         runs = [run for run in by_length if spans[run] >= span]
         traces = np.array([_mixed_rows(stimuli[run][:span]) for run in runs])
@@ -293,6 +296,12 @@ def _longest_presentations(stimuli: list[Array]) -> list[int]:
                 same = (other for other in near if _begins_with(stimuli[other], stimuli[run]))
                 longest[run] = longest[next(same, run)]
     return longest
+
+
+def _changes(stimulus: Array) -> bool:
+    """Tell whether some row differs from the first. The middle one usually settles it."""
+    middle = stimulus[len(stimulus) // 2 :][:1]
+    return any((rows != stimulus[:1]).any() for rows in (middle, stimulus))
 
 
 def _mixed_rows(stimulus: Array) -> Array:

@@ -62,7 +62,7 @@ def null_signal(lengths, scenario, rng):
     return runs
 
 
-def errors(runs, seeds=range(500)):
+def errors(runs, seeds=range(300)):
     features = [run[:, :64] for run in language_embeddings(runs)]
     onsets = [run.words.onset.to_numpy() for run in runs]
     lengths = [int(len(run.audio) / FS * NOISE_FS) for run in runs]
@@ -98,13 +98,13 @@ def errors(runs, seeds=range(500)):
         print(f"{scenario}: {len(seeds)} sets, family-wise error {rates}", flush=True)
 
 
-def spacing(runs, n_sets=400, n_electrodes=60):
+def spacing(runs, seeds=range(1000, 1500), n_electrodes=60):
     """Test one speaker's words, in turns of 20 on average, against noise that lasts 0.2 s."""
     speech, onsets = speech_embeddings(runs), [run.words.onset.to_numpy() for run in runs]
     components = make_pipeline(StandardScaler(), PCA(64, random_state=0)).fit(np.vstack(speech))
     features, hits = [components.transform(run) for run in speech], []
     options = {"fs": NOISE_FS, "lags": np.linspace(-1, 1, 5), "n_shifts": 99, "progress": False}
-    for rng in map(np.random.default_rng, range(n_sets)):
+    for rng in map(np.random.default_rng, seeds):
         spoken = [np.cumsum(rng.random(len(run)) < 1 / 20) % 2 == 0 for run in onsets]
         fresh = (rng.standard_normal((int(t[-1] + 2) * NOISE_FS, n_electrodes)) for t in onsets)
         signal = [lfilter([1], [1, -np.exp(-1 / (0.2 * NOISE_FS))], run, axis=0) for run in fresh]

@@ -8,15 +8,11 @@ for filters A on its training words and orthonormal filters B on its test words.
 and `shifts` gives the products of the filters with y under all shifts at once.
 
 Words are unevenly spaced. Those that lie close in time share noise, and often features too, and a
-shift breaks that match. For whitened features X and noise of covariance Σ, let Vₖ = XₖᵀΣₖXₖ in
-fold k. The variance of r is then in proportion to
-
-    Σₖ Σₗ≠ₖ tr(VₖVₗ) / Σₖ tr(Vₖ),
-
-and `Spacing` compares that for the words' own gaps with that for the gaps that a shift brings.
+shift breaks that match. For whitened features X and noise of covariance Σ, Xᵀy has the covariance
+V = XᵀΣX. Large values of r come from V's largest eigenvalues, and scale about as √(tr V³ / tr V²).
+`Spacing` compares that for the words' own gaps with that for the gaps that a shift brings.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -135,7 +131,7 @@ def _fold_filters(
 
 
 class Spacing:
-    """Finds how much more r varies on unshifted noise than on shifted noise."""
+    """Finds how much larger the highest r is on unshifted noise than on shifted noise."""
 
     def __init__(
         self, predictors: Predictors, ridge: Ridge, rows: Array, runs: Array, times: Array
@@ -160,34 +156,29 @@ class Spacing:
         weight = np.where(step > 0, 1 - (step / _NEIGHBOURS) ** 2, 0.5)
 
         def sums(group: Array, n_groups: int) -> Array:
-            """Return Σ xᵢxⱼᵀ over the pairs in each fold and group: (folds, groups, size²)."""
-            by_fold = []
-            for k in np.unique(fold):
-                members, here = np.flatnonzero(fold == k), fold[first] == k
-                places = group[here] * len(members) + np.searchsorted(members, first[here])
-                shape = n_groups * len(members), n_words
-                partners = sparse.csr_array((weight[here], (places, second[here])), shape) @ x
-                half = x[members].T @ partners.reshape(n_groups, len(members), -1)
-                by_fold.append((half + half.swapaxes(1, 2)).reshape(n_groups, -1))
-            return np.array(by_fold)
+            """Return Σ xᵢxⱼᵀ over each group's pairs, either way round: (groups, size, size)."""
+            halves = []
+            for number in range(n_groups):
+                here = np.flatnonzero(group == number)
+                links = sparse.csr_array(
+                    (weight[here], (first[here], second[here])), (n_words,) * 2
+                )
+                halves.append(x.T @ (links @ x))
+            return np.array([half + half.T for half in halves])
 
         # Under a shift, two words a step apart have any gap that occurs at that step.
-        shifted = counts / counts.sum(axis=0).clip(1) @ sums(step, _NEIGHBOURS)
-        self._forms = [_variance_form(parts) for parts in (sums(gap_bin, n_bins), shifted)]
+        shifted = np.tensordot(counts / counts.sum(axis=0).clip(1), sums(step, _NEIGHBOURS), 1)
+        self._by_gap = sums(gap_bin, n_bins), shifted
 
     def __call__(self, responses: Array) -> Array:
-        """Return the ratio of the two SDs, at least 1, for responses (words, lags, electrodes)."""
+        """Return that ratio, at least 1, for responses (words, lags, electrodes)."""
         y = responses[:, :: -(-responses.shape[1] // _MOST_LAGS)]
         products = np.zeros((_NEIGHBOURS, len(y), y.shape[2]), np.float32)
         for step in range(min(_NEIGHBOURS, len(y))):
             n_pairs = len(y) - step
             products[step, :n_pairs] = np.einsum("wle,wle->we", y[:n_pairs], y[step:])
         covariance = (self._averages @ products.reshape(-1, y.shape[2])).astype(np.float64)
-        (above, below), (shifted_above, shifted_below) = (
-            ((covariance * (square @ covariance)).sum(axis=0), trace @ covariance)
-            for square, trace in self._forms
-        )
-        actual, shifted = above * shifted_below, shifted_above * below
+        actual, shifted = (_tail_variance(np.tensordot(covariance.T, v, 1)) for v in self._by_gap)
         ratio = np.divide(actual, shifted, out=np.ones_like(actual), where=shifted > 0)
         return np.sqrt(ratio.clip(1))
 
@@ -204,11 +195,10 @@ def _leading_directions(predictors: Predictors, ridge: Ridge, rows: Array, fold:
     return x - (sum_by(group, x, len(sizes)) / sizes.clip(1)[:, np.newaxis])[group]
 
 
-def _variance_form(parts: Array) -> tuple[Array, Array]:
-    """Return the sums of tr(VₖVₗ) and of tr(Vₖ), as forms in the noise's covariance at each gap."""
-    total, size = parts.sum(axis=0), math.isqrt(parts.shape[2])
-    square = total @ total.T - (parts @ parts.swapaxes(1, 2)).sum(axis=0)
-    return square, total[:, :: size + 1].sum(axis=1)
+def _tail_variance(v: Array) -> Array:
+    """Return tr V³ / tr V² for a stack of symmetric matrices, or 0 for an empty one."""
+    squares = (v * v).sum(axis=(1, 2))
+    return (v @ v * v).sum(axis=(1, 2)) / np.where(squares > 0, squares, 1)
 
 
 @dataclass(frozen=True)

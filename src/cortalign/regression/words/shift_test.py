@@ -44,7 +44,7 @@ class ShiftTest(EncodingTest):
     null : array, shape (shifts, electrodes)
         The statistic under each shift, times `widening`.
     widening : array, shape (electrodes,)
-        How much more r varies on noise at the words' own times than under a shift; at least 1.
+        How much higher r reaches on noise at the words' own times than under a shift; at least 1.
         With several penalties each has its own, and this is the largest.
     shifts : array, shape (shifts,)
         A shift of s pairs the features of ``words[i]`` with the responses to ``words[i + s]``.

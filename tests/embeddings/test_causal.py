@@ -143,8 +143,8 @@ def test_the_start_token_is_the_first_that_the_model_can_read(
 
 @pytest.mark.parametrize("onednn", [True, False])
 def test_long_windows(gpt2, tokenizer, words, monkeypatch, onednn):
-    if not onednn:
-        monkeypatch.setattr(transformer, "has_onednn", lambda: False)
+    onednn &= torch.backends.mkldnn.is_available()
+    monkeypatch.setattr(transformer, "prefers_onednn", lambda: onednn)
     reference = Reference(gpt2, tokenizer, words * 4, 300)
     assert len(reference.ids) > 310
     features = causal_lm(words * 4, model=gpt2, tokenizer=tokenizer, context=300)

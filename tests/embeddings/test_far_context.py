@@ -84,8 +84,8 @@ def test_anchors_are_denser_at_a_runs_start():
 def test_words_equal_transformers_blocks_on_the_anchors_states(
     model_of, audio, onednn, monkeypatch
 ):
-    if not onednn:
-        monkeypatch.setattr("cortalign.embeddings.transformer.has_onednn", lambda: False)
+    onednn &= torch.backends.mkldnn.is_available()
+    monkeypatch.setattr("cortalign.embeddings.transformer.prefers_onednn", lambda: onednn)
     whisper, onsets = model_of("whisper"), np.array([5.5, 0.3, np.nan, 1.2, 4.1, 2.6])
     layers = whisper_speech(audio, onsets, fs=FS, model=whisper, layer=range(4), stride=2)
     assert np.isnan(layers[3][2]).all()

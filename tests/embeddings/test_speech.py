@@ -3,6 +3,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 import soundfile
 import soxr
 import transformers
@@ -28,8 +29,8 @@ def ten_states(states, onset, padding="left"):
 
 @pytest.mark.parametrize(("onednn", "padding"), [(True, "left"), (False, "left"), (True, "right")])
 def test_equals_transformers(whisper, hear, rng, monkeypatch, onednn, padding):
-    if not onednn:
-        monkeypatch.setattr(transformer, "has_onednn", lambda: False)
+    onednn &= torch.backends.mkldnn.is_available()
+    monkeypatch.setattr(transformer, "prefers_onednn", lambda: onednn)
     # 31 s of audio: the last words show that nothing is cut off at 30 s.
     audio, onsets = noise(rng, 31), [0.0, 0.507, 29.76, 29.77, 30.5]
     embed = partial(whisper_speech, audio, onsets, fs=FS, model=whisper, padding=padding)

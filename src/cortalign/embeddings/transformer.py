@@ -35,21 +35,21 @@ Bias = Callable[[int, int], Tensor]
 Mix = Callable[["Attention", Tensor, Tensor, Tensor, Bias | None], Tensor]
 
 
-def has_onednn() -> bool:
-    """Tell whether torch offers oneDNN on a processor that it has fast kernels for."""
-    has_kernels = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return has_kernels and torch.backends.mkldnn.is_available()
+def prefers_onednn() -> bool:
+    """Tell whether oneDNN beats torch's default. With only AVX2 it is about a tenth slower."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and torch.backends.mkldnn.is_available()
 
 
 def _suits_onednn(rows: Tensor) -> bool:
-    return rows.is_cpu and len(rows) >= _FEWEST_ROWS and has_onednn()
+    return rows.is_cpu and len(rows) >= _FEWEST_ROWS and prefers_onednn()
 
 
 def _grouped_product(rows: Tensor, weights: Tensor) -> Tensor:
     """Multiply (rows, groups, inputs) by (groups, outputs, inputs), group by group.
 
     This is a grouped 1 × 1 convolution. torch gives those to oneDNN but matrix products to MKL,
-    which is half as fast on AMD processors.
+    which is half as fast on AMD processors with AVX-512.
     """
     n_groups, n_outputs, n_inputs = weights.shape
     image = rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)

@@ -3,9 +3,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 import soundfile
 import soxr
+import torch
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 

@@ -62,7 +62,7 @@ def null_signal(lengths, scenario, rng):
     return runs
 
 
-def errors(runs, seeds=range(300)):
+def errors(runs, seeds=range(2000)):
     features = [run[:, :64] for run in language_embeddings(runs)]
     onsets = [run.words.onset.to_numpy() for run in runs]
     lengths = [int(len(run.audio) / FS * NOISE_FS) for run in runs]

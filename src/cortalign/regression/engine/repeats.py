@@ -285,8 +285,8 @@ def _longest_presentations(stimuli: list[Array]) -> list[int]:
     # Whole runs are compared only where a trace of their first 2ⁿ rows agrees.
     spans = [1 << len(stimulus).bit_length() >> 1 for stimulus in stimuli]
     # Among runs that change, one that does not is blank, as a decoder is that hears no speech.
-    if any(map(_changes, stimuli)):
-        spans = [n * (n == 1 or _changes(run)) for n, run in zip(spans, stimuli, strict=True)]
+    if any(changes := list(map(_changes, stimuli))):
+        spans = [n if n == 1 or varies else 0 for n, varies in zip(spans, changes, strict=True)]
     for span in sorted(set(spans) - {0}, reverse=True):
         runs = [run for run in by_length if spans[run] >= span]
         traces = np.array([_mixed_rows(stimuli[run][:span]) for run in runs])

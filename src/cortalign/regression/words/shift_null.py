@@ -72,7 +72,7 @@ class ShiftedScores:
         for index, k in enumerate(tested.tolist()):
             values = predictors.read(slice(None), k)[rows]
             if predictors.is_centred:
-                values -= (sum_by(cell, values, len(cell_sizes)) / cell_sizes[:, np.newaxis])[cell]
+                values -= _group_means(values, cell)
             filters = _fold_filters(values, fold, k, versions[predictors.version_for(k)], ridge)
             is_light = place is None and shifts.n_words < _LONG_STEP * shifts.n_products
             parts = even_slices(slice(0, filters.shape[2]), _PAIRS_AT_ONCE if is_light else size)
@@ -190,9 +190,13 @@ def _leading_directions(predictors: Predictors, ridge: Ridge, rows: Array, fold:
     whitening = _whitening(whole, moments.energy, ridge)
     rotation = np.linalg.eigh(whitening.T @ whole.xx @ whitening)[1][:, -_MOST_DIRECTIONS:]
     x = predictors.read(slice(None), 0)[rows] @ (whitening @ rotation)
-    group = predictors.cell[rows] if predictors.is_centred else fold
+    return x - _group_means(x, predictors.cell[rows] if predictors.is_centred else fold)
+
+
+def _group_means(values: Array, group: Array) -> Array:
+    """Return for each row the mean of its group's rows."""
     sizes = np.bincount(group)
-    return x - (sum_by(group, x, len(sizes)) / sizes.clip(1)[:, np.newaxis])[group]
+    return (sum_by(group, values, len(sizes)) / sizes.clip(1)[:, np.newaxis])[group]
 
 
 def _tail_variance(v: Array) -> Array:

@@ -121,6 +121,39 @@ def runs(rng, n_sets):
     row("shift_test", "Four drifting runs, each cut into every fold", hits)
 
 
+def turns(rng, n_rows, spoken, heard):
+    """Whether each row is spoken, in turns of these mean lengths."""
+    lengths = rng.geometric(np.resize([1 / spoken, 1 / heard], n_rows))
+    return np.repeat(np.resize([True, False], n_rows), lengths)[:n_rows]
+
+
+def speakers(rng, n_sets):
+    """Speaking changes the features and the size of the noise, but not the signal's mean."""
+
+    def talk(spoken, heard, memory, size):
+        onsets, is_spoken = onsets_of(rng, 1500), turns(rng, 1500, spoken, heard)
+        features = slow(rng, (1500, 20), 0.5) + np.outer(is_spoken, rng.standard_normal(20))
+        word = np.searchsorted(onsets[:-1], np.arange(round(onsets[-1] * FS) + 10) / FS)
+        drift = slow(rng, (len(word), 8), memory) * np.where(is_spoken[word, np.newaxis], size, 1)
+        return features, drift + rng.standard_normal(drift.shape), onsets
+
+    for null, design in {
+        "Drift is 2.5 times as large while the patient speaks": (25, 60, 0.98, 2.5),
+        "It is 5 times as large, in short and rare turns": (8, 70, 0.9, 5),
+        "It is a third as large": (50, 50, 0.95, 1 / 3),
+    }.items():
+        options = {"n_shifts": 99, "rng": rng}
+        tests = (regression.shift_test(*talk(*design), **WORDS, **options) for _ in range(n_sets))
+        row("shift_test", null, [test.significant.any() for test in tests])
+    hits = []
+    for _ in range(n_sets):
+        is_on = turns(rng, 4000, 60, 150)[:, np.newaxis]
+        envelope = is_on * np.abs(slow(rng, (4000, 2), 0.7))
+        noise = slow(rng, (4000, 4), 0.97) * np.where(is_on, 2.5, 1)
+        hits.append(trf_test(envelope, noise, rng).significant.any())
+    row("trf_shift_test", "Drift is 2.5 times as large during speech", hits)
+
+
 def patient(rng, n_words, gain):
     """Slow features, of which eight electrodes follow a random mixture."""
     onsets, features = onsets_of(rng, n_words), slow(rng, (n_words, 20), 0.8)
@@ -166,4 +199,4 @@ def nuisances(rng, n_sets):
 
 
 if __name__ == "__main__":
-    run_checks([repeats, trials, runs, conditions, nuisances], __doc__, n_sets=1000)
+    run_checks([repeats, trials, runs, speakers, conditions, nuisances], __doc__, n_sets=1000)

@@ -3,6 +3,7 @@
 ``recovery`` runs the demo's job on 20 minutes of LibriSpeech. ``errors`` measures the shift test's
 family-wise error on slow noise, with the same words' real timings and Whisper embeddings, and
 ``spacing`` does so with the speech embedding, with and without the widening of the null.
+``stride`` measures what testing fewer lags costs in power.
 """
 
 import argparse
@@ -103,7 +104,8 @@ def spacing(runs, seeds=range(1000, 1500), n_electrodes=60):
     speech, onsets = speech_embeddings(runs), [run.words.onset.to_numpy() for run in runs]
     components = make_pipeline(StandardScaler(), PCA(64, random_state=0)).fit(np.vstack(speech))
     features, hits = [components.transform(run) for run in speech], []
-    options = {"fs": NOISE_FS, "lags": np.linspace(-1, 1, 5), "n_shifts": 99, "progress": False}
+    shifts = {"n_shifts": 99, "progress": False}
+    options = {"fs": NOISE_FS, "lags": np.linspace(-1, 1, 5), **shifts}
     for rng in map(np.random.default_rng, seeds):
         spoken = [np.cumsum(rng.random(len(run)) < 1 / 20) % 2 == 0 for run in onsets]
         fresh = (rng.standard_normal((int(t[-1] + 2) * NOISE_FS, n_electrodes)) for t in onsets)
@@ -112,14 +114,52 @@ def spacing(runs, seeds=range(1000, 1500), n_electrodes=60):
         plain = corrected_p(
             test.observed, test.null / test.widening, standardize=True, step_down=True
         )
-        hits.append([test.significant.any(), plain.min() <= 0.05, test.widening.mean()])
-    default, unwidened, widening = np.mean(hits, axis=0)
-    print(f"Family-wise error {default:.3f}, or {unwidened:.3f} unwidened; {widening=:.3f}")
+        epochs = ca.regression.cut_epochs(signal, onsets, fs=NOISE_FS, lags=options["lags"])
+        ready = ca.regression.shift_test(features, epochs, subset=spoken, **shifts, rng=rng)
+        found = [test.significant.any(), plain.min() <= 0.05, ready.significant.any()]
+        hits.append([*found, test.widening.mean(), ready.widening.mean()])
+    names = ["error", "unwidened", "from epochs", "widening", "widening from epochs"]
+    print(dict(zip(names, np.mean(hits, axis=0).round(3).tolist(), strict=True)))
+
+
+def stride(runs, seeds=range(20), n_electrodes=100):
+    """Compare the power and the error of every lag with those of a stride, on weak responses."""
+    features, onsets = language_embeddings(runs), [run.words.onset.to_numpy() for run in runs]
+    scores = make_pipeline(StandardScaler(), PCA(20, whiten=True)).fit(np.vstack(features))
+    options = {"fs": 100, "lags": np.arange(-40, 41) / 40, "n_shifts": 199, "progress": False}
+    for width, gain in ((0.02, 1.2), (0.15, 0.24)):
+        found, n_driven = [], n_electrodes // 2
+        for rng in map(np.random.default_rng, seeds):
+            weights, latency = rng.standard_normal((20, n_driven)), rng.uniform(-0.5, 0.5, n_driven)
+            shape = np.exp(-0.5 * ((np.arange(-90, 91)[:, None] / 100 - latency) / width) ** 2)
+            signal = []
+            for x, times in zip(features, onsets, strict=True):
+                fresh = rng.standard_normal((int(times[-1] + 3) * 100, n_electrodes))
+                signal.append(lfilter([0.6], [1, -0.8], fresh, axis=0))
+                drive = gain * scores.transform(x) @ weights / np.linalg.norm(weights, axis=0)
+                for at, height in zip(np.rint(times * 100).astype(int), drive, strict=True):
+                    if at >= 90:
+                        signal[-1][at - 90 : at + 91, :n_driven] += 0.4 * height * shape
+            tests = (
+                ca.regression.shift_test(features, signal, onsets, stride=step, **options)
+                for step in (None, 0.1)
+            )
+            found.append(
+                [
+                    [t.significant[:n_driven].mean(), np.mean(t.p_uncorrected[n_driven:] <= 0.05)]
+                    for t in tests
+                ]
+            )
+        (power, error), (strided_power, strided_error) = np.mean(found, axis=0)
+        print(
+            f"Responses {width} s wide: power {power:.3f} and uncorrected error {error:.3f}; "
+            f"with a stride, {strided_power:.3f} and {strided_error:.3f}"
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    checks = {check.__name__: check for check in (recovery, errors, spacing)}
+    checks = {check.__name__: check for check in (recovery, errors, spacing, stride)}
     parser.add_argument("check", choices=checks)
     check = checks[parser.parse_args().check]
     check(joined_speech(os.environ["CORTALIGN_TEST_DATA"], 20))

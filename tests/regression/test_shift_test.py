@@ -139,6 +139,46 @@ def test_the_null_is_as_wide_as_noise_when_words_are_unevenly_spaced(rng):
     assert np.sum(test.p_uncorrected <= 0.05) <= stats.binom.ppf(0.995, 1500, 0.05)
 
 
+def test_ready_made_responses_show_their_spacing(rng):
+    features, signal, onsets = in_bursts(rng, 1000, 1500)
+    test = shift_test(
+        features, ca.regression.cut_epochs(signal, onsets, fs=20, lags=[0]), n_shifts=99
+    )
+    assert test.observed.std() / (test.null / test.widening).std() > 1.12
+    assert test.observed.std() / test.null.std() == pytest.approx(1, abs=0.05)
+
+
+def louder_while(rng, is_speaking, n_electrodes):
+    drift = filters.lfilter(
+        [1], [1, -0.9], rng.standard_normal((len(is_speaking), n_electrodes)), 0
+    )
+    return drift * np.where(is_speaking, 4, 1)[:, np.newaxis]
+
+
+@pytest.mark.parametrize("of_words", [True, False])
+def test_noise_that_grows_with_speech_is_no_response(rng, of_words):
+    is_speaking = np.repeat(rng.random(100) < 0.2, 20)
+    features = rng.standard_normal((2000, 4)) + 3 * is_speaking[:, np.newaxis]
+    noise = louder_while(rng, is_speaking, 400)
+    if of_words:
+        test = shift_test(features, noise, np.arange(2000) / 4, fs=4, lags=[0], n_shifts=99)
+    else:
+        test = ca.regression.trf_shift_test(features, noise, fs=4, tmin=0, tmax=0, n_shifts=99)
+    most = stats.binom.ppf(0.995, 400, 0.02)
+    assert np.sum(test.p_uncorrected <= 0.02) <= most
+    assert np.sum(ca.stats.permutation_p(test.observed, test.null / test.widening) <= 0.02) > most
+
+
+def test_a_stride_tests_those_lags_and_reports_all(rng):
+    arguments, lags = study(rng), np.arange(-8, 9) / 40
+    options = OPTIONS | {"n_shifts": 50, "gap": 1}
+    strided = shift_test(*arguments, **options | {"lags": lags}, stride=0.1)
+    coarse = shift_test(*arguments, **options | {"lags": lags[::4]})
+    assert_allclose([strided.observed, *strided.null], [coarse.observed, *coarse.null], atol=1e-5)
+    assert_array_equal(strided.encoding.lags, lags)
+    assert strided.significant[0] and strided.settings["stride"] == 0.1
+
+
 def test_evenly_spaced_words_and_the_papers_test_are_not_widened(rng):
     features, signal, onsets = in_bursts(rng, 400, 3)
     options = {"fs": 20, "lags": [0], "n_shifts": 20}
@@ -168,6 +208,7 @@ def test_too_few_shifts_for_the_level_warn(rng):
         ({"lags": [-20, 20], "gap": 0}, "too short to shift"),
         ({"statistic": "mean"}, "'peak', 'range'"),
         ({"n_shifts": 0}, "at least 1"),
+        ({"stride": 0}, "stride"),
         ({"level": 5}, "between 0 and 1"),
     ],
 )

@@ -267,7 +267,7 @@ def test_the_shift_null_equals_refits(rng):
     expected = [
         mean_r(x, np.roll(y[used], -s, axis=0), fold[used], 50, run) for s in [0, *test.shifts[:4]]
     ]
-    assert_allclose([test.observed, *test.null[:4]], expected, atol=1e-8)
+    assert_allclose([test.observed, *test.null[:4] / test.widening], expected, atol=1e-8)
     assert_array_equal(test.significant, [True, False])
 
 

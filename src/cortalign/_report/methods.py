@@ -420,8 +420,9 @@ def _shift_test(values: Record) -> Templates:
         and f"The {statistic} of each electrode's curve was ranked among those under {{n_shifts}} "
         "circular shifts of the words (Goldstein et al.).",
         values.get("exclude") and "Shifts of under {exclude} s were left out.",
+        values.get("stride") and "The statistic was taken at lags {stride} s apart.",
         values.get("is_widened")
-        and "The null was widened by the variance that the words' uneven spacing adds.",
+        and "The null was widened by the variance that uneven spacing and noise add.",
         values.get("standardize") and "Each electrode was scaled by its own null distribution.",
         "step_down" in values and f"Electrodes were corrected by {maximum} (Westfall and Young).",
         _FAMILY_WISE.format("lags and electrodes"),

@@ -158,6 +158,12 @@ def sum_by(labels: Array, values: Array, n_labels: int) -> Array:
     return (members @ values.reshape(len(labels), -1)).reshape(n_labels, *values.shape[1:])
 
 
+def group_means(values: Array, group: Array) -> Array:
+    """Return for each row the mean of its group's rows."""
+    sizes = np.bincount(group)
+    return (sum_by(group, values, len(sizes)) / sizes.clip(1)[:, np.newaxis])[group]
+
+
 def dense(symmetric: Tensor) -> Tensor:
     """Return a matrix or an `Operator` as a matrix."""
     return symmetric.dense if isinstance(symmetric, Operator) else symmetric

@@ -1,5 +1,6 @@
 """The circular-shift test of a temporal response function."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,10 @@ from ..engine.diagnostics import (
     corrected_p,
     reachable_level,
 )
-from ..engine.linalg import sum_by
+from ..engine.linalg import group_means, sum_by
 from ..engine.moments import mean_over_folds
 from ..engine.ridge import Ridge
+from ..engine.widening import MOST_DIRECTIONS, Widening
 from ..lagged.gram import column_groups, lagged_moments
 from ..lagged.series import Blocks, Series
 from .fit import TRF, fit_design
@@ -28,7 +30,9 @@ from .inputs import Design, plan_design
 
 # Near the penalty that cross-validation picks for speech responses, per sample.
 _PENALTY_PER_ROW = 0.1
-_MOST_TARGETS = 4096
+_MOST_TARGETS, _COLUMNS_AT_ONCE = 4096, 32
+# The widening takes the samples in stretches of at least this many seconds.
+_SHORTEST_MEAN = 0.25
 # A trial's slow course is made of this many cosines, its mean among them.
 _SLOW_COSINES = 8
 
@@ -46,6 +50,9 @@ class TRFShiftTest(EncodingTest):
     observed : array, shape (electrodes,)
         Held-out r without a shift, at the test's penalty.
     null : array, shape (shifts, electrodes)
+        Held-out r under each shift, times `widening`.
+    widening : array, shape (electrodes,)
+        How much higher r reaches where the size of the noise follows the stimulus; at least 1.
     shifts : array, shape (shifts,)
         A shift of s pairs the stimulus at each used sample with the response s used samples later.
     encoding : TRF
@@ -58,6 +65,7 @@ class TRFShiftTest(EncodingTest):
     significant: Array = axes("electrode")
     observed: Array = axes("electrode")
     null: Array = axes("shift", "electrode")
+    widening: Array
     shifts: Array = labels_of("shift")
     encoding: TRF
 
@@ -88,6 +96,7 @@ def trf_shift_test(
     maximum controls the family-wise error. Missing responses count as their run's mean. The
     responses to repeats of a stimulus are averaged first. Among short trials, each trial's slow
     course moves by whole trials, so that the null keeps what a trial's samples have in common.
+    Where the stimulus comes with more noise, the null is widened by the variance that this adds.
 
     Parameters
     ----------
@@ -145,9 +154,10 @@ def trf_shift_test(
 
     trial_shifts = generator.integers(len(np.unique(design.split.run[used])), size=len(shifts))
     moves = np.vstack([[0, 0], np.column_stack([shifts, trial_shifts])])
-    r = _shifted_r(design, Ridge(np.array([[alpha]])), moves, n_jobs, progress)
+    r, widening = _shifted_r(design, Ridge(np.array([[alpha]])), moves, n_jobs, progress)
     encoding = fit_design(design, np.array([alpha]), True, None, seed, n_jobs, progress)
-    r[:, np.isnan(encoding.r)] = np.nan
+    r[1:] *= widening
+    r[:, np.isnan(encoding.r)] = widening[np.isnan(encoding.r)] = np.nan
     p = corrected_p(r[0], r[1:], standardize=True, step_down=True)
     return TRFShiftTest(
         settings={
@@ -163,6 +173,7 @@ def trf_shift_test(
         significant=p <= level,
         observed=r[0],
         null=r[1:],
+        widening=widening,
         shifts=shifts,
         encoding=encoding,
     )
@@ -203,7 +214,7 @@ def _cosines(length: int, dtype: Any) -> Array:
 
 
 def _responses(design: Design, outputs: Series, dtype: str) -> Array:
-    """Return the responses to each distinct used sample, averaged over its presentations."""
+    """Return the values at each distinct used sample, averaged over its presentations."""
     split = design.split
     runs = [outputs.read(run, 0, size, dtype) for run, size in enumerate(np.diff(split.run_edges))]
     rows = np.flatnonzero(split.fold >= 0)
@@ -222,19 +233,50 @@ def _take_courses(values: Array, trial_edges: Array) -> Array:
     return np.stack(courses)
 
 
-def _shifted_r(design: Design, ridge: Ridge, moves: Array, n_jobs: int, progress: bool) -> Array:
-    """Return held-out r, shape (shifts, electrodes). Shifted copies are just more targets."""
+def _widening_for(design: Design, alpha: float) -> Callable[[Array], Array]:
+    """Return the function from `_responses` to their widening.
+
+    It works on means over the range of the lags, in which stimulus and response overlap.
+    """
+    split, rows = design.split, np.flatnonzero(design.split.distinct)
+    width = max(design.n_lags, round(_SHORTEST_MEAN * design.fs))
+    is_first = np.diff([rows // width, split.run[rows], split.fold[rows]], prepend=-1).any(axis=0)
+    mean_of, first = np.cumsum(is_first) - 1, rows[is_first]
+
+    def means(values: Array) -> Array:
+        sums = sum_by(mean_of, values, len(first))
+        return sums / np.bincount(mean_of)[:, np.newaxis]
+
+    groups = even_slices(slice(0, design.inputs.n_columns), _COLUMNS_AT_ONCE)
+    inputs = (_responses(design, design.inputs.select(group), "float32") for group in groups)
+    x = np.hstack([means(values) for values in inputs])
+    x -= group_means(x, split.cells(first))
+    x /= np.where(x.any(axis=0), x.std(axis=0), 1)
+    energies, rotation = np.linalg.eigh(x.T @ x)
+    penalised = energies + max(alpha / len(rows), 1e-6) * len(x)
+    x = x @ (rotation / np.sqrt(penalised))[:, -MOST_DIRECTIONS:]
+    times = np.arange(len(x)) * width / design.fs
+    widening = Widening(x, split.fold[first], split.cells(first), split.run[first], times)
+    return lambda responses: widening(means(responses)[:, np.newaxis])
+
+
+def _shifted_r(
+    design: Design, ridge: Ridge, moves: Array, n_jobs: int, progress: bool
+) -> tuple[Array, Array]:
+    """Return held-out r, (shifts, electrodes), and the widening. Shifts are just more targets."""
     split, used = design.split, design.split.distinct
     positions = split.per_run(np.cumsum(used) - 1)
     trial_edges = np.cumsum([0, *np.unique(split.run[used], return_counts=True)[1]])
     blocks = Blocks.by_fold(split, used, design.first_lag, design.n_lags, design.place)
     width = design.inputs.n_columns
     r = np.empty((len(moves), design.outputs.n_columns))
+    widening, widen = np.empty(r.shape[1]), _widening_for(design, ridge.penalties.item())
     dtype = design.precision(ridge, r.size)
     with progress_bar(show=progress, label="Shifting", total=r.size) as bar:
         for electrodes in column_groups(r.shape[1], width, blocks):
             outputs = design.outputs.select(electrodes)
             values = _responses(design, outputs, dtype)
+            widening[electrodes] = widen(values)
             courses = _take_courses(values, trial_edges) if split.has_trials else None
             at_once = min(design.batch_size(dtype), _MOST_TARGETS) // outputs.n_columns
             for batch in even_slices(slice(0, len(moves)), at_once):
@@ -251,4 +293,4 @@ def _shifted_r(design: Design, ridge: Ridge, moves: Array, n_jobs: int, progress
                 mean = mean_over_folds(np.nan_to_num(fold_r), moments.counts[:, np.newaxis])
                 r[batch, electrodes] = mean.reshape(len(some), -1)
                 bar.update(mean.size)
-    return r
+    return r, widening

@@ -7,7 +7,7 @@ They are read in stretches that stay in the cache, and an analysis never holds t
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -32,7 +32,7 @@ from ..engine.columns import Columns
 DEFAULT_LAGS = np.arange(-80, 81) / 40
 _DEFAULT_WINDOW = 0.2
 _MOST_LAGS = 20_000
-_WORDS_PER_SECOND = 2.5
+_WORDS_PER_SECOND, _LAGS_FOR_CLOCK = 2.5, 4
 
 _STRETCH_SAMPLES = 2**14
 # Some analyses need all of an electrode's data, and read this many in one pass over the signal.
@@ -76,6 +76,22 @@ class Responses:
         return np.concatenate(self.onsets)
 
     @cached_property
+    def apparent_onset(self) -> Array:
+        """`onset`; without times, a clock that runs slowly where the responses change little."""
+        if not self.is_ready_made:
+            return self.onset
+        lags = self.lags[:: -(-len(self.lags) // _LAGS_FOR_CLOCK)]
+        means = (
+            window_means(run, times[:, np.newaxis] + lags, self.fs, self.window, np.float32)
+            for run, times in zip(self.runs, self.onsets, strict=True)
+        )
+        squares = np.ma.masked_invalid(
+            np.vstack([np.diff(run, axis=0, prepend=np.nan) ** 2 for run in means])
+        )
+        change = (squares / squares.mean(axis=(0, 1))).mean(axis=(1, 2))
+        return np.cumsum(change.filled(1)) / _WORDS_PER_SECOND
+
+    @cached_property
     def run(self) -> Array:
         """Each word's run."""
         return np.repeat(np.arange(len(self.runs)), self.counts)
@@ -100,10 +116,12 @@ class Responses:
     @cached_property
     def anchors(self) -> tuple[Array, Array]:
         """The positions of lags about half a window apart, and which of them is nearest to each."""
-        steps = (self.lags - self.lags.min()) / (self.window / 2)
-        _, nearest = np.unique(np.floor(steps + 0.5 + 1e-6), return_inverse=True)
-        by_distance = np.lexsort((np.abs(steps - steps.round()), nearest))
-        return by_distance[np.unique(nearest[by_distance], return_index=True)[1]], nearest
+        return _spaced(self.lags, self.window / 2)
+
+    def every(self, stride: float) -> "Responses":
+        """Keep only lags about `stride` apart, in the unit of their labels."""
+        kept = np.sort(_spaced(self.lag_labels, stride)[0])
+        return replace(self, lags=self.lags[kept], lag_labels=self.lag_labels[kept])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -122,6 +140,14 @@ class Responses:
             "outside the recording": leaves_run & ((onset < 0) | (onset * self.fs > ends)),
             "too near a run's edge": leaves_run,
         }
+
+
+def _spaced(lags: Array, step: float) -> tuple[Array, Array]:
+    """Return the positions of lags about `step` apart, and which of them is nearest to each."""
+    steps = (lags - lags.min()) / step
+    _, nearest = np.unique(np.floor(steps + 0.5 + 1e-6), return_inverse=True)
+    by_distance = np.lexsort((np.abs(steps - steps.round()), nearest))
+    return by_distance[np.unique(nearest[by_distance], return_index=True)[1]], nearest
 
 
 def cut_epochs(

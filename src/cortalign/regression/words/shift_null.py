@@ -6,26 +6,21 @@ for filters A on its training words and orthonormal filters B on its test words.
     r = (Aᵀy)·(Bᵀy) / (‖Aᵀy‖ ‖y on the test words, centred‖),
 
 and `shifts` gives the products of the filters with y under all shifts at once.
-
-Words are unevenly spaced. Those that lie close in time share noise, and often features too, and a
-shift breaks that match. For whitened features X and noise of covariance Σ, Xᵀy has the covariance
-V = XᵀΣX. Large values of r come from V's largest eigenvalues, and scale about as √(tr V³ / tr V²).
-`Spacing` compares that for the words' own gaps with that for the gaps that a shift brings.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from ..._core.checks import Array
 from ..._core.devices import to_place
 from ..._core.parallel import even_slices
 from ..engine.budget import items_per_step
-from ..engine.linalg import namespace, sum_by, to_numpy
+from ..engine.linalg import group_means, namespace, sum_by, to_numpy
 from ..engine.moments import MIN_TEST_ROWS, Moments, StoredMoments, TargetSums, pearson
 from ..engine.ridge import Ridge
+from ..engine.widening import MOST_DIRECTIONS, Widening
 from .epochs import Epochs, map_epochs
 from .inputs import Words
 from .predictors import Predictors
@@ -40,14 +35,9 @@ _NEGLIGIBLE_DIRECTION = 1e-9
 _PAIRS_AT_ONCE, _LONG_STEP = 10, 50
 # Targets per block: on a processor, few keep the output in the cache, and more use a long filter
 # better. A card takes as many as fit in a step.
-_FEWEST_TARGETS, _MOST_TARGETS = 16, 96
+_FEWEST_TARGETS, _MOST_TARGETS = 32, 96
 # A target's responses, their spectrum and what lies between, per word; and its products per shift.
 _BYTES_PER_WORD, _BYTES_PER_PRODUCT = 20, 20
-
-# `Spacing` pairs each word with this many, counting itself, and sorts their gaps between these
-# edges in seconds. It needs no more directions of the features, or lags, than these.
-_NEIGHBOURS, _GAP_EDGES = 32, np.append(0, np.geomspace(0.04, 20, 19))
-_MOST_DIRECTIONS, _MOST_LAGS = 100, 8
 
 
 class ShiftedScores:
@@ -72,7 +62,7 @@ class ShiftedScores:
         for index, k in enumerate(tested.tolist()):
             values = predictors.read(slice(None), k)[rows]
             if predictors.is_centred:
-                values -= _group_means(values, cell)
+                values -= group_means(values, cell)
             filters = _fold_filters(values, fold, k, versions[predictors.version_for(k)], ridge)
             is_light = place is None and shifts.n_words < _LONG_STEP * shifts.n_products
             parts = even_slices(slice(0, filters.shape[2]), _PAIRS_AT_ONCE if is_light else size)
@@ -130,79 +120,15 @@ def _fold_filters(
     return filters
 
 
-class Spacing:
-    """Finds how much larger the highest r is on unshifted noise than on shifted noise."""
-
-    def __init__(
-        self, predictors: Predictors, ridge: Ridge, rows: Array, runs: Array, times: Array
-    ) -> None:
-        """Prepare for the predictors' `rows`, in order of their `runs` and `times` in seconds."""
-        fold = np.searchsorted(predictors.fold_edges, rows, side="right") - 1
-        n_words, n_bins = len(rows), len(_GAP_EDGES) + 1
-        x = _leading_directions(predictors, ridge, rows, fold)
-        step, first = np.divmod(np.arange(_NEIGHBOURS * n_words), n_words)
-        second = np.minimum(first + step, n_words - 1)
-        gap = times[second] - times[first]
-        is_together = (runs[first] == runs[second]) & (fold[first] == fold[second])
-        pairs = np.flatnonzero((first + step == second) & is_together)
-        step, first, second = step[pairs], first[pairs], second[pairs]
-        gap_bin = np.searchsorted(_GAP_EDGES, gap[pairs], side="right") * (step > 0)
-
-        counts = np.bincount(gap_bin * _NEIGHBOURS + step, minlength=n_bins * _NEIGHBOURS)
-        counts = counts.reshape(n_bins, _NEIGHBOURS)
-        shares = (1 / counts.sum(axis=1)[gap_bin]).astype(np.float32)
-        self._averages = sparse.csr_array((shares, (gap_bin, pairs)), (n_bins, len(gap)))
-        # The taper quietens the furthest pairs. V is a sum with its transpose, so step 0 is halved.
-        weight = np.where(step > 0, 1 - (step / _NEIGHBOURS) ** 2, 0.5)
-
-        def sums(group: Array, n_groups: int) -> Array:
-            """Return Σ xᵢxⱼᵀ over each group's pairs, either way round: (groups, size, size)."""
-            halves = []
-            for number in range(n_groups):
-                here = np.flatnonzero(group == number)
-                links = sparse.csr_array(
-                    (weight[here], (first[here], second[here])), (n_words,) * 2
-                )
-                halves.append(x.T @ (links @ x))
-            return np.array([half + half.T for half in halves])
-
-        # Under a shift, two words a step apart have any gap that occurs at that step.
-        shifted = np.tensordot(counts / counts.sum(axis=0).clip(1), sums(step, _NEIGHBOURS), 1)
-        self._by_gap = sums(gap_bin, n_bins), shifted
-
-    def __call__(self, responses: Array) -> Array:
-        """Return that ratio, at least 1, for responses (words, lags, electrodes)."""
-        y = responses[:, :: -(-responses.shape[1] // _MOST_LAGS)]
-        products = np.zeros((_NEIGHBOURS, len(y), y.shape[2]), np.float32)
-        for step in range(min(_NEIGHBOURS, len(y))):
-            n_pairs = len(y) - step
-            products[step, :n_pairs] = np.einsum("wle,wle->we", y[:n_pairs], y[step:])
-        covariance = (self._averages @ products.reshape(-1, y.shape[2])).astype(np.float64)
-        actual, shifted = (_tail_variance(np.tensordot(covariance.T, v, 1)) for v in self._by_gap)
-        ratio = np.divide(actual, shifted, out=np.ones_like(actual), where=shifted > 0)
-        return np.sqrt(ratio.clip(1))
-
-
-def _leading_directions(predictors: Predictors, ridge: Ridge, rows: Array, fold: Array) -> Array:
-    """Return the whitened predictors that weigh most in the fit, centred in each fold."""
-    moments, n_folds = _versions(predictors, rows)[0], len(predictors.fold_edges) - 1
-    whole = moments.of(list(range(n_folds)), "float64")
+def widening_for(words: Words, predictors: Predictors, ridge: Ridge, rows: Array) -> Widening:
+    """Prepare the widening of the null for the predictors' `rows`, in the order of time."""
+    moments, tested = _versions(predictors, rows)[0], words.rows[rows]
+    whole = moments.of(list(range(words.split.n_folds)), "float64")
     whitening = _whitening(whole, moments.energy, ridge)
-    rotation = np.linalg.eigh(whitening.T @ whole.xx @ whitening)[1][:, -_MOST_DIRECTIONS:]
-    x = predictors.read(slice(None), 0)[rows] @ (whitening @ rotation)
-    return x - _group_means(x, predictors.cell[rows] if predictors.is_centred else fold)
-
-
-def _group_means(values: Array, group: Array) -> Array:
-    """Return for each row the mean of its group's rows."""
-    sizes = np.bincount(group)
-    return (sum_by(group, values, len(sizes)) / sizes.clip(1)[:, np.newaxis])[group]
-
-
-def _tail_variance(v: Array) -> Array:
-    """Return tr V³ / tr V² for a stack of symmetric matrices, or 0 for an empty one."""
-    squares = (v * v).sum(axis=(1, 2))
-    return (v @ v * v).sum(axis=(1, 2)) / np.where(squares > 0, squares, 1)
+    leading = np.linalg.eigh(whitening.T @ whole.xx @ whitening)[1][:, -MOST_DIRECTIONS:]
+    x = predictors.read(slice(None), 0)[rows] @ (whitening @ leading)
+    run, times = words.responses.run[tested], words.responses.apparent_onset[tested]
+    return Widening(x, words.split.fold[tested], words.split.cells(tested), run, times)
 
 
 @dataclass(frozen=True)
@@ -210,16 +136,16 @@ class _Plan:
     """What every task needs."""
 
     scores: ShiftedScores
-    spacing: Spacing | None
+    widening: Widening | None
     item: Array  # (words,) the tested word that each presents; those past the last are not tested
     block_size: int
     statistic: str
 
 
 def shifted_statistics(
-    words: Words, scores: ShiftedScores, spacing: Spacing | None, item: Array, statistic: str
+    words: Words, scores: ShiftedScores, widening: Widening | None, item: Array, statistic: str
 ) -> tuple[Array, Array]:
-    """Return the statistic under each shift, (shifts, electrodes), and the `spacing`'s ratios.
+    """Return the statistic under each shift, (shifts, electrodes), and the `widening`'s ratios.
 
     The responses to words with the same `item`, in the order of time, are averaged.
     """
@@ -236,7 +162,7 @@ def shifted_statistics(
     per_task = -(-max(block_size, _MOST_TARGETS) // n_lags)
     task_bytes = 4 * len(rows) * n_lags * per_task + per_target * block_size
     parts = map_epochs(
-        partial(_statistics, _Plan(scores, spacing, item, block_size, statistic)),
+        partial(_statistics, _Plan(scores, widening, item, block_size, statistic)),
         words.responses.runs,
         windows,
         per_task=per_task,
@@ -258,5 +184,5 @@ def _statistics(plan: _Plan, epochs: Epochs) -> tuple[Array, Array]:
     blocks = even_slices(slice(0, responses.shape[1]), plan.block_size)
     r = np.hstack([plan.scores(responses[:, block]) for block in blocks])
     curves = r.reshape(len(r), *epochs.values.shape[1:])
-    ratios = plan.spacing(values[:n_tested]) if plan.spacing else np.ones(values.shape[2])
+    ratios = plan.widening(values[:n_tested]) if plan.widening else np.ones(values.shape[2])
     return curves.max(axis=1) if plan.statistic == "peak" else np.ptp(curves, axis=1), ratios

@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..._core.checks import Array, Names, Seed, finite_number, one_of, seed_of, whole_number
+from ..._core.checks import (
+    Array,
+    Names,
+    Seed,
+    finite_number,
+    one_of,
+    positive_number,
+    seed_of,
+    whole_number,
+)
 from ..._core.devices import Device
 from ..._core.memory import check_memory
 from ..._core.results import EncodingTest, axes, labels_of
@@ -19,7 +28,7 @@ from .encoding import WordEncoding, encode
 from .epochs import word_tables
 from .inputs import WordOptions, Words, locate_words, named_models
 from .predictors import Predictors, build_predictors
-from .shift_null import ShiftedScores, Spacing, shifted_statistics
+from .shift_null import ShiftedScores, shifted_statistics, widening_for
 from .shifts import Shifts
 from .variants import by_condition
 
@@ -44,7 +53,7 @@ class ShiftTest(EncodingTest):
     null : array, shape (shifts, electrodes)
         The statistic under each shift, times `widening`.
     widening : array, shape (electrodes,)
-        How much higher r reaches on noise at the words' own times than under a shift; at least 1.
+        How much higher r reaches on each word's own noise than under a shift; at least 1.
         With several penalties each has its own, and this is the largest.
     shifts : array, shape (shifts,)
         A shift of s pairs the features of ``words[i]`` with the responses to ``words[i + s]``.
@@ -76,6 +85,7 @@ def shift_test(
     *,
     fs: float | None = None,
     n_shifts: int = 1000,
+    stride: float | None = None,
     alpha: ArrayLike = 0.0,
     alphas: ArrayLike | None = None,
     statistic: Literal["peak", "range"] = "peak",
@@ -101,8 +111,8 @@ def shift_test(
     A shift pairs each word's features with the responses to a word further on, which keeps the
     order, and so the slow structure, of both. The result equals a refit of `encode_words` at
     every shift. Taking the maximum over lags and electrodes controls the family-wise error [1]_.
-    Words that are close in time share noise and features, which no shift keeps, so the null is
-    widened by the variance that this adds; that needs the onsets.
+    No shift keeps that words close in time share noise and features, or that one speaker's words
+    come with more noise, so the null is widened by the variance that these add.
     Missing responses count as their run's mean, in the observed statistic and the null alike.
     The responses to repeats of a stimulus are averaged first. Short trials keep what their words
     have in common: their means move by whole trials.
@@ -113,6 +123,10 @@ def shift_test(
         As in `encode_words`.
     n_shifts : int
         Shifts to use. With fewer words than this, every shift is used.
+    stride : float, optional
+        Seconds between the lags that enter the statistic, with and without a shift; `encoding`
+        keeps all lags. The test stays as exact, and its time falls with the lags. Half the window,
+        0.1, loses no power to speak of. Above the window, some of the signal goes untested.
     alpha, alphas : float or array
         One ridge penalty, or several to tune; the default is least squares. With several, the
         statistic is the largest over penalties too, under every shift, which keeps the test exact.
@@ -158,6 +172,7 @@ def shift_tests(
     match: bool = True,
     fs: float | None = None,
     n_shifts: int = 1000,
+    stride: float | None = None,
     alpha: ArrayLike = 0.0,
     alphas: ArrayLike | None = None,
     statistic: Literal["peak", "range"] = "peak",
@@ -191,7 +206,7 @@ def shift_tests(
         As in `encode_words`.
     conditions, match
         As in `encode_conditions`. By default all words form one condition.
-    n_shifts, alpha, alphas, statistic, exclude, standardize, step_down, level, rng
+    n_shifts, stride, alpha, alphas, statistic, exclude, standardize, step_down, level, rng
         As in `shift_test`.
     lags, window, n_components, folds, gap, centre_runs, subset, names, device, n_jobs, progress
         As in `encode_words`.
@@ -227,6 +242,7 @@ class _Plan:
     """The keywords that are particular to the test."""
 
     n_shifts: int
+    stride: float | None
     level: float
     statistic: str
     exclude: float
@@ -239,8 +255,10 @@ def _checked(arguments: Mapping[str, Any]) -> tuple[WordOptions, _Plan]:
     alpha, alphas = check_alphas(arguments["alpha"], "alpha"), arguments["alphas"]
     if alphas is not None and alpha.any():
         raise TypeError("Give the penalties as alpha or as alphas, but not both.")
+    stride = arguments["stride"]
     plan = _Plan(
         n_shifts=whole_number(arguments["n_shifts"], "n_shifts", maximum=MOST_SHIFTS),
+        stride=None if stride is None else positive_number(stride, "stride"),
         level=check_level(arguments["level"]),
         statistic=one_of(arguments["statistic"], "statistic", ("peak", "range")),
         exclude=finite_number(arguments["exclude"], "exclude", minimum=0),
@@ -266,16 +284,15 @@ def _tests(words: Words, plan: _Plan) -> list[ShiftTest]:
     reachable_level(plan.level, plan.n_shifts)
     tested, by_word = distinct[: shifts.n_words], np.argsort(words.rows)
     positions = by_word[np.searchsorted(words.rows, tested, sorter=by_word)]
+    at_lags = replace(words, responses=words.responses.every(plan.stride)) if plan.stride else words
 
     def statistics(predictors: Predictors, penalty: Array) -> Array:
         """Return the rows of the observed statistic, the widening and the null."""
-        ridge, spacing = replace(words.ridge, penalties=penalty[np.newaxis]), None
+        ridge = replace(words.ridge, penalties=penalty[np.newaxis])
         scores = ShiftedScores(predictors, ridge, positions, shifts)
-        if plan.standardize and not words.responses.is_ready_made:
-            runs, times = words.responses.run[tested], words.responses.onset[tested]
-            spacing = Spacing(predictors, ridge, positions, runs, times)
-        values, widening = shifted_statistics(words, scores, spacing, item, plan.statistic)
-        return np.vstack([values[0], widening, values[shifts.drawn[1:]] * widening])
+        widening = widening_for(words, predictors, ridge, positions) if plan.standardize else None
+        values, ratio = shifted_statistics(at_lags, scores, widening, item, plan.statistic)
+        return np.vstack([values[0], ratio, values[shifts.drawn[1:]] * ratio])
 
     models, tests = build_predictors(words), []
     for predictors, encoding in zip(models, encode(words, models), strict=True):

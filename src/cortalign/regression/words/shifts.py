@@ -121,8 +121,8 @@ class Shifts:
         if not self._trials:
             return self._bands[0].circle(filters[0], responses[0])
         total = 0
-        for band, *spectra in zip(self._bands, filters, responses, strict=True):
-            total += band.circle(*spectra)[band.positions]
+        for band, of_filters, of_responses in zip(self._bands, filters, responses, strict=True):
+            total += band.circle(of_filters, of_responses, band.positions)
         return total
 
     def _in_bands(self, values: Array, power: float) -> list[tuple[_Band, Array]]:
@@ -176,12 +176,16 @@ class CircularProducts:
         spectra = fft.rfft(by_position, axis=0)
         return to_place(np.hstack([spectra, -1j * spectra]).view(np.float32), self._place)
 
-    def __call__(self, filters: Tensor, signals: Tensor) -> Tensor:
-        """Return (positions, filters, signals) from the two transforms."""
+    def __call__(self, filters: Tensor, signals: Tensor, positions: Array | None = None) -> Tensor:
+        """Return (positions, filters, signals) from the two transforms; by default at all."""
         xp = namespace(filters)
         library = fft if self._place is None else xp.fft  # numpy's own would work in float64
         products = (filters @ signals).view(xp.complex64)
-        return library.irfft(products, n=self._length, axis=0)[: self.n_positions]
+        if positions is not None:
+            return library.irfft(products, n=self._length, axis=0)[positions]
+        # With the positions side by side in memory, the sums that follow run along long rows.
+        by_position = library.irfft(xp.moveaxis(products, 0, -1), n=self._length)
+        return xp.moveaxis(by_position[..., : self.n_positions], -1, 0)
 
 
 def _work(length: int) -> int:

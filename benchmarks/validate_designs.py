@@ -198,5 +198,41 @@ def nuisances(rng, n_sets):
         row("average_regions", null, hits)
 
 
+def power_law(rng, shape, exponent):
+    """Noise of unit variance whose power falls as frequency to this power."""
+    spectrum = np.fft.rfft(rng.standard_normal((2 * shape[0], shape[1])), axis=0)
+    gain = np.arange(len(spectrum)).clip(1)[:, np.newaxis] ** (-exponent / 2)
+    noise = np.fft.irfft(spectrum * gain, axis=0)[: shape[0]]
+    return noise / noise.std(axis=0)
+
+
+def drift(rng, n_sets):
+    """Features and noise that both drift, with the usual gap between folds."""
+
+    def in_one_run(n_words, noise):
+        onsets = onsets_of(rng, n_words)
+        features = slow(rng, (n_words, 20), 0.5) + 0.5 * slow(rng, (n_words, 20), 0.99)
+        signal = noise((round(onsets[-1] * FS) + 10, 8))
+        return [regression.encode_words(features, signal, onsets, gap=4.2, **WORDS)]
+
+    def over_trials():
+        onsets = [onsets_of(rng, n) for n in rng.integers(6, 12, 100)]
+        features = in_trials(rng, [len(run) for run in onsets], 10, 0.7, 0.8)
+        signal = in_trials(rng, [round(run[-1] * FS) + 6 for run in onsets], 8, 0.9, 0.8)
+        return [regression.encode_words(features, signal, onsets, **WORDS)]
+
+    for null, fit in {
+        "Noise of power 1/f": partial(in_one_run, 1500, partial(power_law, rng, exponent=1)),
+        "A random walk": partial(in_one_run, 1500, partial(power_law, rng, exponent=2)),
+        "Noise that lasts 10 s, in 3 minutes": partial(
+            in_one_run, 500, partial(slow, rng, memory=0.99)
+        ),
+        "Drift over 100 trials": over_trials,
+    }.items():
+        row("average_regions", null, across_patients(fit, regression.average_regions, n_sets // 2))
+
+
 if __name__ == "__main__":
-    run_checks([repeats, trials, runs, speakers, conditions, nuisances], __doc__, n_sets=1000)
+    run_checks(
+        [repeats, trials, runs, speakers, conditions, nuisances, drift], __doc__, n_sets=1000
+    )

@@ -80,8 +80,9 @@ def power(rng, n_draws=20, n_each=50):
 def some_electrodes(result, chosen):
     """Cut a result down to some electrodes, which then count as one patient."""
     by_electrode = [f.name for f in fields(result) if "electrode" in f.metadata.get("axes", ())]
+    by_electrode += ["drift_r", "widening"]
     parts = {
-        k: getattr(result, k)[..., chosen] for k in by_electrode if vars(result)[k] is not None
+        k: getattr(result, k)[..., chosen] for k in by_electrode if vars(result).get(k) is not None
     }
     if isinstance(result, regression.ShiftTest):
         parts["encoding"] = some_electrodes(result.encoding, chosen)

@@ -274,9 +274,11 @@ def test_models_must_share_their_shifts(shifted):
         compare_models(first, replace(second, shifts=second.shifts + 1), test="shifts")
 
 
-def patient_means(results, regions, region):
+def patient_means(results, regions, region, field="r"):
     own = {patient: np.array(labels) == region for patient, labels in regions.items()}
-    return [results[k].encoding.r[:, mask].mean(axis=1) for k, mask in own.items() if mask.any()]
+    return [
+        getattr(results[k], field)[:, mask].mean(axis=1) for k, mask in own.items() if mask.any()
+    ]
 
 
 def test_regions_average_electrodes_and_then_test_patients(group):
@@ -292,9 +294,13 @@ def test_regions_average_electrodes_and_then_test_patients(group):
         assert_allclose(result.first.r[:, column], np.mean(one, axis=0))
         assert_allclose(result.first.error[:, column], stats.sem(one))
         assert_allclose(result.p[:, column], stats.ttest_rel(one, other).pvalue)
+        steady = np.subtract(one, patient_means(first, regions, region, "drift_r"))
+        expected = stats.ttest_1samp(steady, 0, alternative="greater").pvalue
+        assert_allclose(result.first.p[:, column], expected)
+    assert_allclose(result.first.q.ravel(), stats.false_discovery_control(result.first.p.ravel()))
     assert_allclose(result.q.ravel(), stats.false_discovery_control(result.p.ravel()))
     assert_array_equal(result.significant, [[0, 0], [1, 0], [0, 0]])
-    assert_array_equal(result.first.significant, result.significant)
+    assert result.first.significant[1, 0]
 
 
 def test_the_papers_regions_pool_electrodes_and_folds(group):

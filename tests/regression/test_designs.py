@@ -1,5 +1,7 @@
 """Short trials, repeats and other designs in which a careless default gives a wrong number."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -424,3 +426,70 @@ def test_groups_that_are_passages_stay_whole(rng):
     assert not result.left_out
     assert pd.Series(result.fold).groupby(passage).nunique().max() == 1
     assert_array_equal(np.unique(np.diff(result.fold)), [0, 1])
+
+
+def test_trials_lie_in_their_folds_in_order_so_that_drift_scores_little(rng):
+    sizes = rng.integers(6, 12, 100)
+    features, responses = (
+        [
+            level + rng.standard_normal((n, width))
+            for level, n in zip(slow(rng, (100, width)), sizes, strict=True)
+        ]
+        for width in (10, 300)
+    )
+    fit = direct(encode_words, features, responses)
+    scattered = direct(encode_words, features, responses, folds=np.arange(100) % 10)
+    assert (np.diff(fit.fold) >= 0).all()
+    assert fit.r.mean() < 0.03 and scattered.r.mean() > 0.1
+    assert_zero(fit.r - fit.drift_r)
+
+
+@pytest.mark.parametrize("analysis", ["words", "trf", "layers"])
+def test_a_wandering_signal_scores_zero_without_its_drift_r(rng, analysis):
+    features = rng.standard_normal((2000, 6)) + 0.1 * rng.standard_normal((2000, 6)).cumsum(0)
+    walks = rng.standard_normal((2000, 400)).cumsum(axis=0)
+    with warnings.catch_warnings(action="ignore", category=ca.CortalignWarning):
+        if analysis == "words":
+            fit = direct(encode_words, [features], [walks])
+        elif analysis == "trf":
+            fit = fit_trf(features, walks, fs=10, tmin=0, tmax=0.1)
+        else:
+            fit = encode_layers({"L": features}, walks, fs=10, lags=[0, 0.1], n_components=4)
+    r = fit.r if analysis == "trf" else fit.best_r
+    assert r.mean() > 3.5 * r.std() / np.sqrt(400)
+    assert_zero(r - fit.drift_r)
+
+
+@pytest.mark.parametrize(("in_trials", "is_narrow"), [(False, False), (True, False), (False, True)])
+def test_drift_r_equals_a_plain_split_of_the_prediction(rng, monkeypatch, in_trials, is_narrow):
+    monkeypatch.setattr("cortalign.regression.engine.crossval._NARROW", 3 if is_narrow else 2)
+    x, y = slow(rng, (300, 3)), slow(rng, (300, 1))
+    fit = direct(
+        encode_words, *(np.split(a, 30 if in_trials else 1) for a in (x, y)), folds=5, gap=0
+    )
+    fold, parts = np.arange(300) // 60, []
+    for k in range(5):
+        train, test = fold != k, fold == k
+        means = y.reshape(5, 60).mean(axis=1)[fold]
+        centred, held_out = x[train] - x[train].mean(0), x[test] - x[test].mean(0)
+        is_near = (in_trials or is_narrow) & (np.abs(fold - k) == 1)
+        products = centred.T @ means[train] + x[is_near].T @ (y[:, 0] - means)[is_near]
+        weights, whole = (
+            np.linalg.solve(centred.T @ centred, xy) for xy in (products, centred.T @ y[train])
+        )
+        actual = y[test, 0] - y[test].mean()
+        parts.append(
+            held_out @ weights @ actual / np.linalg.norm(held_out @ whole) / np.linalg.norm(actual)
+        )
+    assert_allclose(fit.drift_r, np.mean(parts), atol=1e-5)
+
+
+def test_a_regions_mean_is_tested_without_drift(rng):
+    def patient():
+        features = rng.standard_normal((600, 6)).cumsum(axis=0)
+        return direct(encode_words, [features], [rng.standard_normal((600, 60)).cumsum(axis=0)])
+
+    regions = ca.regression.average_regions(
+        {k: patient() for k in range(8)}, dict.fromkeys(range(8), ["STG"] * 60)
+    )
+    assert regions.r > 3 * regions.error and not regions.significant.any()

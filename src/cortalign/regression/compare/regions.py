@@ -146,6 +146,8 @@ def average_regions(
 ) -> RegionCurves:
     """Average encoding curves over each region's electrodes, and then over patients.
 
+    The test is of r without its `drift_r`, since slow drift raises every patient's r a little.
+
     Parameters
     ----------
     results : dict
@@ -286,7 +288,8 @@ def _curves(group: Group, scores: Mapping[Any, Scores], settings: dict[str, Any]
     r, error, _ = group.mean(curves)
     p = q = np.full(r.shape, np.nan)
     if settings["electrodes"] == "all" and group.across == "patients":
-        p, q = group.test(curves, settings["test"], False, settings["seed"])
+        steady = {patient: fit.r - fit.drift_r for patient, fit in scores.items()}
+        p, q = group.test(steady, settings["test"], False, settings["seed"])
     counts = np.array([members.sum(axis=0) for members in group.members.values()])
     return RegionCurves(
         settings=settings | {"across": group.across},

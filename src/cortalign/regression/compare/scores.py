@@ -41,6 +41,7 @@ class Scores:
     jackknife_r2: Array | None  # (blocks, lags, electrodes)
     fold: Array
     significant: Array | None
+    drift_r: Array | float  # broadcasts to (lags, electrodes); 0 if it was not stored
 
     @classmethod
     def of(cls, result: Any, name: str) -> "Scores":
@@ -53,7 +54,8 @@ class Scores:
         fit = result.encoding if isinstance(result, EncodingTest) else result
         if fit is None:
             raise ValueError(f"{name} was saved without its folds' scores. Fit it again.")
-        rest = fit.fold, getattr(result, "significant", None)
+        drift_r = 0.0 if fit.drift_r is None else fit.drift_r
+        rest = fit.fold, getattr(result, "significant", None), drift_r
         if isinstance(fit, WordEncoding):
             scores = fit.fold_r, fit.fold_n, fit.best_r, fit.r2, fit.jackknife_r2
             return cls(fit.names, fit.lags, *scores, *rest)

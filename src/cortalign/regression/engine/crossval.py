@@ -15,7 +15,7 @@ import numpy as np
 from ..._core.checks import Array
 from ..._core.parallel import parallel_map
 from .budget import items_per_step
-from .linalg import Cholesky, Tensor, cast, dots, namespace, to_numpy
+from .linalg import Cholesky, Tensor, cast, dots, like, namespace, precision, to_numpy
 from .moments import (
     MIN_TEST_ROWS,
     FoldMoments,
@@ -26,7 +26,7 @@ from .moments import (
     score,
     target_counts,
 )
-from .ridge import Ridge, score_path, solvers, targets_by_candidate
+from .ridge import Ridge, Solver, score_path, solvers, targets_by_candidate
 
 # Each fold's penalty is validated on this many groups of its training folds.
 _INNER_SPLITS = 3
@@ -36,6 +36,8 @@ _FEWEST_VALUES = 30e3
 _EXPLAINED = 1e-5
 # A test fold can fit the nuisance itself if it has this many rows per column, and these to spare.
 _ROWS_PER_NUISANCE, _SPARE_ROWS = 1.5, 5
+# Up to this many predictors, a second solve costs little.
+_NARROW = 256
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Validation:
     """Scores per fold and target, NaN where a fold could not be tested."""
 
     fold_r: Array
+    drift_r: Array  # the part of fold_r that drift could explain; see `_Drift`
     training_r: Array  # an estimate of fold_r that has not seen the fold, for choosing lags
     fitted_r: Array  # on the training rows; NaN where training_r did not need it
     selection: Selection
@@ -104,36 +107,40 @@ def cross_validate(
     selection: Selection | None = None,
     keep_fits: bool = False,
     rescore: Rescore | None = None,
+    in_trials: bool = False,
     n_jobs: int,
     progress: bool = False,
 ) -> Validation:
     """Fit without each fold and score on it; ``moments[k]`` has the predictors used for fold k.
 
-    A `selection` that was made on like targets saves making one on these.
+    A `selection` that was made on like targets saves making one on these. See `_Drift` for
+    `in_trials`.
     """
     with_fitted_r = selection is not None or not ridge.needs_selection
     selection = selection or select_penalties(moments, ridge, n_jobs=n_jobs, progress=progress)
-    choice, chosen_r = selection.choice, selection.chosen_r
-    fold_r, fitted_r = np.full((2, *choice.shape), np.nan)
+    choice, chosen_r, size = selection.choice, selection.chosen_r, len(moments[0].energy)
+    fold_r, drift_r, fitted_r = np.full((3, *choice.shape), np.nan)
     if ridge.needs_selection and not (ridge.nested or keep_fits or rescore):
         reported = np.broadcast_to(_mean_r(chosen_r, moments), choice.shape)
-        return Validation(chosen_r, reported, fitted_r, selection, {})
+        return Validation(chosen_r, 0 * chosen_r, reported, fitted_r, selection, {})
 
     def test(fold: int) -> tuple[Array, Array, Fit | None]:
         has_fit = keep_fits or rescore is not None
-        r, fitted, fit = _test(moments[fold], ridge, fold, choice[fold], with_fitted_r, has_fit)
+        source = moments[fold]
+        drift = _Drift.around(source, fold, in_trials, size)
+        r, fitted, fit = _test(source, ridge, fold, choice[fold], drift, with_fitted_r, has_fit)
         return r * rescore(fold, fit) if rescore and fit else r, fitted, fit if keep_fits else None
 
     fits, folds = {}, testable_folds(moments[0], ridge)
     outputs = map_fits(test, folds, moments[0], n_jobs=n_jobs, progress=progress, label="Testing")
     for fold, (held_out, fitted, fit) in zip(folds, outputs, strict=True):
-        fold_r[fold], fitted_r[fold] = held_out, fitted
+        (fold_r[fold], drift_r[fold]), fitted_r[fold] = held_out, fitted
         if fit is not None:
             fits[fold] = fit
     training_r = chosen_r if ridge.needs_selection else fitted_r
     if rescore and not ridge.nested:
         training_r = np.broadcast_to(_mean_r(fold_r, moments), choice.shape)
-    return Validation(fold_r, training_r, fitted_r, selection, fits)
+    return Validation(fold_r, drift_r, training_r, fitted_r, selection, fits)
 
 
 def cross_validate_in_bases(
@@ -142,6 +149,7 @@ def cross_validate_in_bases(
     ridge: Ridge,
     *,
     rescore: Rescore | None = None,
+    in_trials: bool = False,
     n_jobs: int,
 ) -> Validation:
     """Cross-validate with the predictors times ``bases[k]`` for fold k.
@@ -149,9 +157,8 @@ def cross_validate_in_bases(
     A nested fold needs only itself and three groups of the others, each projected once.
     """
     if not (ridge.nested and ridge.needs_selection) or np.count_nonzero(moments.counts) < 3:
-        return cross_validate(
-            [moments.in_basis(basis) for basis in bases], ridge, rescore=rescore, n_jobs=n_jobs
-        )
+        by_fold = [moments.in_basis(basis) for basis in bases]
+        return cross_validate(by_fold, ridge, rescore=rescore, in_trials=in_trials, n_jobs=n_jobs)
 
     def validate(fold: int) -> tuple[Selection, Array]:
         groups = _groups(training_folds(moments, [fold]), _INNER_SPLITS)
@@ -159,20 +166,19 @@ def cross_validate_in_bases(
         splits = _splits_for_fold(grouped, 0)
         scores = [score_path(grouped, ridge, split.train, split.tests) for split in splits]
         selection = _selection([grouped], ridge, splits, scores)
-        r, _, fit = _test(grouped, ridge, 0, selection.choice[0], False, rescore is not None)
+        drift = _Drift.around(moments, fold, in_trials, bases.shape[2]).in_basis(bases[fold])
+        r, _, fit = _test(grouped, ridge, 0, selection.choice[0], drift, False, rescore is not None)
         return selection, r * rescore(fold, fit) if rescore and fit else r
 
     shape = (len(bases), len(ridge.penalties), moments.n_targets)
-    selection, fold_r = (
-        Selection(np.full(shape, np.nan), np.zeros(shape)),
-        np.full(shape[::2], np.nan),
-    )
+    selection = Selection(np.full(shape, np.nan), np.zeros(shape))
+    fold_r, drift_r, fitted_r = np.full((3, *shape[::2]), np.nan)
     folds = testable_folds(moments, ridge, bases.shape[2])
     outputs = map_fits(validate, folds, moments, n_jobs=n_jobs, progress=False, label="")
     for fold, (chosen, held_out) in zip(folds, outputs, strict=True):
         selection.r[fold], selection.merit[fold] = chosen.r[0], chosen.merit[0]
-        fold_r[fold] = held_out
-    return Validation(fold_r, selection.chosen_r, np.full_like(fold_r, np.nan), selection, {})
+        fold_r[fold], drift_r[fold] = held_out
+    return Validation(fold_r, drift_r, selection.chosen_r, fitted_r, selection, {})
 
 
 def select_penalties(
@@ -314,22 +320,62 @@ def _splits_for_fold(moments: FoldMoments, fold: int) -> list[_Split]:
     ]
 
 
+@dataclass(frozen=True)
+class _Drift:
+    """The part of the training folds' XᵀY that slow drift can share with the test fold.
+
+    Where features and noise both drift, the folds' means give away the trend in the fold between
+    them, however wide the gaps. Their part is Σ n (x̄ - the overall mean) ȳ over the folds. The
+    edges of adjacent folds share a little more. That takes a second solve, which a wide model
+    spends only among trials, whose folds have no gaps.
+    """
+
+    x: Tensor  # (folds, predictors) n (x̄ - the overall mean)
+    y: Tensor  # (folds, targets) ȳ
+    adjacent: Tensor | None  # (predictors, targets) XᵀY within the folds on either side
+
+    @classmethod
+    def around(cls, moments: FoldMoments, fold: int, in_trials: bool, size: int) -> "_Drift":
+        train = training_folds(moments, [fold])
+        with_adjacent = (in_trials or size <= _NARROW) and len(train) > 2
+        x, y = (cast(part[train], "float64") for part in moments.sums)
+        counts = like(moments.counts[train, np.newaxis], x)
+        sides = [k for k in train if abs(k - fold) == 1 and with_adjacent]
+        adjacent = sum(moments.of([k], "float64").xy for k in sides) if sides else None
+        return cls(x - counts * x.sum(0) / counts.sum(), y / counts, adjacent)
+
+    def in_basis(self, basis: Tensor) -> "_Drift":
+        adjacent = None if self.adjacent is None else basis.T @ self.adjacent
+        return _Drift(self.x @ basis, self.y, adjacent)
+
+    def share(self, solver: Solver, weights: Tensor, targets: Any) -> Array:
+        """Return its share of the held-out covariance."""
+        xy, dtype, solve = solver.tests[0].xy[:, targets], precision(weights), solver.factor.solve
+        part = dots(solve(cast(self.x.T, dtype)).T @ xy, cast(self.y[:, targets], dtype))
+        if self.adjacent is not None:
+            part += dots(solve(cast(self.adjacent[:, targets], dtype)), xy)
+        whole = to_numpy(dots(weights, xy))
+        return np.divide(to_numpy(part), whole, out=np.zeros_like(whole), where=whole != 0)
+
+
 def _test(
     moments: FoldMoments,
     ridge: Ridge,
     fold: int,
     choice: Array,
+    drift: _Drift,
     with_fitted_r: bool,
     keep_fit: bool,
 ) -> tuple[Array, Array, Fit | None]:
-    """Return r on the fold, and if wanted r on its training rows and the fit."""
-    test_r, training_r = np.full((2, moments.n_targets), np.nan)
+    """Return the fold's r over its `drift_r`, and if wanted r on its training rows and the fit."""
+    test_r, training_r = np.full((2, moments.n_targets), np.nan), np.full(moments.n_targets, np.nan)
     fit = _empty_fit(moments) if keep_fit else None
     targets_of, train = targets_by_candidate(choice), training_folds(moments, [fold])
     for solver in solvers(moments, ridge, targets_of, train=train, tests=[[fold]]):
         targets = targets_of[solver.candidate]
         weights = solver.weights(targets)
-        test_r[targets] = to_numpy(score(weights, solver.tests[0], targets)[0])
+        r = to_numpy(score(weights, solver.tests[0], targets)[0])
+        test_r[:, targets] = r, r * drift.share(solver, weights, targets)
         if with_fitted_r:
             training_r[targets] = to_numpy(solver.fitted_r(weights, targets))
         if fit is not None:
@@ -389,6 +435,12 @@ class _Residuals:
     @property
     def n_targets(self) -> int:
         return self.whole.n_targets
+
+    @property
+    def sums(self) -> tuple[Tensor, Tensor]:
+        x, y = (cast(part, "float64") for part in self.whole.sums)
+        z = x[:, -len(self.x_weights) :]
+        return x[:, : self.x_weights.shape[1]] - z @ self.x_weights, y - z @ self.y_weights
 
     def of(self, folds: Sequence[int], dtype: str) -> Moments:
         whole, b, c = self.whole.of(folds, "float64"), self.x_weights, self.y_weights

@@ -211,7 +211,9 @@ def split_rows(
             raise too_few_rows(int(usable.sum()), left_out, unit, f"{n_folds} folds")
         order = in_time if gap > 0 else np.arange(len(run))
         is_leading = np.bincount(leader[usable], minlength=len(run)) > 0
-        fold = _balanced_folds(order[is_leading[order]], run, n_folds)[leader]
+        # Trials keep their means, so drift would carry over from one to the next.
+        has_trials = run_group is not None and len(np.unique(run_group)) < len(run_group)
+        fold = _balanced_folds(order[is_leading[order]], run, n_folds, has_trials)[leader]
     else:
         fold = _given_folds(folds, run_edges, unit)
         leave_out("without a fold label", fold < 0)
@@ -318,33 +320,46 @@ def _warn_split_repeats(split: Split, unit: str) -> None:
         )
 
 
-def _balanced_folds(rows: Array, run: Array, n_folds: int) -> Array:
+def _balanced_folds(rows: Array, run: Array, n_folds: int, in_order: bool) -> Array:
     """Return a fold for each of `rows`, which are ordered by run, and -1 for the other rows."""
     by_run = np.split(rows, np.flatnonzero(np.diff(run[rows])) + 1)
     folds = np.full(len(run), -1)
-    for block, fold in _balanced_blocks(by_run, n_folds):
+    for block, fold in _balanced_blocks(by_run, n_folds, in_order):
         folds[block] = fold
     return folds
 
 
-def _balanced_blocks(runs: list[Array], n_folds: int) -> list[tuple[Array, int]]:
-    """Cut the longest runs into blocks until the folds balance; return each with its fold."""
+def _balanced_blocks(runs: list[Array], n_folds: int, in_order: bool) -> list[tuple[Array, int]]:
+    """Cut the longest runs into blocks until the folds balance; return each with its fold.
+
+    With `in_order`, a fold's blocks follow each other.
+    """
     sizes, n_blocks = np.array([len(rows) for rows in runs]), np.ones(len(runs), int)
     share = sizes.sum() / n_folds
     while True:
         blocks = list(chain(*map(np.array_split, runs, n_blocks)))
-        loads = [(0, fold) for fold in range(n_folds)]
-        assigned = np.empty(len(blocks), int)
-        for block in np.argsort([-len(rows) for rows in blocks], kind="stable"):
-            load, assigned[block] = loads[0]
-            heapq.heapreplace(loads, (load + len(blocks[block]), int(assigned[block])))
+        lengths = np.array([len(rows) for rows in blocks])
+        if in_order:
+            assigned = ((lengths.cumsum() - lengths / 2) / share).astype(int)
+        else:
+            assigned = _longest_first(lengths, n_folds)
+        loads = np.bincount(assigned, lengths, n_folds)
         is_balanced = (
-            _SMALLEST_SHARE * share <= min(loads)[0] <= max(loads)[0] <= _LARGEST_SHARE * share
+            _SMALLEST_SHARE * share <= loads.min() <= loads.max() <= _LARGEST_SHARE * share
         )
-        if is_balanced or len(blocks) >= share * n_folds:
+        if is_balanced or len(blocks) >= sizes.sum():
             in_order_of_first_row = pd.factorize(assigned)[0]
             return list(zip(blocks, in_order_of_first_row, strict=True))
         n_blocks[np.argmax(sizes / n_blocks)] += 1
+
+
+def _longest_first(lengths: Array, n_folds: int) -> Array:
+    """Give each block, from the longest down, to the fold that has the fewest rows so far."""
+    loads, assigned = [(0, fold) for fold in range(n_folds)], np.empty(len(lengths), int)
+    for block in np.argsort(-lengths, kind="stable"):
+        load, assigned[block] = loads[0]
+        heapq.heapreplace(loads, (load + lengths[block], int(assigned[block])))
+    return assigned
 
 
 def _given_folds(folds: Any, run_edges: Array, unit: str) -> Array:

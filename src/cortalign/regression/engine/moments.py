@@ -79,6 +79,10 @@ class FoldMoments(Protocol):
     def n_targets(self) -> int:
         """The number of targets."""
 
+    @property
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """Each fold's sums of the predictors and of the targets."""
+
     def of(self, folds: Sequence[int], dtype: str) -> Moments:
         """Return the moments of the rows in `folds`, as "float32" or "float64"."""
 
@@ -132,6 +136,11 @@ class StoredMoments:
     def n_targets(self) -> int:
         """See `FoldMoments`."""
         return self.targets.y.shape[1]
+
+    @property
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """See `FoldMoments`."""
+        return self.x, self.targets.y
 
     def of(self, folds: Sequence[int], dtype: str) -> Moments:
         """See `FoldMoments`."""

@@ -362,6 +362,11 @@ class LaggedMoments:
         """See `FoldMoments`."""
         return self.targets.y.shape[1]
 
+    @property
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """See `FoldMoments`."""
+        return namespace(self.targets.y).stack([fold.x for fold in self.design]), self.targets.y
+
     def of(self, folds: Sequence[int], dtype: str) -> Moments:
         """See `FoldMoments`."""
         n, sums = int(self.counts[list(folds)].sum()), join_folds(self.design, folds)

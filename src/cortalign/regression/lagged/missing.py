@@ -451,6 +451,11 @@ class GappedMoments:
         return self.shared.n_targets
 
     @property
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """See `FoldMoments`. They are over the shared rows."""
+        return self.shared.sums
+
+    @property
     def lacking(self) -> Array:
         """The number of those rows that each target lacks, shape (folds, targets)."""
         return self.rows.lacking

@@ -57,6 +57,9 @@ class LayerEncoding(Result):
         Held-out correlation with the layer, too, chosen on each fold's training data.
     best_fold_r : array, shape (folds, electrodes)
         The folds' scores that `best_r` averages.
+    drift_r : array, shape (electrodes,)
+        The part of `best_r` that slow drift could explain: what was learnt from the training
+        folds' means and, among trials or with up to 256 predictors, from the adjacent folds.
     predicted : array, shape (electrodes,)
         Whether `best_r` is above zero by a one-sided test over folds, uncorrected, at 0.05.
     margin : array, shape (electrodes,)
@@ -85,6 +88,7 @@ class LayerEncoding(Result):
     depth: Array = axes("electrode")
     best_r: Array = axes("electrode")
     best_fold_r: Array = axes("fold", "electrode")
+    drift_r: Array
     predicted: Array = axes("electrode")
     margin: Array = axes("electrode")
     stability: Array = axes("electrode")
@@ -207,6 +211,7 @@ def encode_layers(
     training = np.stack([fit.training_r for fit in fits], axis=1)
     n_layers, fold_n, each = len(layer_names), fits[0].fold_n, np.arange(len(electrodes))
     choice = choose_layers(held_out, training, fold_n, n_layers)
+    drifting = np.stack([fit.drift_r for fit in fits], axis=1)
     r, unscored = choice.score[:n_layers], np.isnan(choice.best_score)
     lag = np.where(unscored, np.nan, samples[choice.lag[:n_layers]] / fs)
     merit = np.stack([fit.merit[:, at, each] for fit, at in zip(fits, choice.lag, strict=True)])
@@ -247,6 +252,7 @@ def encode_layers(
         depth=np.where(unscored, np.nan, choice.best),
         best_r=choice.best_score,
         best_fold_r=choice.best_fold_score,
+        drift_r=choose_layers(drifting, training, fold_n, n_layers).best_score,
         predicted=_above_zero(choice.best_score, choice.best_fold_score, fold_n),
         margin=r[choice.best, each] - runner_up,
         stability=choice.stability,

@@ -65,6 +65,7 @@ class LayerFits:
     """One layer's scores."""
 
     fold_r: Array  # (folds, lags, electrodes)
+    drift_r: Array
     training_r: Array
     merit: Array  # (candidates, lags, electrodes)
     fold_n: Array  # (folds, electrodes)
@@ -82,6 +83,7 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
 
     fits = LayerFits(
         fold_r=np.empty((n_folds, *curves)),
+        drift_r=np.empty((n_folds, *curves)),
         training_r=np.empty((n_folds, *curves)),
         merit=np.empty((len(ridge.penalties), *curves)),
         fold_n=np.empty((n_folds, curves[1]), int),
@@ -93,7 +95,7 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
         if is_reduced and bases is None:
             bases = gatherer.bases(whole, shared)
         for electrodes, moments, gaps in gatherer.by_pattern(whole, shared, batch):
-            options: dict[str, Any] = {"n_jobs": plan.n_jobs}
+            options: dict[str, Any] = {"in_trials": plan.split.has_trials, "n_jobs": plan.n_jobs}
             if gaps is not None:
                 options["rescore"] = partial(gaps.rescore, moments, bases)
             if bases is None:
@@ -102,6 +104,7 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
                 validation = cross_validate_in_bases(moments, bases, ridge, **options)
             shape = (-1, curves[0], len(electrodes))
             fits.fold_r[..., electrodes] = validation.fold_r.reshape(shape)
+            fits.drift_r[..., electrodes] = validation.drift_r.reshape(shape)
             fits.training_r[..., electrodes] = validation.training_r.reshape(shape)
             fits.merit[..., electrodes] = validation.selection.overall.reshape(shape)
             fits.fold_n[:, electrodes] = moments.counts[:, np.newaxis] - (

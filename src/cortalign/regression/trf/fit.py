@@ -39,6 +39,9 @@ class TRF(Result):
         Held-out correlation: the mean of `fold_r`, weighted by `fold_n`.
     fold_r, fold_n : array, shape (folds, electrodes)
         Each fold's correlation, and the samples that it has data for.
+    drift_r : array, shape (electrodes,)
+        The part of `r` that slow drift could explain: what was learnt from the training
+        folds' means and, among trials or with up to 256 predictors, from the adjacent folds.
     weights : array, shape (lags, features, electrodes)
     intercept : array, shape (electrodes,)
         The model fitted to all used samples, in the units of the stimulus and the response.
@@ -65,6 +68,7 @@ class TRF(Result):
     r: Array = axes("electrode")
     fold_r: Array = axes("fold", "electrode")
     fold_n: Array = axes("fold", "electrode")
+    drift_r: Array
     weights: Array = axes("lag", "feature", "electrode")
     intercept: Array = axes("electrode")
     feature_sd: Array = axes("feature")
@@ -275,6 +279,7 @@ def fit_design(
         r=fits.r,
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
+        drift_r=fits.drift_r,
         weights=fits.weights,
         intercept=fits.intercept - np.einsum("f,lfe->e", design.input_mean, fits.weights),
         padding=design.padding,
@@ -402,6 +407,7 @@ class Fits:
     intercept: Array  # for centred inputs
     covariances: Array | None  # of a backward model's inputs with its outputs, shaped as `weights`
     predictions: Array | None
+    drift_r: Array
 
 
 class _Solved(NamedTuple):
@@ -412,6 +418,7 @@ class _Solved(NamedTuple):
     merit: Array
     fit: Fit
     covariances: Array | None
+    drift_r: Array
 
 
 def fit_outputs(
@@ -433,6 +440,7 @@ def fit_outputs(
         held_out = np.full(shape, np.nan)  # float32 would lose a shrunk prediction beside the mean
     fold_r, fold_n = np.empty((n_folds, n_outputs)), np.empty((n_folds, n_outputs), int)
     merit, intercept = np.empty((len(ridge.penalties), n_outputs)), np.empty(n_outputs)
+    drift_r = np.empty_like(fold_r)
     weights: Array = np.empty((design.n_predictors, n_outputs))
     covariances = np.empty_like(weights) if design.is_backward else None
     dtype = design.precision(ridge, n_outputs)
@@ -449,12 +457,14 @@ def fit_outputs(
         if design.bases is not None:
             by_fold = [gather(family, dtype, fold) for fold in range(n_folds)]
         show = progress and not by_batch
-        found = cross_validate(by_fold, ridge, keep_fits=predictions, n_jobs=n_jobs, progress=show)
+        options: dict[str, Any] = {"keep_fits": predictions, "in_trials": design.split.has_trials}
+        found = cross_validate(by_fold, ridge, **options, n_jobs=n_jobs, progress=show)
         if held_out is not None:
             _predict_folds(held_out, design, family, found.fits, unit, n_jobs)
         fit = fit_all_rows(moments, ridge, found.selection.overall.argmax(axis=0))
         with_inputs = None if covariances is None else _covariances(moments, fit)
-        return _Solved(found.fold_r, family.counts, found.selection.overall, fit, with_inputs)
+        merit = found.selection.overall
+        return _Solved(found.fold_r, family.counts, merit, fit, with_inputs, found.drift_r)
 
     def fit_exactly(family: Family) -> Fit:
         choice = merit[:, family.targets].argmax(axis=0)
@@ -464,6 +474,7 @@ def fit_outputs(
     for batch in progress_bar(batches, show=progress and by_batch, label="Fitting"):
         for outputs, solved in design.solve(fit_family, batch):
             fold_r[:, outputs], fold_n[:, outputs], merit[:, outputs] = solved[:3]
+            drift_r[:, outputs] = solved.drift_r
             weights[:, outputs], intercept[outputs] = solved.fit.weights, solved.fit.intercept
             if covariances is not None:
                 covariances[:, outputs] = solved.covariances
@@ -485,7 +496,8 @@ def fit_outputs(
         weights = design.bases[-1] @ weights
     weights *= input_gain * unit
     intercept = intercept * unit + design.output_mean
-    return Fits(r, fold_r, fold_n, merit.argmax(axis=0), weights, intercept, covariances, held_out)
+    choice, drift_r = merit.argmax(axis=0), mean_over_folds(drift_r, fold_n)
+    return Fits(r, fold_r, fold_n, choice, weights, intercept, covariances, held_out, drift_r)
 
 
 def _covariances(moments: FoldMoments, fit: Fit) -> Array:

@@ -36,6 +36,9 @@ class WordEncoding(Result):
     fold_r : array, shape (folds, lags, electrodes)
     fold_n : array, shape (folds, electrodes)
         The words that each electrode has data for.
+    drift_r : array, shape (lags, electrodes)
+        The part of `r` that slow drift could explain: what was learnt from the training
+        folds' means and, among trials or with up to 256 predictors, from the adjacent folds.
     peak_lag, peak_r : array, shape (electrodes,)
         The top of each curve. As a maximum over lags, `peak_r` is above zero even for noise.
     best_r : array, shape (electrodes,)
@@ -67,6 +70,7 @@ class WordEncoding(Result):
     r: Array = axes("lag", "electrode")
     fold_r: Array = axes("fold", "lag", "electrode")
     fold_n: Array = axes("fold", "electrode")
+    drift_r: Array
     peak_lag: Array = axes("electrode")
     peak_r: Array = axes("electrode")
     best_r: Array = axes("electrode")
@@ -274,6 +278,7 @@ def _encoding(words: Words, sets: list[FeatureSet], fits: ElectrodeFits) -> Word
         r=r,
         fold_r=fits.fold_r,
         fold_n=fits.fold_n,
+        drift_r=fits.drift_r,
         peak_lag=np.where(np.isnan(peak_r), np.nan, words.lags[peak]),
         peak_r=peak_r,
         best_r=mean_over_folds(best_fold_r, fits.fold_n),

@@ -14,7 +14,7 @@ from ..._core.checks import Array
 from ..engine.blocks import leave_out_r2
 from ..engine.columns import shared_patterns
 from ..engine.crossval import Fit, cross_validate, fit_all_rows, residual_moments, select_penalties
-from ..engine.moments import FoldMoments
+from ..engine.moments import FoldMoments, mean_over_folds
 from .gather import Gatherer, ResponseSums
 from .inputs import Words
 from .predictors import Predictors
@@ -29,6 +29,7 @@ class ElectrodeFits:
     """Scores, and what else was asked for, with the shapes of `WordEncoding`'s fields."""
 
     fold_r: Array
+    drift_r: Array  # (lags, electrodes)
     training_r: Array  # like fold_r, but without the fold
     fold_n: Array
     merit: Array  # (candidates, lags, electrodes)
@@ -51,6 +52,7 @@ def unfitted(
     n_words, n_features = len(words.split.fold), sum(inputs.width for inputs in words.models[0])
     return ElectrodeFits(
         fold_r=np.full((n_folds, *curves), np.nan),
+        drift_r=np.zeros(curves),
         training_r=np.full((n_folds, *curves), np.nan),
         fold_n=np.zeros((n_folds, curves[1]), int),
         merit=np.zeros((len(words.ridge_for(model.sizes).penalties), *curves)),
@@ -127,7 +129,12 @@ def _fit_pattern(
         selection = select_penalties(at_anchors, ridge, n_jobs=n_jobs).of_targets(stand_in)
     *per_fold, of_all = fold_moments(sums, predictors, local)
     validation = cross_validate(
-        per_fold, ridge, selection=selection, keep_fits=fits.predictions is not None, n_jobs=n_jobs
+        per_fold,
+        ridge,
+        selection=selection,
+        keep_fits=fits.predictions is not None,
+        in_trials=words.split.has_trials,
+        n_jobs=n_jobs,
     )
     merit, training_r = validation.selection.overall, by_lag(validation.training_r, n_lags)
     if selection is not None:
@@ -135,6 +142,8 @@ def _fit_pattern(
         fitted = by_lag(validation.fitted_r, n_lags)
         training_r = training_r + fitted - fitted[:, anchors[nearest]]
     fits.fold_r[..., electrodes] = by_lag(validation.fold_r, n_lags)
+    drift_r = mean_over_folds(validation.drift_r, of_all.counts[:, np.newaxis])
+    fits.drift_r[:, electrodes] = by_lag(drift_r, n_lags)
     fits.training_r[..., electrodes] = training_r
     fits.merit[..., electrodes] = by_lag(merit, n_lags)
     fits.fold_n[:, electrodes] = of_all.counts[:, np.newaxis]

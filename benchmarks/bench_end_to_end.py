@@ -78,7 +78,8 @@ def study(folder):
     step("language", embeddings.whisper_language, words, stride=10, **QUIET)
     step("GPT-2", embeddings.causal_lm, words, layer=GPT2_LAYER, stride=64, **QUIET)
     for name in ("speech", "language", "GPT-2"):
-        step(f"{name} test", ca.regression.shift_test, steps[name].value, gamma, words, **QUIET)
+        inputs = steps[name].value, gamma, words
+        step(f"{name} test", ca.regression.shift_test, *inputs, stride=0.1, **QUIET)
     return steps
 
 
@@ -169,6 +170,9 @@ def bench_end_to_end():
         features, test = steps[name].value, steps[f"{name} test"].value
         peers[name] = embedding_peer(embed, features)
         peers[f"{name} test"] = encoding_peer(features, gamma, words, test)
+        whole_test = timed(partial(ca.regression.shift_test, features, gamma, words, **QUIET))
+        n_changed = np.count_nonzero(whole_test.value.significant != test.significant)
+        print(f"{name} test at every lag: {whole_test.seconds:.1f} s; {n_changed} verdicts differ")
     table = pd.DataFrame(peers, index=["peer", "answers"]).T.reindex(steps)
     table.insert(0, "seconds", [step.seconds for step in steps.values()])
     table.insert(1, "percent", 100 * table.seconds / whole.seconds)

@@ -18,7 +18,7 @@ for folder in sorted(Path(sys.argv[1]).glob("sub-*/")):
     # If a channel is the microphone, this also removes the electrodes into which sound bleeds.
     gamma = ca.preprocessing.preprocess_goldstein(patient.recordings)
     features = ca.embeddings.whisper_speech(patient.audio, patient.words, stride=10)
-    tests[name] = ca.regression.shift_test(features, gamma, patient.words)
+    tests[name] = ca.regression.shift_test(features, gamma, patient.words, stride=0.1)
     controls[name] = ca.regression.control_tests(
         features, gamma, patient.words, audio=patient.audio
     )

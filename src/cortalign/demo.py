@@ -30,7 +30,7 @@ def encode_sample(model: Any, cache: Path | None) -> tuple[Simulation, dict[str,
         "language": embeddings.whisper_language(words, **options),
     }
     return brain, {
-        name: regression.shift_test(values, brain.signal, words, level=_LEVEL)
+        name: regression.shift_test(values, brain.signal, words, stride=0.1, level=_LEVEL)
         for name, values in features.items()
     }
 

@@ -127,7 +127,7 @@ def stride(runs, seeds=range(20), n_electrodes=100):
     features, onsets = language_embeddings(runs), [run.words.onset.to_numpy() for run in runs]
     scores = make_pipeline(StandardScaler(), PCA(20, whiten=True)).fit(np.vstack(features))
     options = {"fs": 100, "lags": np.arange(-40, 41) / 40, "n_shifts": 199, "progress": False}
-    for width, gain in ((0.02, 1.2), (0.15, 0.24)):
+    for width, gain in ((0.02, 0.8), (0.15, 0.18)):
         found, n_driven = [], n_electrodes // 2
         for rng in map(np.random.default_rng, seeds):
             weights, latency = rng.standard_normal((20, n_driven)), rng.uniform(-0.5, 0.5, n_driven)

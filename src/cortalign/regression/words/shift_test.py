@@ -126,7 +126,7 @@ def shift_test(
     stride : float, optional
         Seconds between the lags that enter the statistic, with and without a shift; `encoding`
         keeps all lags. The test stays as exact, and its time falls with the lags. Half the window,
-        0.1, loses no power to speak of. Above the window, some of the signal goes untested.
+        0.1, loses little power. Above the window, some of the signal goes untested.
     alpha, alphas : float or array
         One ridge penalty, or several to tune; the default is least squares. With several, the
         statistic is the largest over penalties too, under every shift, which keeps the test exact.

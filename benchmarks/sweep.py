@@ -106,14 +106,21 @@ def study_of(seconds):
     return Study(seconds)
 
 
+def tidy(entry, result, given):
+    """Undo what a call left behind. Some entries' views remove the files that it wrote."""
+    if entry.view:
+        entry.view(result, given)
+    close_figures()
+
+
 def measure(entry, given, clock, repeat_below):
     """Return the seconds and the peak gigabytes of a call."""
 
     def run():
         start = clock()
-        entry.function(**given)
+        result = entry.function(**given)
         seconds = clock() - start
-        close_figures()
+        tidy(entry, result, given)
         return seconds
 
     first = timed(run)
@@ -131,7 +138,8 @@ def time_routes(entry, seconds, n_runs, timer):
             continue
         try:
             if route == "array" and n_runs == RUNS_IN_SMALL:
-                entry.function(**unwrapped(arguments))  # imports, and loads models
+                given = unwrapped(arguments)
+                tidy(entry, entry.function(**given), given)  # imports, and loads models
             timings[route] = timer(entry, unwrapped(arguments, values.get))
         except (TypeError, ValueError) as error:
             if route == "array" or not is_refusal(error):

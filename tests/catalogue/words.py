@@ -68,6 +68,7 @@ words("control_tests", lambda d: fitting(d, Features(d.features)))
 words(
     "anticipation_test",
     lambda d: fitting(d, Features(d.features), **d.if_tiny(lags=[-0.2, 0], n_components=1)),
+    note="A longer recording has room for more given columns, up to 3,000.",
 )
 words("cut_epochs", lambda d: call(Signal(d.signal[:, :8].copy()), Seconds(d.onsets), fs=d.fs))
 words("decode_words", lambda d: fitting(d, Features(d.features)), tiny=60)

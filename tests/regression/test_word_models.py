@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 from word_reference import FS, LAGS, correlation, epochs, fold_r, model, run_of, study
 
 from cortalign.regression import (
+    anticipation_test,
     data_size_curve,
     encode_conditions,
     encode_models,
@@ -16,6 +17,7 @@ from cortalign.regression import (
     shift_test,
     shift_tests,
     transfer,
+    unique_test,
 )
 from cortalign.regression.words import gather
 from cortalign.regression.words.inputs import WordOptions
@@ -316,6 +318,12 @@ def analyses(features, signal, onsets, **options):
         partition_variance(models, signal, onsets, **options).unique,
         transfer(features, signal, onsets, odd, [~run for run in odd], **options).r,
         shift_test(features, signal, onsets, n_shifts=50, **options).null,
+        shift_test(features, signal, onsets, n_shifts=50, alphas=[1, 1e3], **options).null,
+        encode_words(models, signal, onsets, banded=True, **options).r,
+        encode_conditions(features, signal, onsets, odd, **options)[True].r,
+        data_size_curve(features, signal, onsets, fractions=[0.5, 1], **options).r,
+        unique_test(features, signal, onsets, given=confound, n_flips=50, **options).p,
+        anticipation_test(features, signal, onsets, n_flips=50, **options).p,
     ]
 
 

@@ -341,11 +341,11 @@ class _Drift:
         x, y = (cast(part[train], "float64") for part in moments.sums)
         counts = like(moments.counts[train, np.newaxis], x)
         sides = [k for k in train if abs(k - fold) == 1 and with_adjacent]
-        adjacent = sum(moments.of([k], "float64").xy for k in sides) if sides else None
+        adjacent = sum(moments.of([k], "float32").xy for k in sides) if sides else None
         return cls(x - counts * x.sum(0) / counts.sum(), y / counts, adjacent)
 
     def in_basis(self, basis: Tensor) -> "_Drift":
-        adjacent = None if self.adjacent is None else basis.T @ self.adjacent
+        adjacent = None if self.adjacent is None else cast(basis.T, "float32") @ self.adjacent
         return _Drift(self.x @ basis, self.y, adjacent)
 
     def share(self, solver: Solver, weights: Tensor, targets: Any) -> Array:

@@ -237,17 +237,18 @@ class _ShiftedCholesky(Cholesky):
         shared = np.median(ridge.reshape(n_lags, width), axis=0)
         self._scale = np.sqrt((squares + np.tile(shared, n_lags)) / (squares + ridge))[:, None]
         rows, signs = _displacement(sums, n, shared)
-        rows, turned = rows.astype(np.float32), np.empty(rows.shape, np.float32)
+        rows = rows.astype(np.float32)
+        leading, others = rows[:width], rows[width:]
         self._upper = upper = np.empty((size, size), np.float32)
         triangle = np.triu(np.ones((width, width), np.float32))
         for start in range(0, size, width):
             stop = start + width
-            reflection = _clearing_reflection(rows[:, start:stop].astype(np.float64), signs)
-            np.matmul(reflection.astype(np.float32), rows[:, start:], out=turned[:, start:])
-            turned[:width, start:stop] *= triangle  # rounding below it would grow with each step
-            upper[start:stop, start:] = turned[:width, start:]
-            turned[:width, stop:] = upper[start:stop, start:-width]
-            rows, turned = turned, rows
+            to_factor, to_others = _clearing_reflection(rows[:, start:stop], signs)
+            factor = np.matmul(to_factor, rows[:, start:], out=upper[start:stop, start:])
+            factor[:, :width] *= triangle  # rounding below it would grow with each step
+            leading[:, stop:] += factor[:, width:]
+            others[:, stop:] -= to_others @ leading[:, stop:]
+            leading[:, stop:] = factor[:, :-width]
         self._blocks = even_slices(slice(0, size), _SOLVE_BLOCK)
         for block in self._blocks:
             upper[block, block] = dtrtri(np.triu(upper[block, block]))[0]
@@ -273,17 +274,18 @@ def _displacement(sums: LaggedColumns, n: int, ridge: Array) -> tuple[Array, Arr
     return rows, np.where(np.arange(len(rows)) < len(rows) // 2, 1.0, -1.0)
 
 
-def _clearing_reflection(columns: Array, signs: Array) -> Array:
-    """Return Θ with ΘᵀJΘ = J, such that Θ `columns` is a Cholesky factor above zeros.
+def _clearing_reflection(columns: Array, signs: Array) -> tuple[Array, Array]:
+    """Return F and K of a transformation that keeps J, and leaves a Cholesky factor above zeros.
 
-    It is a hyperbolic Householder reflection for a block, whose leading rows are triangular.
+    It is a hyperbolic Householder reflection for a block, whose leading rows P are triangular. P
+    becomes P' = F `columns`, and the other rows lose K(P + P'): less work than one whole product.
     """
-    leading, signed = np.arange(columns.shape[1]), columns.T * signs
-    normal = inverse_factor(signed @ columns) @ signed
-    normal[leading, leading] += 1
-    reflection = (normal * signs).T @ (dtrtri(normal[:, leading].T)[0] @ normal)
-    reflection.flat[:: len(signs) + 1] -= 1
-    return reflection
+    width, columns = columns.shape[1], columns.astype(np.float64)
+    signed = columns.T * signs
+    to_factor = inverse_factor(signed @ columns) @ signed
+    inverse = dtrtri(to_factor[:, :width].T + np.eye(width))[0]
+    to_others = (to_factor * signs)[:, width:].T @ inverse
+    return to_factor.astype(np.float32), to_others.astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -107,18 +107,19 @@ def cross_validate(
     selection: Selection | None = None,
     keep_fits: bool = False,
     rescore: Rescore | None = None,
+    with_drift: bool = False,
     in_trials: bool = False,
     n_jobs: int,
     progress: bool = False,
 ) -> Validation:
     """Fit without each fold and score on it; ``moments[k]`` has the predictors used for fold k.
 
-    A `selection` that was made on like targets saves making one on these. See `_Drift` for
-    `in_trials`.
+    A `selection` that was made on like targets saves making one on these. `drift_r` is 0 unless
+    `with_drift`; see `_Drift` for `in_trials`.
     """
     with_fitted_r = selection is not None or not ridge.needs_selection
     selection = selection or select_penalties(moments, ridge, n_jobs=n_jobs, progress=progress)
-    choice, chosen_r, size = selection.choice, selection.chosen_r, len(moments[0].energy)
+    choice, chosen_r = selection.choice, selection.chosen_r
     fold_r, drift_r, fitted_r = np.full((3, *choice.shape), np.nan)
     if ridge.needs_selection and not (ridge.nested or keep_fits or rescore):
         reported = np.broadcast_to(_mean_r(chosen_r, moments), choice.shape)
@@ -127,7 +128,7 @@ def cross_validate(
     def test(fold: int) -> tuple[Array, Array, Fit | None]:
         has_fit = keep_fits or rescore is not None
         source = moments[fold]
-        drift = _Drift.around(source, fold, in_trials, size)
+        drift = _Drift.around(source, fold, in_trials) if with_drift else None
         r, fitted, fit = _test(source, ridge, fold, choice[fold], drift, with_fitted_r, has_fit)
         return r * rescore(fold, fit) if rescore and fit else r, fitted, fit if keep_fits else None
 
@@ -158,7 +159,9 @@ def cross_validate_in_bases(
     """
     if not (ridge.nested and ridge.needs_selection) or np.count_nonzero(moments.counts) < 3:
         by_fold = [moments.in_basis(basis) for basis in bases]
-        return cross_validate(by_fold, ridge, rescore=rescore, in_trials=in_trials, n_jobs=n_jobs)
+        return cross_validate(
+            by_fold, ridge, rescore=rescore, with_drift=True, in_trials=in_trials, n_jobs=n_jobs
+        )
 
     def validate(fold: int) -> tuple[Selection, Array]:
         groups = _groups(training_folds(moments, [fold]), _INNER_SPLITS)
@@ -166,7 +169,7 @@ def cross_validate_in_bases(
         splits = _splits_for_fold(grouped, 0)
         scores = [score_path(grouped, ridge, split.train, split.tests) for split in splits]
         selection = _selection([grouped], ridge, splits, scores)
-        drift = _Drift.around(moments, fold, in_trials, bases.shape[2]).in_basis(bases[fold])
+        drift = _Drift.around(moments, fold, in_trials, bases[fold])
         r, _, fit = _test(grouped, ridge, 0, selection.choice[0], drift, False, rescore is not None)
         return selection, r * rescore(fold, fit) if rescore and fit else r
 
@@ -330,23 +333,29 @@ class _Drift:
     spends only among trials, whose folds have no gaps.
     """
 
-    x: Tensor  # (folds, predictors) n (x̄ - the overall mean)
-    y: Tensor  # (folds, targets) ȳ
-    adjacent: Tensor | None  # (predictors, targets) XᵀY within the folds on either side
+    x: Tensor  # (groups of folds, predictors) n (x̄ - the overall mean)
+    y: Tensor  # (groups of folds, targets) ȳ
+    adjacent: Tensor | None  # (predictors, targets) XᵀY within the group of the two adjacent folds
 
     @classmethod
-    def around(cls, moments: FoldMoments, fold: int, in_trials: bool, size: int) -> "_Drift":
+    def around(
+        cls, moments: FoldMoments, fold: int, in_trials: bool, basis: Tensor | None = None
+    ) -> "_Drift":
         train = training_folds(moments, [fold])
+        size = len(moments.energy) if basis is None else basis.shape[1]
         with_adjacent = (in_trials or size <= _NARROW) and len(train) > 2
-        x, y = (cast(part[train], "float64") for part in moments.sums)
-        counts = like(moments.counts[train, np.newaxis], x)
         sides = [k for k in train if abs(k - fold) == 1 and with_adjacent]
-        adjacent = sum(moments.of([k], "float32").xy for k in sides) if sides else None
-        return cls(x - counts * x.sum(0) / counts.sum(), y / counts, adjacent)
-
-    def in_basis(self, basis: Tensor) -> "_Drift":
-        adjacent = None if self.adjacent is None else cast(basis.T, "float32") @ self.adjacent
-        return _Drift(self.x @ basis, self.y, adjacent)
+        groups = [[k] for k in train if k not in sides] + [sides] * bool(sides)
+        members = np.array([np.isin(range(len(moments.counts)), group) for group in groups])
+        x, y = (cast(part, "float64") for part in moments.sums)
+        x, y = like(members, x) @ x, like(members, x) @ y
+        counts = like(members @ moments.counts[:, np.newaxis], x)
+        x = x - counts * x.sum(0) / counts.sum()
+        if basis is not None and sides:
+            assert isinstance(moments, StoredMoments)
+            moments, sides = moments.merged([sides], basis), [0]
+        adjacent = moments.of(sides, "float32").xy if sides else None
+        return cls(x if basis is None else x @ basis, y / counts, adjacent)
 
     def share(self, solver: Solver, weights: Tensor, targets: Any) -> Array:
         """Return its share of the held-out covariance."""
@@ -363,7 +372,7 @@ def _test(
     ridge: Ridge,
     fold: int,
     choice: Array,
-    drift: _Drift,
+    drift: _Drift | None,
     with_fitted_r: bool,
     keep_fit: bool,
 ) -> tuple[Array, Array, Fit | None]:
@@ -375,7 +384,7 @@ def _test(
         targets = targets_of[solver.candidate]
         weights = solver.weights(targets)
         r = to_numpy(score(weights, solver.tests[0], targets)[0])
-        test_r[:, targets] = r, r * drift.share(solver, weights, targets)
+        test_r[:, targets] = r, r * (drift.share(solver, weights, targets) if drift else 0)
         if with_fitted_r:
             training_r[targets] = to_numpy(solver.fitted_r(weights, targets))
         if fit is not None:

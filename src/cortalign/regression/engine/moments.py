@@ -104,7 +104,9 @@ class TargetSums:
         x_mean, xy = cast(x_mean, dtype), cast(add_folds(self.xy, folds), dtype)
         if self.basis is not None:
             xy = cast(self.basis, dtype).T @ xy
-        xy -= x_mean[:, None] * (n * y_mean)
+        # XᵀY may lie by column, and subtracting in its own order is several times faster.
+        xp = namespace(xy)
+        xy -= xp.multiply(x_mean[:, None], n * y_mean, out=xp.empty_like(xy))
         return Moments(
             n, x_mean, y_mean, xx if isinstance(xx, Operator) else cast(xx, dtype), xy, yy
         )

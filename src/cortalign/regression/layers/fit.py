@@ -99,7 +99,7 @@ def fit_layer(plan: LayerPlan, layer: Layer) -> LayerFits:
             if gaps is not None:
                 options["rescore"] = partial(gaps.rescore, moments, bases)
             if bases is None:
-                validation = cross_validate([moments] * n_folds, ridge, **options)
+                validation = cross_validate([moments] * n_folds, ridge, with_drift=True, **options)
             else:
                 validation = cross_validate_in_bases(moments, bases, ridge, **options)
             shape = (-1, curves[0], len(electrodes))

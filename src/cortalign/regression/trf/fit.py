@@ -458,7 +458,9 @@ def fit_outputs(
             by_fold = [gather(family, dtype, fold) for fold in range(n_folds)]
         show = progress and not by_batch
         options: dict[str, Any] = {"keep_fits": predictions, "in_trials": design.split.has_trials}
-        found = cross_validate(by_fold, ridge, **options, n_jobs=n_jobs, progress=show)
+        found = cross_validate(
+            by_fold, ridge, **options, with_drift=True, n_jobs=n_jobs, progress=show
+        )
         if held_out is not None:
             _predict_folds(held_out, design, family, found.fits, unit, n_jobs)
         fit = fit_all_rows(moments, ridge, found.selection.overall.argmax(axis=0))

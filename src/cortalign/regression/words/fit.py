@@ -133,6 +133,7 @@ def _fit_pattern(
         ridge,
         selection=selection,
         keep_fits=fits.predictions is not None,
+        with_drift=True,
         in_trials=words.split.has_trials,
         n_jobs=n_jobs,
     )

@@ -21,6 +21,7 @@ from .moments import (
     FoldMoments,
     Moments,
     StoredMoments,
+    add_groups,
     argmax_ignoring_nan,
     mean_over_folds,
     score,
@@ -346,10 +347,8 @@ class _Drift:
         with_adjacent = (in_trials or size <= _NARROW) and len(train) > 2
         sides = [k for k in train if abs(k - fold) == 1 and with_adjacent]
         groups = [[k] for k in train if k not in sides] + [sides] * bool(sides)
-        members = np.array([np.isin(range(len(moments.counts)), group) for group in groups])
-        x, y = (cast(part, "float64") for part in moments.sums)
-        x, y = like(members, x) @ x, like(members, x) @ y
-        counts = like(members @ moments.counts[:, np.newaxis], x)
+        x, y = (add_groups(cast(part, "float64"), groups) for part in moments.sums)
+        counts = like(add_groups(moments.counts, groups)[:, np.newaxis], x)
         x = x - counts * x.sum(0) / counts.sum()
         if basis is not None and sides:
             assert isinstance(moments, StoredMoments)

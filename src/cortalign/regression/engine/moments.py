@@ -160,20 +160,16 @@ class StoredMoments:
     def merged(self, groups: Sequence[Sequence[int]], basis: Tensor) -> "StoredMoments":
         """Like `in_basis`, with each group of folds made one fold, whose XᵀY is projected once."""
         xp, sums = namespace(basis), self.targets
-
-        def by_group(per_fold: Tensor) -> Tensor:
-            return xp.stack([add_folds(per_fold, group) for group in groups])
-
         shape = (len(groups), basis.shape[1], self.n_targets)
         xy, rotation = xp.empty(shape, dtype=sums.xy.dtype, device=device(basis)), basis.T
         for group, projected in zip(groups, xy, strict=True):
             products = sums.xy[group[0]] if len(group) == 1 else add_folds(sums.xy, group)
             xp.matmul(xp.astype(rotation, xy.dtype, copy=False), products, out=projected)
         return StoredMoments(
-            np.array([self.counts[list(group)].sum() for group in groups]),
-            by_group(self.x) @ basis,
-            rotation @ by_group(self.xx) @ basis,
-            TargetSums(by_group(sums.y), by_group(sums.yy), xy),
+            add_groups(self.counts, groups),
+            add_groups(self.x, groups) @ basis,
+            rotation @ add_groups(self.xx, groups) @ basis,
+            TargetSums(add_groups(sums.y, groups), add_groups(sums.yy, groups), xy),
         )
 
 
@@ -243,6 +239,11 @@ def add_folds(per_fold: Tensor, folds: Sequence[int]) -> Tensor:
     for fold in folds[2:]:
         total += per_fold[fold]
     return total
+
+
+def add_groups(per_fold: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
+    """Return a new array with an entry for each group of folds: the sum of theirs."""
+    return namespace(per_fold).stack([add_folds(per_fold, group) for group in groups])
 
 
 def score(weights: Tensor, data: Moments, targets: Any = slice(None)) -> tuple[Tensor, Tensor]:
